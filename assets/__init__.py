@@ -1,0 +1,1 @@
+"""The icon, the example programs and their recordings."""

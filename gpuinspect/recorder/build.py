@@ -1,0 +1,91 @@
+"""Builds the recorder and its shim with the package. Used by setuptools only."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+SOURCES = Path(__file__).resolve().parent
+COMMON_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"]
+# Every child of the program inherits the shim, so it depends on libc alone.
+SHIM_FLAGS = ["-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-U_FORTIFY_SOURCE", "-fno-builtin"]
+SHIM_LINK_FLAGS = ["-nodefaultlibs", "-Wl,--no-undefined", "-lc", "-ldl", "-lpthread", "-lgcc"]
+# The program may bring another libstdc++, so ours is linked in and hidden.
+RECORDER_LINK_FLAGS = [
+    "-static-libstdc++",
+    "-static-libgcc",
+    "-Wl,--no-undefined,-z,nodelete,-z,now",
+    f"-Wl,--version-script={SOURCES / 'exports.map'}",
+    "-ldl",
+]
+NEEDED_HEADERS = ["cuda.h", "cupti.h", "crt/host_config.h"]
+
+
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "g++")
+
+
+def cuda_include_folders() -> list[Path] | None:
+    """From NVIDIA's wheels if they are installed, otherwise from a CUDA 13 toolkit."""
+    roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    if nvcc := shutil.which("nvcc"):
+        roots.append(Path(nvcc).resolve().parent.parent)
+    for root in [*roots, Path("/usr/local/cuda")]:
+        folders = [folder for folder in (root / "include", root / "extras/CUPTI/include") if folder.is_dir()]
+        if all(any((folder / header).is_file() for folder in folders) for header in NEEDED_HEADERS) and any(
+            "cuCtxSynchronize_v2" in ids.read_text() for folder in folders for ids in folder.glob("cupti_driver_cbid.h")
+        ):
+            return folders
+    return None
+
+
+def obstacle() -> str | None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return "recording needs Linux on x86-64"
+    if not shutil.which(compiler()[0]):
+        return "g++ was not found"
+    if cuda_include_folders() is None:
+        return "the CUDA 13 and CUPTI headers were not found"
+    return None
+
+
+def run_compiler(*arguments: str | Path) -> None:
+    if subprocess.run([*compiler(), *map(str, arguments)], check=False).returncode:
+        raise CompileError("the recorder did not compile")
+
+
+class BuildRecorder(build_ext):
+    """Makes two plain shared libraries, not extension modules: they are loaded into other programs."""
+
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if reason := obstacle():
+            print(f"gpuinspect: building the viewer alone: {reason}", file=sys.stderr)
+            self.extensions = []
+
+    def build_extension(self, ext: Extension) -> None:
+        is_shim = ext.name.endswith("shim")
+        sources = [path for path in sorted(SOURCES.rglob("*.cpp")) if (path.parent.name == "shim") == is_shim]
+        flags = [*COMMON_FLAGS, f"-ffile-prefix-map={SOURCES}=recorder", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+        flags += SHIM_FLAGS if is_shim else [f"-isystem{folder}" for folder in cuda_include_folders() or []]
+        objects = [Path(self.build_temp, f"{source.parent.name}_{source.stem}.o") for source in sources]
+        target = Path(self.get_ext_fullpath(ext.name))
+        for folder in (Path(self.build_temp), target.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda source, out: run_compiler(*flags, "-c", source, "-o", out), sources, objects))
+        run_compiler("-shared", "-pthread", *objects, "-o", target, *(SHIM_LINK_FLAGS if is_shim else RECORDER_LINK_FLAGS))

@@ -1,0 +1,377 @@
+// An operation is modelled once, on the driver call that performs it. The runtime call around that lends its name
+// and its stack, and decides whether a failure counts.
+#include "calls.h"
+
+#include <pthread.h>
+
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "contexts.h"
+#include "decode/copies.h"
+#include "decode/graphs.h"
+#include "decode/kernels.h"
+#include "decode/memory.h"
+#include "driver.h"
+#include "guard/guard.h"
+#include "guard/in_flight.h"
+#include "intern.h"
+#include "process.h"
+#include "spool.h"
+#include "stacks.h"
+
+namespace gpuinspect::calls {
+namespace {
+
+constexpr int NOT_READY = CUDA_ERROR_NOT_READY;
+
+// Getters that frameworks call thousands of times a step, calls that programs probe with, and calls that return
+// something other than an error code.
+constexpr const char* IGNORED_PREFIXES[] = {"cuGetProcAddress",
+                                            "cuGetError",
+                                            "cuGetExportTable",
+                                            "cuCtxGet",
+                                            "cuDeviceGetAttribute",
+                                            "cuDevicePrimaryCtxGetState",
+                                            "cuFuncGet",
+                                            "cuKernelGet",
+                                            "cuOccupancy",
+                                            "cuStreamGet",
+                                            "cuStreamIsCapturing",
+                                            "cuThreadExchange",
+                                            "cuTensorMap",
+                                            "cuGraphGet",
+                                            "cuGraphNodeGet",
+                                            "cuModuleGetLoadingMode",
+                                            "cuLibraryGetKernel",
+                                            "cuDriverGetVersion",
+                                            "__cudaPush",
+                                            "__cudaPop",
+                                            "__cudaRegister",
+                                            "__cudaUnregister",
+                                            "__cudaInit",
+                                            "__cudaGetKernel",
+                                            "cudaGetLastError",
+                                            "cudaPeekAtLastError",
+                                            "cudaGetError",
+                                            "cudaGetDriverEntryPoint",
+                                            "cudaGetExportTable",
+                                            "cudaCreateChannelDesc",
+                                            "cudaDeviceGetAttribute",
+                                            "cudaFuncGetAttributes",
+                                            "cudaOccupancy",
+                                            "cudaStreamGet",
+                                            "cudaStreamIsCapturing",
+                                            "cudaThreadExchange",
+                                            "cudaPointerGetAttributes",
+                                            "cudaDriverGetVersion",
+                                            "cudaRuntimeGetVersion"};
+
+struct Level {
+    Call call{};
+    Record common{};  // what all the call's records share
+    in_flight::Frontier awaited;
+    bool announced = false;
+};
+
+struct Calls {
+    Level runtime, driver;
+    int runtime_depth = 0, driver_depth = 0;
+    bool has_nested_failure = false;
+    Operation nested_failure;
+};
+
+// Not a thread_local object: a program's own thread-local destructors may still call CUDA after ours has run.
+thread_local Calls* this_thread;
+thread_local int own_calls;
+bool forked;
+
+Calls& current() {
+    static const pthread_key_t key = [] {
+        pthread_key_t created;
+        pthread_key_create(&created, [](void*) { delete std::exchange(this_thread, nullptr); });
+        return created;
+    }();
+    if (!this_thread) {
+        pthread_setspecific(key, this_thread = new Calls);
+        threads::watch_exit();
+    }
+    return *this_thread;
+}
+
+const Decoders& all_decoders() {
+    static const Decoders& decoders = *[] {
+        auto* table = new Decoders;
+        for (auto add : {add_memory_decoders, add_copy_decoders, add_order_decoders, add_launch_decoders,
+                         add_graph_decoders, add_runtime_decoders})
+            add(*table);
+        return table;
+    }();
+    return decoders;
+}
+
+bool remove_part(std::string& name, const char* part) {
+    const size_t at = name.find(part);
+    if (at != std::string::npos) name.erase(at, strlen(part));
+    return at != std::string::npos;
+}
+
+void remove_version(std::string& name) {
+    const size_t at = name.rfind("_v");
+    if (at != std::string::npos && name.find_first_not_of("0123456789", at + 2) == std::string::npos) name.resize(at);
+}
+
+// Who allocated matters even in Python, where it tells a pool's memory from the program's.
+stacks::Detail detail_for(const Api& api) { return api.allocates ? stacks::Detail::FULL : stacks::Detail::BRIEF; }
+
+void begin(Level& level, const Site& site) {
+    level.call.api = site.api;
+    level.call.raw_parameters = site.parameters;
+    level.call.kernel_name = site.kernel_name;
+    level.call.operations.clear();
+    level.announced = false;
+    level.common = threads::record(Op::OTHER_CALL);
+    level.common.correlation = site.correlation;
+    level.common.flags = (site.api->runtime ? RUNTIME : 0) | (forked ? FORKED : 0);
+}
+
+// Left until a record is certain, for a driver call: most of them yield none.
+void identify(Calls& calls, Level& level) {
+    Record& common = level.common;
+    if (common.api) return;
+    if (&level == &calls.driver && calls.runtime_depth) {
+        common.api = calls.runtime.common.api;
+        common.stack = calls.runtime.common.stack;
+        common.flags |= RUNTIME;
+    } else {
+        common.api = intern::constant_name(level.call.api->name.c_str());
+        common.stack = stacks::capture(detail_for(*level.call.api), level.call.api);
+    }
+}
+
+void stamp(Record& record, const Record& common) {
+    record.flags |= common.flags;
+    record.thread = common.thread;
+    record.context = common.context;
+    record.stack = common.stack;
+    record.api = common.api;
+    record.correlation = common.correlation;
+    record.start = common.start;
+    record.end = common.end;
+}
+
+void write(const Operation& operation) {
+    spool::write(operation.record, operation.payload.data(), operation.payload.size());
+}
+
+bool is_query(const Record& record) {
+    return record.flags & ASYNC && (record.op == Op::SYNC_STREAM || record.op == Op::SYNC_EVENT);
+}
+
+void prepare_guard(Operation& operation) {
+    if (operation.record.op == Op::LAUNCH) kernels::claim_arguments(operation);
+    if (operation.record.op == Op::COPY || operation.record.op == Op::MEMSET) claim_copied_bytes(operation);
+    if (!operation.claims.empty() && operation.claims[0].writes && in_flight::blocks(operation.record))
+        guard::will_overwrite(operation.claims[0]);
+}
+
+// Adds the facts that explain a failure and are not worth gathering for a call that works.
+void write_failure(Operation& operation, int result) {
+    Record& record = operation.record;
+    record.result = result;
+    record.flags &= ~VOID;
+    if (record.op == Op::COPY || record.op == Op::MEMSET) {
+        Sides sides = Sides::unpack(record.value);
+        if (sides.actual_destination != Side::ARRAY) sides.actual_destination = examined_side(record.address);
+        if (sides.actual_source != Side::ARRAY) sides.actual_source = examined_side(record.source);
+        record.value = sides.pack();
+    } else if (record.op == Op::FREE) {
+        record.handle = uint64_t(examined_side(record.address));
+    } else if (int count = 0; record.op == Op::SET_DEVICE && QUERY(cuDeviceGetCount, &count)) {
+        record.size = count;
+    } else if (size_t memory[2]; record.op == Op::ALLOCATE && result == CUDA_ERROR_OUT_OF_MEMORY &&
+                                 QUERY(cuMemGetInfo, &memory[0], &memory[1])) {
+        operation.append(memory);
+    }
+    write(operation);
+}
+
+void enter_runtime(Calls& calls, const Site& site) {
+    begin(calls.runtime, site);
+    identify(calls, calls.runtime);
+    calls.has_nested_failure = false;
+    forget_last_symbol();
+    Record& open = calls.runtime.common;
+    // A garbage out-parameter can crash the runtime outside any driver call.
+    if (site.api->allocates && site.api->decoder.enter && site.parameters) {
+        site.api->decoder.enter(calls.runtime.call);
+        open.op = calls.runtime.call.first().op;
+        open.source = calls.runtime.call.first().source;
+        open.size = calls.runtime.call.first().size;
+    }
+    threads::current().open_call = &open;
+}
+
+void leave_runtime(Calls& calls, const Site& site, int result) {
+    threads::current().open_call = nullptr;
+    if (result == 0 || result == NOT_READY) return;
+    Level& level = calls.runtime;
+    if (calls.has_nested_failure) return write_failure(calls.nested_failure, result);
+    level.call.operations.clear();
+    level.call.raw_parameters = site.parameters;
+    if (site.api->decoder.enter && site.parameters) site.api->decoder.enter(level.call);
+    if (level.call.operations.empty()) level.call.add(Op::OTHER_CALL);
+    level.common.context = threads::current().context;
+    level.common.end = spool::now();
+    stamp(level.call.first(), level.common);
+    write_failure(*level.call.operations.begin(), result);
+}
+
+void enter_driver(Calls& calls, const Site& site) {
+    Level& level = calls.driver;
+    begin(level, site);
+    level.awaited.clear();
+    if (site.api->decoder.enter) site.api->decoder.enter(level.call);
+    if (level.call.operations.empty()) return;
+
+    Record& first = level.call.first();
+    const bool captured = first.flags & ASYNC && is_capturing(first.stream);
+    if (!is_query(first) && !(first.flags & VOID)) identify(calls, level);
+    for (Operation& operation : level.call.operations) {
+        stamp(operation.record, level.common);
+        if (captured)
+            operation.record.flags |= VOID;
+        else
+            prepare_guard(operation);
+    }
+    if (first.flags & VOID) return;
+    if (first.op != Op::HOST_FUNCTION) level.awaited = in_flight::awaited_by(first);
+    if (is_query(first)) return;
+    // On entry too, so that a call that never returns still shows.
+    first.flags |= ENTRY;
+    spool::write(first);
+    first.flags &= ~ENTRY;
+    level.announced = true;
+    threads::current().open_call = &first;
+}
+
+void fail_driver_call(Calls& calls, int result) {
+    Level& level = calls.driver;
+    if (level.call.operations.empty()) level.call.add(Op::OTHER_CALL);
+    identify(calls, level);
+    Operation& operation = *level.call.operations.begin();
+    stamp(operation.record, level.common);
+    if (!calls.runtime_depth) return write_failure(operation, result);
+    // The runtime may recover, or return another code.
+    if (!calls.has_nested_failure || operation.record.op != Op::OTHER_CALL) calls.nested_failure = operation;
+    calls.has_nested_failure = true;
+    operation.record.flags |= VOID;
+    if (level.announced) spool::write(operation.record);
+}
+
+void leave_driver(Calls& calls, const Site& site, int result) {
+    Level& level = calls.driver;
+    if (result == 0 && site.api->decoder.succeeded) {
+        level.call.raw_parameters = site.parameters;
+        site.api->decoder.succeeded(level.call);
+    }
+    threads::current().open_call = calls.runtime_depth ? &calls.runtime.common : nullptr;
+    if (result == NOT_READY || (result == 0 && level.call.operations.empty())) return;
+    level.common.end = spool::now();
+    if (!level.common.context) level.common.context = threads::current().context;
+    if (result != 0) return site.api->may_fail ? void() : fail_driver_call(calls, result);
+    if (level.call.first().flags & VOID && !level.announced) return;
+
+    identify(calls, level);
+    for (Operation& operation : level.call.operations) {
+        stamp(operation.record, level.common);
+        write(operation);
+    }
+    // Only now: a trap must come after the record of the work that it hit, and a lift after that of the wait.
+    in_flight::complete(level.awaited);
+    for (Operation& operation : level.call.operations)
+        if (!(operation.record.flags & VOID)) in_flight::apply(operation.record, operation.claims);
+}
+
+// The call during which a context comes or goes.
+Record open_call(Calls& calls) {
+    if (calls.driver_depth) identify(calls, calls.driver);
+    if (calls.driver_depth || calls.runtime_depth)
+        return calls.driver_depth ? calls.driver.common : calls.runtime.common;
+    return {};
+}
+
+struct KeepErrno {
+    const int saved = errno;
+    ~KeepErrno() { errno = saved; }
+};
+
+}  // namespace
+
+OwnCalls::OwnCalls() { own_calls++; }
+OwnCalls::~OwnCalls() { own_calls--; }
+bool OwnCalls::active() { return own_calls > 0; }
+
+const Api* describe(bool runtime, const char* listed_name) {
+    std::string name = listed_name;
+    const bool per_thread = remove_part(name, "_ptsz") || remove_part(name, "_ptds");
+    if (runtime) remove_version(name);
+    if (name == "cudaGetDevice") return nullptr;
+    for (const char* prefix : IGNORED_PREFIXES)
+        if (name.rfind(prefix, 0) == 0) return nullptr;
+    if (name == "__cudaLaunchKernel") name = "cudaLaunchKernel";
+    const auto found = all_decoders().find(name);
+    const Decoder decoder = found == all_decoders().end() ? Decoder{} : found->second;
+    remove_version(name);
+    auto has = [&name](const char* part) { return name.find(part) != std::string::npos; };
+    const bool allocates = has("Alloc") || has("Malloc") || has("HostRegister") || has("MemMap") || has("ArrayCreate");
+    return new Api{name,
+                   decoder,
+                   runtime,
+                   per_thread,
+                   allocates,
+                   has("LaunchKernel"),
+                   has("cuPointerGet") || has("GetAddressRange")};
+}
+
+void enter(const Site& site) {
+    const KeepErrno keep;
+    const OwnCalls own;
+    if (forked) process::ensure_spool();
+    Calls& calls = current();
+    Thread& thread = threads::current();
+    thread.call_depth++;
+    thread.context = contexts::id_of(site.context);
+    if (site.api->runtime ? calls.runtime_depth++ : calls.driver_depth++) return;
+    site.api->runtime ? enter_runtime(calls, site) : enter_driver(calls, site);
+}
+
+void leave(const Site& site, int result) {
+    const KeepErrno keep;
+    const OwnCalls own;
+    Calls& calls = current();
+    int& depth = site.api->runtime ? calls.runtime_depth : calls.driver_depth;
+    if (!depth) return;  // it began before the recorder did
+    Thread& thread = threads::current();
+    thread.context = contexts::id_of(site.context);
+    if (--depth == 0) site.api->runtime ? leave_runtime(calls, site, result) : leave_driver(calls, site, result);
+    if (--thread.call_depth == 0 && !thread.host_function) guard::release_holds(thread);
+}
+
+void context_created(CUcontext context, int device) {
+    const OwnCalls own;
+    Calls& calls = current();
+    const bool explicit_create = calls.driver_depth && calls.driver.call.api->name == "cuCtxCreate";
+    contexts::created(context, device, !explicit_create, open_call(calls));
+}
+
+void context_destroying(CUcontext context) {
+    const OwnCalls own;
+    Calls& calls = current();
+    contexts::destroying(context, open_call(calls));
+}
+
+void after_fork() { forked = true; }
+
+}  // namespace gpuinspect::calls

@@ -1,0 +1,315 @@
+// A graph launch is decoded into ordinary operations: each chain of nodes gets a stream, each edge between chains
+// an event. Everything downstream then treats a graph like any other work.
+#include "graphs.h"
+
+#include <cupti.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "../driver.h"
+#include "copies.h"
+#include "kernels.h"
+
+namespace gpuinspect {
+namespace {
+
+struct Node {
+    CUgraphNode handle;
+    size_t created_as;             // its place in the graph's own list, by which an update pairs nodes
+    std::vector<Operation> steps;  // several for a child graph
+    std::vector<size_t> waits;     // nodes on other chains
+    size_t chain = 0;
+    bool awaited = false, enabled = true;
+};
+
+struct Executable {
+    uint64_t serial;
+    std::vector<Node> nodes;  // dependencies first
+    size_t chains;
+};
+
+struct State {
+    std::mutex mutex;
+    std::map<CUgraphExec, Executable> executables;
+    uint64_t last_serial = 0;
+};
+State& state = *new State;
+std::atomic<int> captures;
+
+std::vector<Node> read_graph(CUgraph graph, size_t& chains);
+
+Operation step(Op op, uint64_t handle = 0) {
+    Operation operation;
+    operation.record.op = op;
+    operation.record.flags = ASYNC | NODE;
+    operation.record.handle = handle;
+    return operation;
+}
+
+template <typename Parameters>
+std::vector<Operation> kernel_steps(const Parameters& p, CUkernel kernel) {
+    Operation launch = step(Op::LAUNCH);
+    kernels::describe_launch(launch, p.func ? p.func : reinterpret_cast<CUfunction>(kernel), nullptr,
+                             kernels::dimensions_of(p), p.kernelParams, p.extra);
+    return {launch};
+}
+
+std::vector<Operation> copy_steps(const CUDA_MEMCPY3D& p) {
+    Operation copy = step(Op::COPY);
+    describe_copy(copy, p);
+    return {copy};
+}
+
+template <typename Parameters>
+std::vector<Operation> memset_steps(const Parameters& p) {
+    Operation fill = step(Op::MEMSET);
+    describe_memset(fill, p.dst, p.value, p.width * p.elementSize, p.height, p.pitch);
+    return {fill};
+}
+
+std::vector<Operation> memory_steps(Op op, uint64_t address, uint64_t size) {
+    Operation change = step(op);
+    change.record.value = uint64_t(Origin::STREAM_ORDERED);
+    change.record.address = address;
+    change.record.size = size;
+    return {change};
+}
+
+// One after the other: that may hide a race inside the child, and invents none.
+std::vector<Operation> child_steps(CUgraph child) {
+    std::vector<Operation> steps;
+    size_t chains;
+    for (const Node& node : read_graph(child, chains)) steps.insert(steps.end(), node.steps.begin(), node.steps.end());
+    return steps;
+}
+
+std::vector<Operation> unknown_steps(const char* what) {
+    Operation launch = step(Op::LAUNCH);
+    kernels::describe_launch(launch, nullptr, what, {}, nullptr, nullptr);
+    return {launch};
+}
+
+std::vector<Operation> read_steps(CUgraphNode node) {
+    CUgraphNodeType type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    QUERY(cuGraphNodeGetType, node, &type);
+    CUevent event;
+    switch (type) {
+        case CU_GRAPH_NODE_TYPE_KERNEL:
+            if (CUDA_KERNEL_NODE_PARAMS p{}; QUERY(cuGraphKernelNodeGetParams, node, &p))
+                return kernel_steps(p, p.kern);
+            break;
+        case CU_GRAPH_NODE_TYPE_MEMCPY:
+            if (CUDA_MEMCPY3D p{}; QUERY(cuGraphMemcpyNodeGetParams, node, &p)) return copy_steps(p);
+            break;
+        case CU_GRAPH_NODE_TYPE_MEMSET:
+            if (CUDA_MEMSET_NODE_PARAMS p{}; QUERY(cuGraphMemsetNodeGetParams, node, &p)) return memset_steps(p);
+            break;
+        case CU_GRAPH_NODE_TYPE_GRAPH:
+            if (CUgraph child; QUERY(cuGraphChildGraphNodeGetGraph, node, &child)) return child_steps(child);
+            break;
+        case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+            if (CUDA_MEM_ALLOC_NODE_PARAMS p{}; QUERY(cuGraphMemAllocNodeGetParams, node, &p))
+                return memory_steps(Op::ALLOCATE, p.dptr, p.bytesize);
+            break;
+        case CU_GRAPH_NODE_TYPE_MEM_FREE:
+            if (CUdeviceptr address; QUERY(cuGraphMemFreeNodeGetParams, node, &address))
+                return memory_steps(Op::FREE, address, 0);
+            break;
+        case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
+            if (QUERY(cuGraphEventWaitNodeGetEvent, node, &event)) return {step(Op::STREAM_WAIT_EVENT, word(event))};
+            break;
+        case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+            if (QUERY(cuGraphEventRecordNodeGetEvent, node, &event)) return {step(Op::EVENT_RECORD, word(event))};
+            break;
+        case CU_GRAPH_NODE_TYPE_HOST:
+            return {step(Op::HOST_FUNCTION)};
+        case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
+        case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
+        case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+            return {step(Op::STREAM_WAIT_UNKNOWN), step(Op::STREAM_SIGNAL)};
+        case CU_GRAPH_NODE_TYPE_EMPTY:
+            return {};
+        default:
+            break;
+    }
+    return unknown_steps("conditional graph node");
+}
+
+using Edges = std::vector<std::pair<size_t, size_t>>;
+
+std::optional<Edges> read_edges(CUgraph graph, const std::vector<CUgraphNode>& handles) {
+    size_t count = 0;
+    if (!QUERY(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &count)) return std::nullopt;
+    std::vector<CUgraphNode> from(count), to(count);
+    std::vector<CUgraphEdgeData> data(count);
+    if (count && !QUERY(cuGraphGetEdges, graph, from.data(), to.data(), data.data(), &count)) return std::nullopt;
+    std::map<CUgraphNode, size_t> index;
+    for (size_t i = 0; i < handles.size(); i++) index[handles[i]] = i;
+    Edges edges;
+    for (size_t i = 0; i < count; i++) edges.emplace_back(index[from[i]], index[to[i]]);
+    return edges;
+}
+
+// Continues the chain of a dependency that is still its chain's last node, or else starts a new one.
+void place_on_chain(std::vector<Node>& nodes, const std::vector<size_t>& dependencies, std::vector<size_t>& tails) {
+    Node& node = nodes.back();
+    node.chain = tails.size();
+    for (const size_t earlier : dependencies)
+        if (tails[nodes[earlier].chain] == earlier) node.chain = std::min(node.chain, nodes[earlier].chain);
+    if (node.chain == tails.size()) tails.emplace_back();
+    tails[node.chain] = nodes.size() - 1;
+    for (const size_t earlier : dependencies) {
+        if (nodes[earlier].chain == node.chain) continue;
+        nodes[earlier].awaited = true;
+        node.waits.push_back(earlier);
+    }
+}
+
+std::vector<Node> read_graph(CUgraph graph, size_t& chains) {
+    size_t count = 0;
+    chains = 1;
+    if (!QUERY(cuGraphGetNodes, graph, nullptr, &count)) return {{nullptr, 0, unknown_steps("graph"), {}}};
+    std::vector<CUgraphNode> handles(count);
+    if (count) QUERY(cuGraphGetNodes, graph, handles.data(), &count);
+    std::optional<Edges> edges = read_edges(graph, handles);
+    if (!edges) {
+        edges.emplace();
+        for (size_t i = 1; i < count; i++) edges->emplace_back(i - 1, i);
+    }
+
+    std::vector<std::vector<size_t>> followers(count), placed_dependencies(count);
+    std::vector<size_t> unplaced_dependencies(count), tails;
+    for (const auto& [from, to] : *edges) {
+        followers[from].push_back(to);
+        unplaced_dependencies[to]++;
+    }
+    std::set<size_t> ready;
+    for (size_t i = 0; i < count; i++)
+        if (!unplaced_dependencies[i]) ready.insert(i);
+    std::vector<Node> nodes;
+    while (!ready.empty()) {
+        const size_t next = ready.extract(ready.begin()).value();
+        nodes.push_back({handles[next], next, read_steps(handles[next]), {}});
+        place_on_chain(nodes, placed_dependencies[next], tails);
+        for (const size_t follower : followers[next]) {
+            placed_dependencies[follower].push_back(nodes.size() - 1);
+            if (!--unplaced_dependencies[follower]) ready.insert(follower);
+        }
+    }
+    chains = std::max<size_t>(tails.size(), 1);
+    return nodes;
+}
+
+void instantiated(Call& call) {
+    const auto& p = call.parameters<cuGraphInstantiateWithFlags_params>();  // all variants begin alike
+    Executable executable{};
+    executable.nodes = read_graph(p.hGraph, executable.chains);
+    const std::lock_guard held(state.mutex);
+    executable.serial = ++state.last_serial;
+    state.executables[*p.phGraphExec] = std::move(executable);
+}
+
+template <typename Change>
+void change_nodes(CUgraphExec executable, Change change) {
+    const std::lock_guard held(state.mutex);
+    if (auto found = state.executables.find(executable); found != state.executables.end())
+        for (Node& node : found->second.nodes) change(node);
+}
+
+void updated(Call& call) {
+    const auto& p = call.parameters<cuGraphExecUpdate_v2_params>();
+    size_t chains;
+    std::map<size_t, std::vector<Operation>> steps;
+    for (Node& node : read_graph(p.hGraph, chains)) steps[node.created_as] = std::move(node.steps);
+    change_nodes(p.hGraphExec, [&](Node& node) { node.steps = std::move(steps[node.created_as]); });
+}
+
+template <typename Parameters>
+void set_steps(const Parameters& p, const std::vector<Operation>& steps) {
+    change_nodes(p.hGraphExec, [&](Node& node) {
+        if (node.handle == p.hNode) node.steps = steps;
+    });
+}
+
+void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
+    const CUgraphNodeParams& node = *p.nodeParams;
+    if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) set_steps(p, kernel_steps(node.kernel, node.kernel.kern));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) set_steps(p, copy_steps(node.memcpy.copyParams));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) set_steps(p, memset_steps(node.memset));
+    if (node.type == CU_GRAPH_NODE_TYPE_GRAPH) set_steps(p, child_steps(node.graph.graph));
+    if (node.type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+        set_steps(p, {step(Op::STREAM_WAIT_EVENT, word(node.eventWait.event))});
+    if (node.type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
+        set_steps(p, {step(Op::EVENT_RECORD, word(node.eventRecord.event))});
+}
+
+void add_launch(Call& call) {
+    const auto& p = call.parameters<cuGraphLaunch_params>();
+    const std::lock_guard held(state.mutex);
+    const auto found = state.executables.find(p.hGraph);
+    if (found == state.executables.end()) return;
+    const Executable& graph = found->second;
+
+    const uint64_t base = GRAPH_BRANCH | graph.serial << 32, started = base, finished = base + 1, first_node = base + 2;
+    auto add = [&](size_t chain, const Operation& operation) {
+        Operation& added = call.operations.add(operation.record.op) = operation;
+        added.record.stream = chain ? base + chain : call.stream_id(p.hStream);
+    };
+    // A launch follows the earlier launches of the same executable, on whatever stream.
+    add(0, step(Op::STREAM_WAIT_EVENT, finished));
+    if (graph.chains > 1) add(0, step(Op::EVENT_RECORD, started));
+    for (size_t chain = 1; chain < graph.chains; chain++) add(chain, step(Op::STREAM_WAIT_EVENT, started));
+    for (size_t i = 0; i < graph.nodes.size(); i++) {
+        const Node& node = graph.nodes[i];
+        for (const size_t earlier : node.waits) add(node.chain, step(Op::STREAM_WAIT_EVENT, first_node + earlier));
+        if (node.enabled)
+            for (const Operation& operation : node.steps) add(node.chain, operation);
+        if (node.awaited) add(node.chain, step(Op::EVENT_RECORD, first_node + i));
+    }
+    for (size_t chain = 1; chain < graph.chains; chain++) {
+        add(chain, step(Op::EVENT_RECORD, finished));
+        add(0, step(Op::STREAM_WAIT_EVENT, finished));
+    }
+    add(0, step(Op::EVENT_RECORD, finished));
+}
+
+}  // namespace
+
+bool is_capturing(uint64_t stream) {
+    if (captures <= 0 || stream <= LEGACY_STREAM || stream & GRAPH_BRANCH) return false;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    QUERY(cuStreamIsCapturing, reinterpret_cast<CUstream>(stream), &status);
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void add_graph_decoders(Decoders& decoders) {
+    for (const char* name : {"cuStreamBeginCapture", "cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph",
+                             "cuStreamBeginRecaptureToGraph"})
+        decoders[name].succeeded = [](Call&) { captures++; };
+    // A capture that ends in an error stays counted, which only costs a query per call.
+    decoders["cuStreamEndCapture"].succeeded = [](Call&) { captures--; };
+    for (const char* name :
+         {"cuGraphInstantiate", "cuGraphInstantiate_v2", "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithParams"})
+        decoders[name].succeeded = instantiated;
+    decoders["cuGraphExecUpdate"].succeeded = decoders["cuGraphExecUpdate_v2"].succeeded = updated;
+    decoders["cuGraphLaunch"].enter = add_launch;
+    DECODE(cuGraphExecDestroy, const std::lock_guard held(state.mutex); state.executables.erase(p.hGraphExec));
+
+    ON_SUCCESS(cuGraphExecKernelNodeSetParams, set_steps(p, kernel_steps(*p.nodeParams, nullptr)));
+    ON_SUCCESS(cuGraphExecKernelNodeSetParams_v2, set_steps(p, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
+    ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, set_steps(p, copy_steps(*p.copyParams)));
+    ON_SUCCESS(cuGraphExecMemsetNodeSetParams, set_steps(p, memset_steps(*p.memsetParams)));
+    ON_SUCCESS(cuGraphExecChildGraphNodeSetParams, set_steps(p, child_steps(p.childGraph)));
+    ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {step(Op::STREAM_WAIT_EVENT, word(p.event))}));
+    ON_SUCCESS(cuGraphExecEventRecordNodeSetEvent, set_steps(p, {step(Op::EVENT_RECORD, word(p.event))}));
+    ON_SUCCESS(cuGraphExecNodeSetParams, set_any_steps(p));
+    ON_SUCCESS(cuGraphNodeSetEnabled, change_nodes(p.hGraphExec, [&](Node& node) {
+                   if (node.handle == p.hNode) node.enabled = p.isEnabled;
+               }));
+}
+
+}  // namespace gpuinspect

@@ -1,0 +1,35 @@
+// Kernels, their parameters, and the arguments of a launch.
+#pragma once
+
+#include "call.h"
+
+namespace gpuinspect {
+
+struct Kernel {
+    struct Parameter {
+        size_t offset, size;
+        bool read_only;     // a pointer to const
+        bool plain_number;  // known to be no pointer
+    };
+    uint32_t id;
+    bool layout_known;
+    std::vector<Parameter> parameters;
+};
+
+namespace kernels {
+
+template <typename Launch>
+Dimensions dimensions_of(const Launch& launch) {
+    return {{launch.gridDimX, launch.gridDimY, launch.gridDimZ},
+            {launch.blockDimX, launch.blockDimY, launch.blockDimZ},
+            launch.sharedMemBytes};
+}
+
+void describe_launch(Operation& operation, CUfunction function, const char* mangled_name, const Dimensions& dimensions,
+                     void** arguments, void** extra);
+void claim_arguments(Operation& operation);
+// Handles are reused once their module is gone.
+void forget_all();
+
+}  // namespace kernels
+}  // namespace gpuinspect

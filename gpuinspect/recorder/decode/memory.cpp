@@ -1,0 +1,219 @@
+#include "memory.h"
+
+#include <cupti.h>
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_set>
+
+#include "../contexts.h"
+#include "../driver.h"
+#include "../guard/guard.h"
+#include "../intern.h"
+#include "../spool.h"
+#include "copies.h"
+
+namespace gpuinspect {
+namespace {
+
+thread_local uint64_t symbol_address;
+
+struct HostHandles {
+    std::mutex mutex;
+    std::unordered_set<CUmemGenericAllocationHandle> handles;
+};
+HostHandles& host_handles = *new HostHandles;
+
+// Small allocations share pages unless each asks for whole ones.
+void pad_to_pages(size_t& size) {
+    if (guard::is_active() && size < SIZE_MAX - guard::PAGE) size = guard::page_ceiling(size);
+}
+
+// ... which the program must not notice.
+void hide_padding(CUdeviceptr address, size_t* size) {
+    if (const uint64_t requested = guard::requested_size(address); requested && size)
+        if (*size == guard::page_ceiling(requested)) *size = requested;
+}
+
+void allocated_on_host(Call& call, uint64_t address, guard::Memory memory) {
+    Record& record = call.first();
+    record.address = address;
+    const bool padded = guard::is_active() && Origin(record.value) != Origin::REGISTERED;
+    if (address && record.size)
+        guard::add_allocation(address, record.size, padded ? guard::page_ceiling(record.size) : record.size, memory,
+                              record.context);
+}
+
+void add_pinned(Call& call, void** out, size_t& size, unsigned flags) {
+    add_allocation(call, Origin::PINNED, out, size).flags |= flags & CU_MEMHOSTALLOC_DEVICEMAP ? MAPPED : 0;
+    pad_to_pages(size);
+}
+
+void allocated_managed(Call& call, uint64_t address) {
+    static std::once_flag written;
+    if (!contexts::shares_managed_memory())
+        std::call_once(written, spool::write_gap,
+                       "host accesses to managed memory were not watched: this GPU or system does not let the host "
+                       "use it while kernels run",
+                       0);
+    allocated_on_host(call, address,
+                      contexts::shares_managed_memory() ? guard::Memory::MANAGED : guard::Memory::UNGUARDED);
+}
+
+void registered(Call& call, void* address, unsigned flags) {
+    const bool special = flags & (CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY);
+    allocated_on_host(call, word(address), special ? guard::Memory::UNGUARDED : guard::Memory::REGISTERED);
+}
+
+void add_stream_ordered(Call& call, CUdeviceptr* out, size_t size, CUstream stream) {
+    Record& record = add_allocation(call, Origin::STREAM_ORDERED, out, size);
+    record.flags |= ASYNC;
+    record.stream = call.stream_id(stream);
+}
+
+void add_array(Call& call, const void* out, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels = 1) {
+    uint64_t elements = 0;
+    const bool layered = shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP);
+    for (unsigned level = 0; level < std::clamp(levels, 1u, 32u); level++) {
+        auto shrunk = [level](size_t side) { return std::max<size_t>(side >> level, 1); };
+        elements += shrunk(shape.Width) * shrunk(shape.Height) * (layered ? shape.Depth : shrunk(shape.Depth));
+    }
+    add_allocation(call, Origin::ARRAY, out, elements * array_element_bytes(shape));
+}
+
+void imported(Call& call, CUdeviceptr address) {
+    size_t size = 0;
+    QUERY(cuPointerGetAttribute, &size, CU_POINTER_ATTRIBUTE_RANGE_SIZE, address);
+    add_allocation(call, Origin::IMPORTED, nullptr, size).address = address;
+}
+
+template <typename Parameters>
+Decoder symbol_decoder() {
+    return {[](Call& call) {
+                if (auto& p = call.parameters<Parameters>(); p.dptr && !p.bytes) p.bytes = &call.scratch;
+            },
+            [](Call& call) {
+                const auto& p = call.parameters<Parameters>();
+                if (!p.dptr) return;
+                Record& record = add_allocation(call, Origin::SYMBOL, nullptr, *p.bytes);
+                record.address = symbol_address = *p.dptr;
+                record.handle = intern::name(p.name);
+            }};
+}
+
+void mapped(Call& call, const cuMemMap_params& p) {
+    call.first().address = p.ptr;
+    const std::lock_guard held(host_handles.mutex);
+    if (host_handles.handles.count(p.handle)) call.first().flags |= ON_HOST;
+}
+
+void created_physical(Call& call, const cuMemCreate_params& p) {
+    call.first().flags |= VOID;  // it counts once it is mapped
+    const std::lock_guard held(host_handles.mutex);
+    if (p.prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        host_handles.handles.erase(*p.handle);
+    else
+        host_handles.handles.insert(*p.handle);
+}
+
+void add_allocators(Decoders& decoders) {
+    DECODE(cuMemAlloc_v2, add_allocation(call, Origin::DEVICE, p.dptr, p.bytesize));
+    ON_SUCCESS(cuMemAlloc_v2, call.first().address = *p.dptr);
+    DECODE(cuMemAllocPitch_v2, add_allocation(call, Origin::PITCHED, p.dptr, p.WidthInBytes * p.Height));
+    ON_SUCCESS(cuMemAllocPitch_v2, call.first().address = *p.dptr; call.first().size = *p.pPitch * p.Height;
+               call.first().handle = *p.pPitch);
+    DECODE(cuMemAllocHost_v2, add_pinned(call, p.pp, p.bytesize, 0));
+    ON_SUCCESS(cuMemAllocHost_v2, allocated_on_host(call, word(*p.pp), guard::Memory::PINNED));
+    DECODE(cuMemHostAlloc, add_pinned(call, p.pp, p.bytesize, p.Flags));
+    ON_SUCCESS(cuMemHostAlloc, allocated_on_host(call, word(*p.pp), guard::Memory::PINNED));
+    DECODE(cuMemHostRegister_v2, Record& record = add_allocation(call, Origin::REGISTERED, nullptr, p.bytesize);
+           record.address = word(p.p); record.flags |= p.Flags & CU_MEMHOSTREGISTER_DEVICEMAP ? MAPPED : 0);
+    ON_SUCCESS(cuMemHostRegister_v2, registered(call, p.p, p.Flags));
+    DECODE(cuMemAllocManaged, add_allocation(call, Origin::MANAGED, p.dptr, p.bytesize); pad_to_pages(p.bytesize));
+    ON_SUCCESS(cuMemAllocManaged, allocated_managed(call, *p.dptr));
+    DECODE(cuMemAllocAsync, add_stream_ordered(call, p.dptr, p.bytesize, p.hStream));
+    ON_SUCCESS(cuMemAllocAsync, call.first().address = *p.dptr);
+    DECODE(cuMemAllocFromPoolAsync, add_stream_ordered(call, p.dptr, p.bytesize, p.hStream));
+    ON_SUCCESS(cuMemAllocFromPoolAsync, call.first().address = *p.dptr;
+               call.first().flags |= driver_side(*p.dptr) == Side::PINNED ? ON_HOST : 0);
+    DECODE(cuMemCreate, add_allocation(call, Origin::VIRTUAL, p.handle, p.size));
+    ON_SUCCESS(cuMemCreate, created_physical(call, p));
+    DECODE(cuMemMap, add_allocation(call, Origin::VIRTUAL, &p, p.size));
+    ON_SUCCESS(cuMemMap, mapped(call, p));
+    DECODE(cuArrayCreate_v2,
+           if (const auto* shape = p.pAllocateArray)
+               add_array(call, p.pHandle, {shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0}));
+    ON_SUCCESS(cuArrayCreate_v2, call.first().address = word(*p.pHandle));
+    DECODE(cuArray3DCreate_v2, if (p.pAllocateArray) add_array(call, p.pHandle, *p.pAllocateArray));
+    ON_SUCCESS(cuArray3DCreate_v2, call.first().address = word(*p.pHandle));
+    DECODE(cuMipmappedArrayCreate,
+           if (p.pMipmappedArrayDesc) add_array(call, p.pHandle, *p.pMipmappedArrayDesc, p.numMipmapLevels));
+    ON_SUCCESS(cuMipmappedArrayCreate, call.first().address = word(*p.pHandle));
+}
+
+void add_frees(Decoders& decoders) {
+    DECODE(cuMemFree_v2, add_free(call, Origin::DEVICE, p.dptr); guard::remove_allocation(p.dptr));
+    DECODE(cuMemFreeHost, add_free(call, Origin::PINNED, word(p.p)); guard::remove_allocation(word(p.p)));
+    DECODE(cuMemHostUnregister, add_free(call, Origin::REGISTERED, word(p.p)); guard::remove_allocation(word(p.p)));
+    DECODE(cuMemFreeAsync, Record& record = add_free(call, Origin::STREAM_ORDERED, p.dptr); record.flags |= ASYNC;
+           record.stream = call.stream_id(p.hStream); guard::remove_allocation(p.dptr));
+    DECODE(cuMemUnmap, add_free(call, Origin::VIRTUAL, p.ptr).size = p.size);
+    DECODE(cuArrayDestroy, add_free(call, Origin::ARRAY, word(p.hArray)));
+    DECODE(cuMipmappedArrayDestroy, add_free(call, Origin::ARRAY, word(p.hMipmappedArray)));
+    DECODE(cuIpcCloseMemHandle, add_free(call, Origin::IMPORTED, p.dptr));
+}
+
+void add_other_addresses(Decoders& decoders) {
+    decoders["cuModuleGetGlobal_v2"] = symbol_decoder<cuModuleGetGlobal_v2_params>();
+    decoders["cuLibraryGetGlobal"] = symbol_decoder<cuLibraryGetGlobal_params>();
+    decoders["cuLibraryGetManaged"] = symbol_decoder<cuLibraryGetManaged_params>();
+    ON_SUCCESS(cuIpcOpenMemHandle_v2, imported(call, *p.pdptr));
+    ON_SUCCESS(cuMemPoolImportPointer, imported(call, *p.ptr_out));
+    ON_SUCCESS(cuExternalMemoryGetMappedBuffer, imported(call, *p.devPtr));
+    ON_SUCCESS(cuGraphicsResourceGetMappedPointer_v2, if (p.pDevPtr) imported(call, *p.pDevPtr));
+    ON_SUCCESS(cuIpcGetMemHandle, call.add(Op::EXPORT).address = p.dptr);
+    ON_SUCCESS(cuMemPoolExportPointer, call.add(Op::EXPORT).address = p.ptr);
+    ON_SUCCESS(cuMemGetHandleForAddressRange, call.add(Op::EXPORT).address = p.dptr);
+    ON_SUCCESS(cuPointerSetAttribute,
+               if (*static_cast<const char*>(p.value)) call.add(Op::SYNC_MEMOPS).address = p.ptr);
+    DECODE(cuMemHostGetDevicePointer_v2, Record& record = call.add(Op::ALIAS); record.address = word(p.p);
+           record.source = word(p.pdptr));
+    ON_SUCCESS(cuMemHostGetDevicePointer_v2, call.first().handle = *p.pdptr; guard::add_alias(word(p.p), *p.pdptr));
+
+    ON_SUCCESS(cuMemGetAddressRange_v2, hide_padding(p.dptr, p.psize));
+    ON_SUCCESS(cuPointerGetAttribute,
+               if (p.attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE) hide_padding(p.ptr, static_cast<size_t*>(p.data)));
+    ON_SUCCESS(cuPointerGetAttributes,
+               for (unsigned i = 0; i < p.numAttributes; i++) if (p.attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+                   hide_padding(p.ptr, static_cast<size_t*>(p.data[i])));
+    // The driver insists on the whole allocation's size, or on 0, which means the same.
+    DECODE(cuStreamAttachMemAsync, if (p.length == guard::requested_size(p.dptr)) p.length = 0);
+}
+
+}  // namespace
+
+Record& add_allocation(Call& call, Origin origin, const void* out_parameter, uint64_t size) {
+    Record& record = call.add(Op::ALLOCATE);
+    record.value = uint64_t(origin);
+    record.source = word(out_parameter);
+    record.size = size;
+    return record;
+}
+
+Record& add_free(Call& call, Origin origin, uint64_t address) {
+    Record& record = call.add(Op::FREE);
+    record.value = uint64_t(origin);
+    record.address = address;
+    return record;
+}
+
+uint64_t last_symbol_address() { return symbol_address; }
+void forget_last_symbol() { symbol_address = 0; }
+
+void add_memory_decoders(Decoders& decoders) {
+    add_allocators(decoders);
+    add_frees(decoders);
+    add_other_addresses(decoders);
+}
+
+}  // namespace gpuinspect

@@ -1,0 +1,247 @@
+#include "guard.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <map>
+#include <set>
+
+#include "../spool.h"
+
+namespace gpuinspect::guard {
+namespace {
+
+// Each claim can split a mapping, and a process has only about 65,000 of those.
+constexpr size_t MOST_CLAIMS = 4096;
+constexpr int EVIDENCE_WAIT_MS = 250;
+
+struct State {
+    std::map<uint64_t, Region> regions;    // by base
+    std::map<uint64_t, uint64_t> aliases;  // device address to base, where they differ
+    std::set<Region*> claimed;
+    uint64_t last_id = 0;
+};
+State& state = *new State;  // never destroyed: other threads outlive static destructors
+
+std::atomic_flag locked = ATOMIC_FLAG_INIT;
+std::atomic<uint64_t> lowest{UINT64_MAX}, highest{0}, claim_count{0};
+bool active, under_mpi;
+
+void lock() {
+    while (locked.test_and_set(std::memory_order_acquire)) sched_yield();
+    threads::current().holds_guard_lock = true;
+}
+
+void unlock() {
+    threads::current().holds_guard_lock = false;
+    locked.clear(std::memory_order_release);
+}
+
+void write_gap_once(std::atomic_flag& written, const char* text) {
+    if (!written.test_and_set()) spool::write_gap(text);
+}
+
+Region* find_by_either_address(uint64_t& address) {
+    if (Region* region = find_region(address, address + 1)) return region;
+    auto alias = state.aliases.upper_bound(address);
+    if (alias == state.aliases.begin()) return nullptr;
+    Region& region = state.regions.at((--alias)->second);
+    if (address - alias->first >= region.size) return nullptr;
+    address += region.base - alias->first;
+    return &region;
+}
+
+bool on_this_stack(uint64_t address) {
+    pthread_attr_t attributes;
+    void* begin = nullptr;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return true;
+    pthread_attr_getstack(&attributes, &begin, &size);
+    pthread_attr_destroy(&attributes);
+    return address - reinterpret_cast<uint64_t>(begin) < size;
+}
+
+Pages guardable_pages(uint64_t base, uint64_t padded_size, Memory memory) {
+    // Only pages that belong to this allocation alone: a neighbour may be the heap's own bookkeeping.
+    const uint64_t begin = page_ceiling(base), end = page_floor(base + padded_size);
+    if (!active || memory == Memory::UNGUARDED || (memory == Memory::REGISTERED && on_this_stack(base)))
+        return {begin, begin, Mechanism::PERMISSIONS};
+    if (memory != Memory::MANAGED) return {begin, end, Mechanism::PERMISSIONS};
+    if (keys_available()) return {begin, end, Mechanism::KEYS};
+    // A driver that runs outside this kernel, as under gVisor, cannot see our permissions.
+    if (access("/sys/kernel", F_OK) == 0 && access("/sys/module/nvidia_uvm", F_OK) != 0)
+        return {begin, end, Mechanism::PERMISSIONS};
+    static std::atomic_flag written = ATOMIC_FLAG_INIT;
+    write_gap_once(written, "host accesses to managed memory were not watched: that needs a CPU with protection keys");
+    return {begin, begin, Mechanism::PERMISSIONS};
+}
+
+// The program is leaving memory that a kernel may not have reached yet. Give the kernel a moment to show its hand.
+template <typename Selected>
+void wait_for_evidence(Selected selected) {
+    for (int waited = 0; waited < EVIDENCE_WAIT_MS; waited++, usleep(1000)) {
+        const Lock held;
+        bool waiting = false;
+        for (Region* region : state.claimed) waiting |= selected(*region) && region->awaits_evidence();
+        if (!waiting) return;
+    }
+}
+
+void erase(Region& region) {
+    region.give_up();
+    claim_count -= region.claims().size();
+    state.claimed.erase(&region);
+    state.aliases.erase(region.device_address);
+    state.regions.erase(uint64_t(region.base));
+}
+
+void after_fork_in_child() {
+    // The driver's own mappings are not inherited, but registered memory is, with its protection.
+    for (auto& [base, region] : state.regions) region.pages.open_for_good();
+    active = false;
+    unlock();
+}
+
+}  // namespace
+
+Lock::Lock() { lock(); }
+Lock::~Lock() { unlock(); }
+
+void start(const Shim* shim, void (*on_exit)()) {
+    active = shim != nullptr;
+    for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK"})
+        under_mpi |= getenv(name) != nullptr;
+    pthread_atfork(lock, unlock, after_fork_in_child);
+    if (shim) shim->attach(trap_hooks(on_exit));
+}
+
+bool is_active() { return active; }
+bool has_claims() { return claim_count > 0; }
+
+bool may_be_guarded(uint64_t from, uint64_t to) {
+    return from < highest.load(std::memory_order_relaxed) && to > lowest.load(std::memory_order_relaxed);
+}
+
+Region* find_region(uint64_t from, uint64_t to) {
+    auto found = state.regions.upper_bound(from);
+    if (found != state.regions.begin()) {
+        Region& before = std::prev(found)->second;
+        if (from < std::max(before.base + before.size, before.pages.end())) return &before;
+    }
+    return found != state.regions.end() && found->first < to ? &found->second : nullptr;
+}
+
+void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory memory, uint32_t context) {
+    Pages pages = guardable_pages(base, padded_size, memory);
+    const Lock held;
+    while (Region* stale = find_region(base, base + size)) erase(*stale);
+    state.regions.try_emplace(base, ++state.last_id, base, size, context, std::move(pages));
+    lowest = std::min(lowest.load(), base);
+    highest = std::max(highest.load(), base + padded_size);
+}
+
+void add_alias(uint64_t host_address, uint64_t device_address) {
+    const Lock held;
+    Region* region = find_region(host_address, host_address + 1);
+    if (!region || host_address == device_address) return;
+    state.aliases.erase(region->device_address);
+    region->device_address = device_address - (host_address - region->base);
+    state.aliases[region->device_address] = region->base;
+    lowest = std::min(lowest.load(), region->device_address);
+    highest = std::max(highest.load(), region->device_address + region->size);
+}
+
+void remove_allocation(uint64_t base) {
+    if (!may_be_guarded(base, base + 1)) return;
+    wait_for_evidence([base](const Region& region) { return region.base == base; });
+    const Lock held;
+    if (auto found = state.regions.find(base); found != state.regions.end()) erase(found->second);
+}
+
+void remove_context(uint32_t context) {
+    wait_for_evidence([context](const Region& region) { return region.context == context; });
+    const Lock held;
+    for (auto next = state.regions.begin(); next != state.regions.end();)
+        if (Region& region = (next++)->second; region.context == context) erase(region);
+}
+
+bool is_page_locked(uint64_t address) { return requested_size(address) != 0; }
+
+uint64_t requested_size(uint64_t address) {
+    if (!may_be_guarded(address, address + 1)) return 0;
+    const Lock held;
+    const Region* region = find_by_either_address(address);
+    return region ? region->size : 0;
+}
+
+void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim>& out) {
+    if (!active || !may_be_guarded(extent.begin, extent.begin + 1)) return;
+    const Lock held;
+    Region* region = find_by_either_address(extent.begin);
+    if (!region || region->pages.is_open_for_good() || extent.begin >= region->base + region->size) return;
+    if (by_kernel) extent.width = region->base + region->size - extent.begin;
+    // An MPI peer reads and writes large messages with system calls of its own, which no wrapper of ours sees.
+    // So only bytes that are certainly in flight are guarded there.
+    if (under_mpi && region->size > PAGE && (by_kernel || extent.end() - extent.begin != extent.width)) {
+        static std::atomic_flag written = ATOMIC_FLAG_INIT;
+        return write_gap_once(written,
+                              "under MPI, host accesses to large buffers were not checked against kernels "
+                              "and strided copies, since protecting them could break a message");
+    }
+    if (extent.width == 0 || extent.end() > region->base + region->size) return;
+    Claim claim{extent, writes, by_kernel, threads::current().id};
+    if (writes && by_kernel) claim.baseline = region->take_baseline(extent);
+    out.push_back(std::move(claim));
+}
+
+void will_overwrite(const Claim& claim) {
+    const Lock held;
+    if (Region* region = find_region(claim.extent.begin, claim.extent.begin + 1)) region->lose_sight();
+}
+
+void raise(Claim claim) {
+    const Lock held;
+    Region* region = find_region(claim.extent.begin, claim.extent.begin + 1);
+    if (!region) return;
+    if (claim_count >= MOST_CLAIMS) {
+        static std::atomic_flag written = ATOMIC_FLAG_INIT;
+        region->lose_sight();
+        return write_gap_once(written, "some host accesses were not watched: over 4,096 ranges were in flight at once");
+    }
+    const size_t before = region->claims().size();
+    region->add(std::move(claim), under_mpi && region->size > PAGE);
+    claim_count += region->claims().size() - before;
+    if (!region->claims().empty()) state.claimed.insert(region);
+}
+
+void retire(const std::function<bool(const Claim&)>& is_done) {
+    const Lock held;
+    for (auto next = state.claimed.begin(); next != state.claimed.end();) {
+        Region& region = **next;
+        const size_t before = region.claims().size();
+        region.retire(is_done);
+        claim_count -= before - region.claims().size();
+        next = region.claims().empty() ? state.claimed.erase(next) : std::next(next);
+    }
+}
+
+void release_holds(Thread& thread) {
+    if (!thread.hold_count) return;
+    const Lock held;
+    while (thread.hold_count) {
+        const Hold& hold = thread.holds[--thread.hold_count];
+        Region* region = find_region(hold.begin, hold.end);
+        if (region && region->id == hold.region) region->release(hold);
+    }
+}
+
+void finish() {
+    if (!active || threads::current().holds_guard_lock) return;
+    wait_for_evidence([](const Region&) { return true; });
+    const Lock held;
+    for (auto& [base, region] : state.regions) region.give_up();
+}
+
+}  // namespace gpuinspect::guard

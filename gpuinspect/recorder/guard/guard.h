@@ -1,0 +1,46 @@
+// The page guard: protects host memory that queued GPU work still uses, so that a host access to it traps.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "../threads.h"
+#include "region.h"
+
+namespace gpuinspect::guard {
+
+// Without the shim nothing is protected, but allocations are still tracked.
+void start(const Shim* shim, void (*on_exit)());
+bool is_active();
+
+enum class Memory { PINNED, REGISTERED, MANAGED, UNGUARDED };
+// `padded_size` is what the driver was asked for.
+void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory memory, uint32_t context);
+void add_alias(uint64_t host_address, uint64_t device_address);
+void remove_allocation(uint64_t base);
+void remove_context(uint32_t context);
+bool is_page_locked(uint64_t address);
+uint64_t requested_size(uint64_t address);  // 0 if the address is in no known allocation
+
+// Appends a claim if the bytes are guardable. A kernel's claim runs from its pointer to the allocation's end.
+void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim>& out);
+void will_overwrite(const Claim& claim);  // for a blocking call, whose claim is never raised
+void raise(Claim claim);
+void retire(const std::function<bool(const Claim&)>& is_done);
+bool has_claims();
+
+void release_holds(Thread& thread);
+void finish();  // at exit
+
+// For the trap handlers.
+class Lock {
+  public:
+    Lock();
+    ~Lock();
+    Lock(const Lock&) = delete;
+};
+bool may_be_guarded(uint64_t from, uint64_t to);  // needs no lock
+Region* find_region(uint64_t from, uint64_t to);  // the first that overlaps
+const ShimHooks* trap_hooks(void (*on_exit)());
+
+}  // namespace gpuinspect::guard

@@ -1,0 +1,233 @@
+#include "region.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "../spool.h"
+#include "../threads.h"
+
+namespace gpuinspect::guard {
+namespace {
+
+constexpr uint64_t BASELINE_BYTES = 64 * 1024;
+
+// A step costs about as much as a launch. Where budgets keep running out, the program is sharing pages on purpose.
+struct Budget {
+    unsigned page, claim;
+};
+constexpr Budget GENEROUS{32, 96}, FRUGAL{3, 10};
+constexpr unsigned GENEROUS_LIFTS = 16;
+
+std::atomic<uint64_t> last_touch;
+
+}  // namespace
+
+bool Extent::contains(uint64_t address) const {
+    if (address < begin || address >= end()) return false;
+    uint64_t offset = address - begin;
+    if (depth > 1 && slice) offset %= slice;
+    if (height == 1 || !pitch) return offset < width;
+    return offset / pitch < height && offset % pitch < width;
+}
+
+bool Extent::operator==(const Extent& other) const { return memcmp(this, &other, sizeof other) == 0; }
+
+Region::Region(uint64_t id, uint64_t base, uint64_t size, uint32_t context, Pages pages)
+    : id(id), base(base), size(size), context(context), device_address(base), pages(std::move(pages)) {}
+
+template <typename Change>
+void Region::update(uint64_t from, uint64_t to, Change change) {
+    if (from < to && !pages.update(from, to, change))
+        spool::write_gap("host accesses to one buffer were not watched: the system refused to protect its pages");
+}
+
+Hold Region::hold(uint64_t from, uint64_t to) {
+    update(from, to, [](Page& page) { page.holds++; });
+    return {id, from, to, false};
+}
+
+void Region::release(const Hold& hold) {
+    update(hold.begin, hold.end, [](Page& page) { page.holds--; });
+}
+
+void Region::read(uint64_t address, uint8_t* out, uint64_t count) {
+    const uint64_t end = std::clamp(base + size, address, address + count);
+    const Hold held = hold(address, end);
+    // Memory that was given up may have been unmapped.
+    const uint64_t readable = pages.is_open_for_good() ? 0 : end - address;
+    memcpy(out, reinterpret_cast<const void*>(address), readable);
+    memset(out + readable, 0, count - readable);
+    release(held);
+}
+
+std::vector<uint8_t> Region::take_baseline(const Extent& extent) {
+    // An earlier launch's baseline also covers this one.
+    for (const Claim& claim : claims_)
+        if (claim.by_kernel && claim.writes && claim.extent == extent) return claim.baseline;
+    if (pages.is_open_for_good()) return {};
+    std::vector<uint8_t> bytes(std::min(extent.width, BASELINE_BYTES));
+    read(extent.begin, bytes.data(), bytes.size());
+    return bytes;
+}
+
+void Region::add(Claim claim, bool whole_pages_only) {
+    if (pages.is_open_for_good()) return;
+    touches_.reserve(MOST_TOUCHES);
+    for (Touch& touch : touches_) {
+        if (touch.tainted || !claim.writes || !claim.extent.contains(touch.address)) continue;
+        // From here on a change could be this work's doing, which the access did not race with.
+        touch.tainted = true;
+    }
+    const uint64_t begin = claim.extent.begin, end = claim.extent.end();
+    if (has_spent_steps_) update(begin, end, [](Page& page) { page.steps = page.lifted = 0; });
+
+    for (Claim& known : claims_) {
+        if (known.stream != claim.stream || known.writes != claim.writes || known.by_kernel != claim.by_kernel ||
+            !(known.extent == claim.extent))
+            continue;
+        known.tick = claim.tick;
+        known.steps = 0;
+        if (known.thread != claim.thread) known.thread = 0;
+        return;
+    }
+    // The rest of an allocation's last page is padding, so reaching its end counts as covering that page.
+    claim.guarded_begin = whole_pages_only ? page_ceiling(begin) : begin;
+    claim.guarded_end = whole_pages_only && end < base + size ? page_floor(end) : end;
+    update(claim.guarded_begin, claim.guarded_end,
+           [&](Page& page) { claim.writes ? page.gpu_writers++ : page.gpu_readers++; });
+    claims_.push_back(std::move(claim));
+}
+
+void Region::remove(size_t index) {
+    const Claim& claim = claims_[index];
+    update(claim.guarded_begin, claim.guarded_end,
+           [&](Page& page) { claim.writes ? page.gpu_writers-- : page.gpu_readers--; });
+    // Finished work wrote its bytes legitimately: they say nothing about the kernels that are left.
+    if (claim.writes) baselines_stale_ = true;
+    claims_.erase(claims_.begin() + index);
+}
+
+void Region::after_retiring() {
+    auto settled = [this](const Touch& touch) {
+        if (gpu_may_write(touch.address)) return false;
+        write_evidence(touch, true);
+        return true;
+    };
+    touches_.erase(std::remove_if(touches_.begin(), touches_.end(), settled), touches_.end());
+    if (baselines_stale_)
+        for (Claim& claim : claims_)
+            if (!claim.baseline.empty()) read(claim.extent.begin, claim.baseline.data(), claim.baseline.size());
+    baselines_stale_ = false;
+    if (!claims_.empty()) return;
+    blind_ = false;
+    trapping_thread_ = 0;
+}
+
+bool Region::gpu_may_write(uint64_t address) const {
+    return std::any_of(claims_.begin(), claims_.end(),
+                       [address](const Claim& claim) { return claim.writes && claim.extent.contains(address); });
+}
+
+void Region::observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, Observation& out) {
+    // While a page is open for one thread's step, another thread's store passes unseen.
+    if (trapping_thread_ && trapping_thread_ != thread) lose_sight();
+    trapping_thread_ = thread;
+
+    out = {};
+    for (const Claim& claim : claims_) {
+        const uint64_t at = std::max(from, claim.extent.begin);
+        const bool overlaps = to - from == 1 ? claim.extent.contains(from) : at < std::min(to, claim.extent.end());
+        if (!overlaps || !(writes || claim.writes)) continue;
+        out.conflicts = true;
+        if (out.has_baseline || from < claim.extent.begin) continue;
+        const uint64_t offset = from - claim.extent.begin,
+                       wanted = std::min<uint64_t>(EVIDENCE_BYTES, base + size - from);
+        if (offset + wanted > claim.baseline.size()) continue;
+        memcpy(out.bytes.baseline, claim.baseline.data() + offset, wanted);
+        out.has_baseline = true;
+        // Another thread's store, or its finished work, can fall between a baseline and the raising of the guard.
+        out.baseline_doubtful = blind_ || claim.thread != thread;
+    }
+    if (!out.conflicts) return;
+    read(from, out.bytes.seen, EVIDENCE_BYTES);
+    if (touches_.size() == touches_.capacity() || !gpu_may_write(from)) return;
+    touches_.push_back({out.touch = ++last_touch, from, blind_, {}});
+    memcpy(touches_.back().expected, out.bytes.seen, EVIDENCE_BYTES);
+}
+
+void Region::spend_step(uint64_t address, bool writes) {
+    const Budget& budget = times_lifted_ < GENEROUS_LIFTS ? GENEROUS : FRUGAL;
+    has_spent_steps_ = true;
+    for (Claim& claim : claims_) {
+        if (!claim.extent.contains(address) || ++claim.steps < budget.claim) continue;
+        claim.steps = 0;
+        return lift(claim.extent.begin, claim.extent.end(), writes);
+    }
+    if (++pages.at(address).steps >= budget.page) lift(address, address + 1, writes);
+}
+
+// Reads are let through first: for as long as stores still trap, the evidence stays good.
+void Region::lift(uint64_t from, uint64_t to, bool for_writes) {
+    times_lifted_++;
+    if (for_writes) lose_sight();
+    update(from, to, [for_writes](Page& page) {
+        page.steps = 0;
+        page.lifted = std::max<uint8_t>(page.lifted, for_writes ? 2 : 1);
+    });
+    Record record = threads::record(Op::GUARD_LIFTED);
+    record.address = from;
+    record.size = to - from;
+    spool::write(record);
+}
+
+void Region::note_store(uint64_t address, const uint8_t* bytes_before) {
+    uint8_t bytes[EVIDENCE_BYTES];
+    read(address, bytes, sizeof bytes);
+    for (unsigned i = 0; i < sizeof bytes; i++) {
+        if (bytes[i] == bytes_before[i]) continue;
+        const uint64_t at = address + i;
+        for (Touch& touch : touches_)
+            if (at - touch.address < EVIDENCE_BYTES) touch.expected[at - touch.address] = bytes[i];
+        for (Claim& claim : claims_)
+            if (at - claim.extent.begin < claim.baseline.size()) claim.baseline[at - claim.extent.begin] = bytes[i];
+    }
+}
+
+void Region::lose_sight() {
+    if (claims_.empty()) return;
+    blind_ = true;
+    for (Touch& touch : touches_) {
+        if (!touch.tainted) write_evidence(touch, false);
+        touch.tainted = true;
+    }
+}
+
+void Region::write_evidence(const Touch& touch, bool finished) {
+    if (pages.is_open_for_good()) return;
+    EvidencePayload bytes;
+    memcpy(bytes.expected, touch.expected, EVIDENCE_BYTES);
+    read(touch.address, bytes.final, EVIDENCE_BYTES);
+    Record record = threads::record(Op::EVIDENCE);
+    record.flags = (finished ? 0 : UNFINISHED) | (touch.tainted ? TAINTED : 0);
+    record.address = touch.address;
+    record.handle = touch.id;
+    spool::write(record, &bytes, sizeof bytes);
+}
+
+bool Region::awaits_evidence() {
+    return !pages.is_open_for_good() && !touches_.empty() &&
+           std::all_of(touches_.begin(), touches_.end(), [this](const Touch& touch) {
+               uint8_t bytes[EVIDENCE_BYTES];
+               read(touch.address, bytes, sizeof bytes);
+               return memcmp(bytes, touch.expected, sizeof bytes) == 0;
+           });
+}
+
+void Region::give_up() {
+    for (const Touch& touch : touches_) write_evidence(touch, false);
+    touches_.clear();
+    pages.open_for_good();
+}
+
+}  // namespace gpuinspect::guard

@@ -1,0 +1,74 @@
+// The entry point that the CUDA driver calls, and the CUPTI subscription behind it.
+#include <atomic>
+#include <exception>
+
+#include "calls.h"
+#include "cupti_library.h"
+#include "gpu_times.h"
+#include "process.h"
+#include "spool.h"
+
+namespace gpuinspect {
+namespace {
+
+constexpr uint32_t CALLBACK_IDS = 2048;
+
+const Cupti* cupti;
+const Api* apis[2][CALLBACK_IDS];  // driver, runtime
+std::atomic<bool> failed;
+
+void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) return calls::context_destroying(resource.context);
+    uint32_t device = 0;
+    cupti->cuptiGetDeviceId(resource.context, &device);
+    calls::context_created(resource.context, device);
+}
+
+void on_call(const Api* api, const CUpti_CallbackData& data) {
+    const calls::Site site{api, const_cast<void*>(data.functionParams), data.context,
+                           api->launches ? data.symbolName : nullptr, data.correlationId};
+    if (data.callbackSite == CUPTI_API_ENTER)
+        calls::enter(site);
+    else
+        calls::leave(site, data.functionReturnValue ? *static_cast<int*>(data.functionReturnValue) : 0);
+}
+
+void on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+    if (failed.load(std::memory_order_relaxed) || calls::OwnCalls::active()) return;
+    try {
+        if (domain == CUPTI_CB_DOMAIN_RESOURCE) return on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+        if (const Api* api = id < CALLBACK_IDS ? apis[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id] : nullptr)
+            on_call(api, *static_cast<const CUpti_CallbackData*>(data));
+    } catch (const std::exception&) {
+        if (!failed.exchange(true)) process::give_up("the recorder ran out of memory and stopped");
+    }
+}
+
+void enable_callbacks() {
+    for (const bool runtime : {false, true}) {
+        const auto domain = runtime ? CUPTI_CB_DOMAIN_RUNTIME_API : CUPTI_CB_DOMAIN_DRIVER_API;
+        for (uint32_t id = 1; id < CALLBACK_IDS; id++) {
+            const char* name = nullptr;
+            if (cupti->cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
+            if ((apis[runtime][id] = calls::describe(runtime, name)))
+                cupti->cuptiEnableCallback(1, cupti->subscriber, domain, id);
+        }
+    }
+    for (const auto id : {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING})
+        cupti->cuptiEnableCallback(1, cupti->subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
+}
+
+}  // namespace
+}  // namespace gpuinspect
+
+// Always reports success: whatever happens to the recorder, the program goes on.
+extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
+    using namespace gpuinspect;
+    static std::atomic<bool> called;
+    if (called.exchange(true) || !process::start()) return 1;
+    const calls::OwnCalls own;
+    if (!(cupti = subscribe_to_cupti(on_callback))) return 1;
+    enable_callbacks();
+    gpu_times::start(*cupti);
+    return 1;
+}

@@ -1,0 +1,106 @@
+#include "process.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "calls.h"
+#include "guard/guard.h"
+#include "intern.h"
+#include "spool.h"
+#include "stacks.h"
+#include "threads.h"
+
+namespace gpuinspect::process {
+namespace {
+
+constexpr const char* RANK_VARIABLES[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                          "MV2_COMM_WORLD_RANK",  "RANK",      "SLURM_PROCID"};
+
+bool forked_child, tried_spool;
+std::atomic<bool> exited;
+
+uint64_t rank_plus_one() {
+    for (const char* name : RANK_VARIABLES)
+        if (const char* text = getenv(name); text && isdigit(*text)) return strtoull(text, nullptr, 10) + 1;
+    return 0;
+}
+
+// The payload is the working directory and then the command's words, each ending in a zero byte.
+void define_process() {
+    char buffer[PATH_MAX];
+    std::string payload = getcwd(buffer, sizeof buffer) ? buffer : "";
+    payload += '\0';
+    if (const int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC); file >= 0) {
+        payload.append(buffer, std::max<ssize_t>(read(file, buffer, sizeof buffer), 0));
+        close(file);
+    }
+    Record record{};
+    record.op = Op::DEFINE_PROCESS;
+    record.start = spool::now();
+    record.handle = getpid();
+    record.source = getppid();
+    record.value = rank_plus_one();
+    spool::write(record, payload.data(), payload.size());
+}
+
+void on_exit() {
+    if (!spool::is_open() || exited.exchange(true)) return;
+    guard::finish();
+    spool::write(threads::record(Op::PROCESS_EXIT));
+}
+
+void after_fork_in_child() {
+    forked_child = true;
+    tried_spool = exited = false;
+    spool::detach_after_fork();
+    intern::forget_all();
+    threads::after_fork();
+    calls::after_fork();
+}
+
+bool start_once() {
+    if (!intern::start() || !spool::open()) return false;
+    const auto find_shim = reinterpret_cast<const Shim* (*)()>(dlsym(RTLD_DEFAULT, "gpuinspect_shim_v1"));
+    const Shim* shim = find_shim ? find_shim() : nullptr;
+    threads::start(shim);
+    define_process();
+    stacks::start();
+    guard::start(shim, on_exit);
+    if (!shim && !getenv("GPUINSPECT_NO_HOST_GUARD"))
+        spool::write_gap("host accesses were not watched: LD_PRELOAD did not reach the process");
+    pthread_atfork(nullptr, nullptr, after_fork_in_child);
+    atexit(on_exit);
+    at_quick_exit(on_exit);
+    return true;
+}
+
+}  // namespace
+
+bool start() {
+    static const bool started = start_once();
+    return started;
+}
+
+void ensure_spool() {
+    static std::mutex mutex;
+    const std::lock_guard held(mutex);
+    if (!std::exchange(tried_spool, true) && spool::open()) define_process();
+}
+
+void give_up(const char* reason) {
+    guard::finish();
+    spool::write_gap(reason, FATAL);
+}
+
+bool is_forked_child() { return forked_child; }
+
+}  // namespace gpuinspect::process

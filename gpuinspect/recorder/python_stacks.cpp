@@ -1,0 +1,139 @@
+#include "python_stacks.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/types.h>
+
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+#include "intern.h"
+#include "spool.h"
+
+namespace gpuinspect::python {
+namespace {
+
+constexpr int NONE = -1;
+
+// Byte offsets in CPython's structures on x86-64, from each version's headers.
+struct Layout {
+    int minor;
+    int state_frame, cframe_frame;              // PyThreadState, and the _PyCFrame between where there is one
+    int previous, code, instruction, owner;     // a frame
+    int bytecode, file_name, name, first_line;  // PyCodeObject
+};
+constexpr Layout LAYOUTS[] = {
+    {10, 24, NONE, 24, 32, 96, NONE, NONE, 104, 112, 40}, {11, 56, 8, 48, 32, 56, NONE, 184, 112, 128, 72},
+    {12, 56, 0, 8, 0, 56, 70, 192, 112, 128, 68},         {13, 72, NONE, 8, 0, 56, 70, 200, 112, 128, 68},
+    {14, 72, NONE, 8, 0, 56, 74, 208, 112, 128, 68},
+};
+constexpr int OBJECT_TYPE = 8;
+constexpr char FIRST_INTERNAL_OWNER = 3;  // frames that the interpreter pushes for itself
+constexpr uintptr_t REFERENCE_TAGS = 3;
+
+const Layout* layout;
+const void* code_type;
+uint64_t loop_begin, loop_end;
+int (*is_initialized)();
+const char* (*this_thread_state)();
+int (*address_to_line)(const char*, int);
+ssize_t (*text_length)(const char*);
+uint32_t (*text_character)(const char*, ssize_t);
+
+template <typename Value = const char*>
+Value field(const char* object, int offset) {
+    return *reinterpret_cast<const Value*>(object + offset);
+}
+
+template <typename Pointer>
+bool look_up(Pointer& pointer, const char* name) {
+    pointer = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
+    return pointer != nullptr;
+}
+
+size_t append_utf8(const char* text, char* out, size_t room) {
+    size_t used = 0;
+    for (ssize_t i = 0, length = text_length(text); i < length && used + 4 <= room; i++) {
+        const uint32_t point = text_character(text, i);
+        const int following = (point > 0x7f) + (point > 0x7ff) + (point > 0xffff);
+        out[used++] = following ? 0xff80 >> following | point >> 6 * following : point;
+        for (int part = following - 1; part >= 0; part--) out[used++] = 0x80 | (point >> 6 * part & 0x3f);
+    }
+    return used;
+}
+
+uint32_t identify(const char* code, int offset) {
+    const char *file = field(code, layout->file_name), *name = field(code, layout->name);
+    // A code object's address alone may be reused.
+    uint64_t hash = intern::mix(5, uint64_t(field<uint32_t>(code, layout->first_line)) << 32 | uint32_t(offset));
+    for (const char* part : {code, file, name}) hash = intern::mix(hash, reinterpret_cast<uintptr_t>(part));
+    return intern::id_of(hash, [&](uint32_t id) {
+        char text[768];
+        size_t size = append_utf8(name, text, 128);
+        text[size++] = '\0';
+        size += append_utf8(file, text + size, sizeof text - size);
+        Record record{};
+        record.op = Op::DEFINE_PYTHON_FRAME;
+        record.handle = id;
+        record.value = std::max(address_to_line(code, offset), 0);
+        return spool::write(record, text, size);
+    });
+}
+
+int bytecode_offset(const char* frame, const char* code) {
+    if (layout->bytecode == NONE) return 2 * field<int>(frame, layout->instruction);
+    return field(frame, layout->instruction) - (code + layout->bytecode);
+}
+
+void find_interpreter_loop() {
+    Dl_info info;
+    void* symbol = nullptr;
+    void* loop = dlsym(RTLD_DEFAULT, "_PyEval_EvalFrameDefault");
+    if (!loop || !dladdr1(loop, &info, &symbol, RTLD_DL_SYMENT) || !symbol) return;
+    loop_begin = reinterpret_cast<uint64_t>(loop);
+    loop_end = loop_begin + static_cast<ElfW(Sym)*>(symbol)->st_size;
+}
+
+}  // namespace
+
+void start() {
+    const char* (*get_version)();
+    if (!look_up(get_version, "Py_GetVersion")) return;
+    const std::string version = get_version();
+    int major = 0, minor = 0;
+    sscanf(version.c_str(), "%d.%d", &major, &minor);
+    // Free-threaded and reference-tracing builds lay their objects out differently.
+    const bool standard =
+        version.find("free-threading") == std::string::npos && !dlsym(RTLD_DEFAULT, "_Py_ForgetReference");
+    const bool readable =
+        major == 3 && standard && look_up(code_type, "PyCode_Type") && look_up(is_initialized, "Py_IsInitialized") &&
+        look_up(this_thread_state, "PyGILState_GetThisThreadState") && look_up(address_to_line, "PyCode_Addr2Line") &&
+        look_up(text_length, "PyUnicode_GetLength") && look_up(text_character, "PyUnicode_ReadChar");
+    for (const Layout& candidate : LAYOUTS)
+        if (readable && candidate.minor == minor) layout = &candidate;
+    if (layout) return find_interpreter_loop();
+    spool::write_gap(("Python lines are missing: stacks of this build of Python " +
+                      version.substr(0, version.find(' ')) +
+                      " cannot be read (standard builds of 3.10 to 3.14 can), so native stacks are shown")
+                         .c_str());
+}
+
+int frames(uint64_t* out, int room) {
+    const char* state = layout && is_initialized() ? this_thread_state() : nullptr;
+    if (!state) return 0;
+    const char* frame = field(state, layout->state_frame);
+    if (frame && layout->cframe_frame != NONE) frame = field(frame, layout->cframe_frame);
+    int count = 0;
+    for (; frame && count < room; frame = field(frame, layout->previous)) {
+        if (layout->owner != NONE && field<char>(frame, layout->owner) >= FIRST_INTERNAL_OWNER) continue;
+        const auto* code = reinterpret_cast<const char*>(field<uintptr_t>(frame, layout->code) & ~REFERENCE_TAGS);
+        if (!code || field(code, OBJECT_TYPE) != code_type) continue;
+        if (const uint32_t id = identify(code, bytecode_offset(frame, code))) out[count++] = PYTHON_FRAME | id;
+    }
+    return count;
+}
+
+bool in_interpreter_loop(uint64_t address) { return loop_begin <= address && address < loop_end; }
+
+}  // namespace gpuinspect::python

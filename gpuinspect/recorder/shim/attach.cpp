@@ -1,0 +1,44 @@
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "wrapping.h"
+
+namespace gpuinspect::shim {
+
+const ShimHooks* hooks;
+
+namespace {
+
+pid_t attached_process;
+alignas(16) __thread char slot[THREAD_SLOT_BYTES] __attribute__((tls_model("initial-exec")));
+
+void attach(const ShimHooks* recorder) {
+    attached_process = getpid();
+    pthread_atfork(nullptr, nullptr, [] { attached_process = getpid(); });
+    hooks = recorder;
+    install_handlers();
+}
+
+[[noreturn]] void leave(int status) {
+    if (in_attached_process()) hooks->on_exit();
+    for (;;) syscall(SYS_exit_group, status);
+}
+
+}  // namespace
+
+bool in_attached_process() { return hooks && attached_process == getpid(); }
+
+}  // namespace gpuinspect::shim
+
+using namespace gpuinspect;
+
+EXPORT const Shim* gpuinspect_shim_v1() {
+    static const Shim interface = {shim::attach, []() -> void* { return shim::slot; }};
+    return &interface;
+}
+
+// These skip exit handlers, and Python's multiprocessing ends its workers with them.
+EXPORT void _exit(int status) { shim::leave(status); }
+EXPORT void _Exit(int status) noexcept { shim::leave(status); }

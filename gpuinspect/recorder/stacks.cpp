@@ -1,0 +1,155 @@
+#include "stacks.h"
+
+#include <link.h>
+#include <pthread.h>
+#include <unistd.h>
+#include <unwind.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "intern.h"
+#include "python_stacks.h"
+#include "spool.h"
+#include "threads.h"
+
+namespace gpuinspect::stacks {
+namespace {
+
+char executable[PATH_MAX];
+bool always_native;
+pthread_key_t cache_key;
+
+// Unwinding takes microseconds. A stack seen before is recognized by its return addresses, which must all be
+// where they were, above the same stack pointer.
+struct KnownStack {
+    uintptr_t base;
+    int count;
+    uint32_t offsets[MOST_FRAMES];
+    uint64_t return_addresses[MOST_FRAMES];
+
+    bool is_current(uintptr_t current_base) const {
+        if (base != current_base) return false;
+        for (int i = 0; i < count; i++)
+            if (*reinterpret_cast<const uint64_t*>(base + offsets[i]) != return_addresses[i]) return false;
+        return true;
+    }
+};
+
+struct Cache {
+    static constexpr int SETS = 64, WAYS = 8;
+    KnownStack stacks[SETS][WAYS];
+    uint8_t next_way[SETS];
+};
+
+struct Walk {
+    uint64_t* frames;
+    int count;
+    uint64_t first_address;  // if set, frames inside this one are skipped
+    KnownStack* known;       // if set, filled in; its base is cleared if the stack cannot be recognized again
+};
+
+_Unwind_Reason_Code visit(_Unwind_Context* context, void* argument) {
+    Walk& walk = *static_cast<Walk*>(argument);
+    int interrupted = 0;
+    const uint64_t address = _Unwind_GetIPInfo(context, &interrupted);
+    if (!address || python::in_interpreter_loop(address)) return _URC_END_OF_STACK;
+    if (walk.first_address && address != walk.first_address) return _URC_NO_REASON;
+    walk.first_address = 0;
+    if (KnownStack* known = walk.known; known && known->base) {
+        const uintptr_t slot = _Unwind_GetCFA(context) - sizeof(void*);
+        if (slot < known->base) return _URC_NO_REASON;
+        if (interrupted || slot - known->base > UINT32_MAX || *reinterpret_cast<uint64_t*>(slot) != address)
+            known->base = 0;
+        known->offsets[walk.count] = slot - known->base;
+        known->return_addresses[walk.count] = address;
+    }
+    walk.frames[walk.count++] = interrupted ? address : address - 1;  // inside the call, not after it
+    return walk.count == MOST_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+__attribute__((noinline)) int native_frames(uint64_t* frames, const void* site) {
+    auto* cache = static_cast<Cache*>(pthread_getspecific(cache_key));
+    if (!cache) pthread_setspecific(cache_key, cache = static_cast<Cache*>(calloc(1, sizeof(Cache))));
+    if (!cache) return 0;
+    const auto base = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+    const int set = intern::mix(base, reinterpret_cast<uintptr_t>(site)) % Cache::SETS;
+    for (const KnownStack& known : cache->stacks[set]) {
+        if (!known.is_current(base)) continue;
+        for (int i = 0; i < known.count; i++) frames[i] = known.return_addresses[i] - 1;
+        return known.count;
+    }
+    KnownStack& known = cache->stacks[set][cache->next_way[set]++ % Cache::WAYS];
+    known.base = base;
+    Walk walk{frames, 0, 0, &known};
+    _Unwind_Backtrace(visit, &walk);
+    return known.count = walk.count;
+}
+
+int define_module_if_used(dl_phdr_info* module, size_t, void* argument) {
+    const Walk& walk = *static_cast<Walk*>(argument);
+    uint64_t begin = UINT64_MAX, end = 0;
+    for (int i = 0; i < module->dlpi_phnum; i++) {
+        const auto& segment = module->dlpi_phdr[i];
+        if (segment.p_type != PT_LOAD) continue;
+        begin = std::min(begin, module->dlpi_addr + segment.p_vaddr);
+        end = std::max(end, module->dlpi_addr + segment.p_vaddr + segment.p_memsz);
+    }
+    if (std::none_of(walk.frames, walk.frames + walk.count, [&](uint64_t at) { return begin <= at && at < end; }))
+        return 0;
+    intern::id_of(intern::mix(intern::mix(3, begin), end), [&](uint32_t) {
+        Record record{};
+        record.op = Op::DEFINE_MODULE;
+        record.address = begin;
+        record.size = end - begin;
+        record.source = module->dlpi_addr;
+        return spool::write_text(record, module->dlpi_name[0] ? module->dlpi_name : executable);
+    });
+    return 0;
+}
+
+uint32_t identify(uint64_t* frames, int count) {
+    uint64_t hash = 4;
+    for (int i = 0; i < count; i++) hash = intern::mix(hash, frames[i]);
+    return intern::id_of(hash, [&](uint32_t id) {
+        Walk walk{frames, count, 0, nullptr};
+        if (count && !(frames[0] & PYTHON_FRAME)) dl_iterate_phdr(define_module_if_used, &walk);
+        Record record{};
+        record.op = Op::DEFINE_STACK;
+        record.handle = id;
+        return spool::write(record, frames, count * sizeof *frames);
+    });
+}
+
+}  // namespace
+
+void start() {
+    if (readlink("/proc/self/exe", executable, sizeof executable - 1) < 0) executable[0] = '\0';
+    always_native = getenv("GPUINSPECT_NATIVE") != nullptr;
+    pthread_key_create(&cache_key, free);
+    python::start();
+    // The unwinder sets itself up on first use, which must not be in a signal handler.
+    Walk walk{threads::current().frames, 0, 0, nullptr};
+    _Unwind_Backtrace(visit, &walk);
+}
+
+uint32_t capture(Detail detail, const void* site) {
+    uint64_t frames[2 * MOST_FRAMES];
+    int count = detail == Detail::BRIEF && !always_native ? python::frames(frames, MOST_FRAMES) : 0;
+    if (!count) {
+        count = native_frames(frames, site);
+        count += python::frames(frames + count, MOST_FRAMES);
+    }
+    return identify(frames, count);
+}
+
+uint32_t capture_uncached(const ucontext_t* interrupted) {
+    const uint64_t first = interrupted ? interrupted->uc_mcontext.gregs[REG_RIP] : 0;
+    Walk walk{threads::current().frames, 0, first, nullptr};
+    _Unwind_Backtrace(visit, &walk);
+    if (!walk.count && first) walk.frames[walk.count++] = first;
+    return identify(walk.frames, walk.count + python::frames(walk.frames + walk.count, MOST_FRAMES));
+}
+
+}  // namespace gpuinspect::stacks

@@ -1,0 +1,88 @@
+#include "threads.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "intern.h"
+#include "spool.h"
+
+namespace gpuinspect::threads {
+namespace {
+
+constexpr uint64_t NAME_REFRESH_NS = 50'000'000;
+
+const Shim* shim;
+pthread_key_t exit_key;
+std::atomic<uint32_t> last_id;
+
+void define(Thread& thread, const char* name) {
+    if (!thread.id) thread.id = ++last_id;
+    Record record{};
+    record.op = Op::DEFINE_THREAD;
+    record.thread = thread.id;
+    record.start = spool::now();
+    record.handle = syscall(SYS_gettid);
+    record.value = thread.named_by_workload;
+    spool::write_text(record, name);
+}
+
+void refresh_name(Thread& thread, uint64_t now) {
+    thread.named_at = now;
+    if (thread.named_by_workload) return;
+    uint64_t name[3] = {};
+    prctl(PR_GET_NAME, name);
+    const uint64_t hash = intern::mix(intern::mix(1, name[0]), name[1]);
+    if (thread.id && hash == thread.name_hash) return;
+    thread.name_hash = hash;
+    define(thread, reinterpret_cast<const char*>(name));
+}
+
+void on_exit(void*) {
+    if (!current().id) return;
+    refresh_name(current(), spool::now());
+    spool::write(record(Op::THREAD_EXIT));
+}
+
+}  // namespace
+
+void start(const Shim* preloaded) {
+    shim = preloaded;
+    pthread_key_create(&exit_key, on_exit);
+}
+
+void after_fork() {
+    Thread& thread = current();
+    thread.id = thread.context = 0;
+    thread.named_by_workload = false;
+    thread.hold_count = 0;
+}
+
+Thread& current() {
+    if (shim) return *static_cast<Thread*>(shim->thread_slot());
+    static thread_local Thread without_handlers;
+    return without_handlers;
+}
+
+Record record(Op op) {
+    Thread& thread = current();
+    Record record{};
+    record.op = op;
+    record.start = record.end = spool::now();
+    if (!thread.id || record.start - thread.named_at > NAME_REFRESH_NS) refresh_name(thread, record.start);
+    record.thread = thread.id;
+    record.context = thread.context;
+    return record;
+}
+
+void watch_exit() { pthread_setspecific(exit_key, &exit_key); }
+
+void set_name(const char* name) {
+    current().named_by_workload = true;
+    define(current(), name);
+}
+
+}  // namespace gpuinspect::threads

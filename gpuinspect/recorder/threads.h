@@ -1,0 +1,51 @@
+// Who is calling, and the part of a thread's state that signal handlers need.
+#pragma once
+
+#include "records.h"
+#include "shim/shim.h"
+
+namespace gpuinspect {
+
+constexpr int MOST_FRAMES = 64;
+
+// Plain zeroed memory: a handler may be the first to use it, on a thread that never called CUDA.
+struct Thread {
+    uint32_t id;
+    uint32_t context;
+    uint64_t named_at;
+    uint64_t name_hash;
+    bool named_by_workload;
+
+    int call_depth;           // CUDA calls that have been entered and not left
+    const Record* open_call;  // the innermost of them that is understood
+    uint64_t host_function;   // the token of the host function that is running here
+    bool holds_guard_lock;
+
+    static constexpr int MOST_HOLDS = 20;
+    Hold holds[MOST_HOLDS];  // released after one instruction, or when the call or host function returns
+    int hold_count;
+    bool stepping, unwinding_a_crash;
+    uint64_t mask_before_step;
+    uint64_t written_address;  // of the store being stepped over
+    uint8_t bytes_before_store[EVIDENCE_BYTES];
+    uint64_t retried_epoch;
+
+    uint64_t frames[2 * MOST_FRAMES];  // scratch: a handler may be on a small alternate stack
+};
+static_assert(sizeof(Thread) <= THREAD_SLOT_BYTES);
+
+namespace threads {
+
+void start(const Shim* shim);
+void after_fork();
+
+Thread& current();
+// A record by the calling thread, stamped with the time. Introduces the thread on first use.
+Record record(Op op);
+// Not for signal handlers: arranges for the thread's end to be recorded.
+void watch_exit();
+// A name from the program's language, which says more than the one that the kernel keeps.
+void set_name(const char* name);
+
+}  // namespace threads
+}  // namespace gpuinspect
