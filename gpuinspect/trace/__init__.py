@@ -1,0 +1,1 @@
+"""The tables of a trace, and the `.gputrace` file that holds them."""

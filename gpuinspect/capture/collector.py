@@ -1,0 +1,203 @@
+"""The loop that tails the spools, samples NVML, runs the analysis and appends to the trace."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import astuple
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
+from gpuinspect.capture.definitions import Definitions
+from gpuinspect.capture.launch import Launch, Program, check_command
+from gpuinspect.capture.nvml import Nvml
+from gpuinspect.capture.output import Piece, ProgramOutput
+from gpuinspect.capture.process import RecordedProcess
+from gpuinspect.capture.readiness import recording_obstacle
+from gpuinspect.capture.spool import Spool
+from gpuinspect.capture.symbols import Symbolizer
+from gpuinspect.capture.trace_file import TraceFile
+from gpuinspect.errors import GpuInspectError
+from gpuinspect.trace.header import Ending, Manifest
+from gpuinspect.trace.schema import TABLES, from_rows
+
+POLL_SECONDS = 0.05
+SAMPLE_NANOSECONDS = 100_000_000
+# How long to wait for background processes that have not started CUDA yet, once the program itself has ended.
+STRAGGLER_NANOSECONDS = 2_000_000_000
+
+
+def record(launch: Launch, path: Path) -> Ending:
+    """Runs the program to its end. Must be called on the main thread, since it handles signals."""
+    check_command(launch.command)
+    if obstacle := recording_obstacle(launch.command[0]):
+        raise GpuInspectError(f"cannot record: {obstacle}")
+    with ExitStack() as stack:
+        nvml = stack.enter_context(closing(Nvml()))
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-")))
+        except OSError as error:
+            raise GpuInspectError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
+        manifest = Manifest(
+            command=[os.fsencode(word).decode(errors="replace") for word in launch.command],
+            directory=os.fsencode(os.getcwd()).decode(errors="replace"),
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            driver=nvml.driver,
+            host_guard=launch.host_guard,
+            analysis_version=ANALYSIS_VERSION,
+        )
+        trace = stack.enter_context(closing(TraceFile(path)))
+        symbolizer = stack.enter_context(closing(Symbolizer()))
+        return _Collector(launch, folder, trace, nvml, symbolizer).run(manifest)
+
+
+class _Collector:
+    def __init__(self, launch: Launch, folder: Path, trace: TraceFile, nvml: Nvml, symbolizer: Symbolizer) -> None:
+        self._launch, self._folder, self._trace, self._nvml, self._symbolizer = launch, folder, trace, nvml, symbolizer
+        self._clock_origin = time.monotonic_ns()
+        self._definitions = Definitions()
+        self._analyzer = Analyzer()
+        self._running: dict[Spool, RecordedProcess] = {}
+        self._devices: set[str] = set()
+        self._next_sample = 0
+        self._stop_reason = ""
+        self._interrupted = False
+
+    def _now(self) -> int:
+        return time.monotonic_ns() - self._clock_origin
+
+    def run(self, manifest: Manifest) -> Ending:
+        output = ProgramOutput(not self._launch.supervised, self._now)
+        with self._handling_signals():
+            self._program = Program(self._launch, self._folder, output)
+            self._trace.begin(manifest)
+            try:
+                status = self._follow(output)
+            except BaseException:
+                while not self._program.stop(self._symbolizer.pids()):
+                    time.sleep(POLL_SECONDS)
+                raise
+            self._collect(output.finish(), last=True)
+            if self._interrupted and status in (-signal.SIGINT, 128 + signal.SIGINT):
+                self._stop_reason = self._stop_reason or "interrupted"
+            ending = Ending(128 - status if status < 0 else status, max(0, -status), self._stop_reason, self._now())
+            self._trace.finish(ending)
+            return ending
+
+    def _follow(self, output: ProgramOutput) -> int:
+        ended_at = None
+        while True:
+            status = self._program.poll()
+            busy = self._collect(output.take())
+            if self._launch.timeout is not None and self._now() > self._launch.timeout * 1e9:
+                self._request_stop("timed out")
+            if self._stop_reason:
+                if self._program.stop(self._symbolizer.pids()) and status is not None:
+                    return status
+            elif status is not None and not self._running:
+                ended_at = ended_at or self._now()
+                if not self._program.family(self._symbolizer.pids()) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
+                    return status
+            self._pause(0 if busy else POLL_SECONDS)
+
+    def _pause(self, seconds: float) -> None:
+        watched = [sys.stdin] if self._launch.supervised and not self._stop_reason else []
+        if select.select(watched, [], [], seconds)[0] and not os.read(sys.stdin.fileno(), 4096):
+            self._request_stop("stopped")
+
+    def _request_stop(self, reason: str) -> None:
+        if not self._stop_reason:
+            self._stop_reason = reason
+            self._analyzer.stopping()
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        def on_signal(number: int, _: object) -> None:
+            if number in (signal.SIGUSR1, signal.SIGUSR2):
+                self._program.send(number)
+            elif number == signal.SIGINT and _terminal_reaches_program() and self._program.poll() is None:
+                self._interrupted = True  # the program got it too, and may well carry on
+            else:
+                self._request_stop("interrupted" if number == signal.SIGINT else "stopped")
+
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+        # What is ignored stays so for the program, as under nohup.
+        previous = {n: signal.signal(n, on_signal) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _collect(self, output: list[Piece], last: bool = False) -> bool:
+        """One round. True if a spool has more waiting."""
+        self._adopt_spools(last)
+        for piece in output:
+            self._definitions.add_row("output", *piece)
+        self._sample()
+        busy = False
+        for spool, process in list(self._running.items()):
+            alive = not last and spool.writer_is_alive()
+            while True:
+                tables = process.convert(spool.read(alive))
+                self._devices |= process.device_uuids
+                self._publish(tables)
+                if alive or not spool.backlog:
+                    break
+            busy |= alive and tables["events"].num_rows > 10_000
+            if not alive:
+                process.end(self._now(), spool.lost)
+                self._publish({})
+                self._analyzer.end_process(process.row.id)
+                del self._running[spool]
+                spool.close()
+        self._publish({})
+        for name, table in self._analyzer.take_changes(self._now()).items():
+            self._trace.append(name, table)
+        return busy
+
+    def _publish(self, tables: dict[str, pa.Table]) -> None:
+        tables = {**tables, **{name: from_rows(name, rows) for name, rows in self._definitions.take_rows().items()}}
+        for name in TABLES:
+            if name in tables and tables[name].num_rows:
+                self._trace.append(name, tables[name])
+                self._analyzer.add(name, tables[name])
+
+    def _adopt_spools(self, last: bool) -> None:
+        for path in sorted(self._folder.glob("*.spool"), key=lambda path: path.stem.partition("-")[2].zfill(20)):
+            try:
+                spool = Spool(path)
+            except (OSError, ValueError):
+                self._definitions.add_row("gaps", 0, "one process was not recorded: its spool could not be read", True)
+            else:
+                self._running[spool] = RecordedProcess(self._definitions, self._symbolizer, self._clock_origin)
+        for path in self._folder.glob("*.failed") if last else ():
+            pid = path.stem.partition("-")[0]
+            self._definitions.add_row("gaps", 0, f"process {pid} was not recorded: no room for its spool; set TMPDIR", True)
+
+    def _sample(self) -> None:
+        if self._now() < self._next_sample:
+            return
+        self._next_sample = self._now() + SAMPLE_NANOSECONDS
+        pids = {process.row.pid for process in self._running.values()}
+        for uuid in sorted(self._devices):
+            if usage := self._nvml.usage(uuid, pids):
+                self._definitions.add_row("samples", self._now(), uuid, *astuple(usage))
+
+
+def _terminal_reaches_program() -> bool:
+    """Whether Ctrl+C goes to our process group, which the program shares."""
+    try:
+        with open("/dev/tty") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

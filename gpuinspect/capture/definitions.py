@@ -1,0 +1,80 @@
+"""Gives the names, kernels, stacks and threads of all processes their ids in the trace, and collects their rows."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+from gpuinspect.trace.catalog import Frame
+
+SOURCE_REACH = 12
+_LARGEST_SOURCE, _LONGEST_LINE = 8 << 20, 400
+
+
+class Definitions:
+    def __init__(self) -> None:
+        self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._ids: dict[str, dict[object, int]] = defaultdict(dict)
+        self._source_files: dict[str, list[str]] = {}
+        self._saved_lines: set[tuple[str, int]] = set()
+
+    def add_row(self, table: str, *row: object) -> None:
+        self._rows[table].append(row)
+
+    def take_rows(self) -> dict[str, list[tuple[Any, ...]]]:
+        rows, self._rows = self._rows, defaultdict(list)
+        return rows
+
+    def id_of(self, table: str, key: object) -> tuple[int, bool]:
+        """The id, and whether it is new."""
+        ids = self._ids[table]
+        new = key not in ids
+        return ids.setdefault(key, len(ids) + 1), new
+
+    def name(self, text: str) -> int:
+        name_id, new = self.id_of("names", text)
+        if new:
+            self.add_row("names", name_id, text)
+        return name_id
+
+    def kernel(self, description: str) -> int:
+        """From the recorder's text: the name, then a line of size and type for each parameter."""
+        kernel_id, new = self.id_of("kernels", description)
+        if new:
+            name, *lines = description.split("\n")
+            parameters = [line.partition(" ") for line in lines]
+            sizes = [int(size) % 2**32 if size.isascii() and size.isdigit() else 0 for size, _, _ in parameters]
+            self.add_row("kernels", kernel_id, name, sizes, [kind for _, _, kind in parameters])
+        return kernel_id
+
+    def stack(self, frames: list[Frame]) -> int:
+        if not frames:
+            return 0
+        stack_id, new = self.id_of("frames", tuple(frames))
+        if new:
+            for frame in frames:
+                self.add_row("frames", stack_id, *astuple(frame))
+                if frame.owner == "user" and frame.line:
+                    self._save_source(frame.file, frame.line)
+        return stack_id
+
+    def _save_source(self, file: str, middle: int) -> None:
+        if file not in self._source_files:
+            self._source_files[file] = _read_lines(Path(file))
+        lines = self._source_files[file]
+        for number in range(max(1, middle - SOURCE_REACH), min(len(lines), middle + SOURCE_REACH) + 1):
+            if (file, number) not in self._saved_lines:
+                self._saved_lines.add((file, number))
+                self.add_row("sources", file, number, lines[number - 1][:_LONGEST_LINE])
+
+
+def _read_lines(path: Path) -> list[str]:
+    try:
+        if not path.is_file() or os.path.getsize(path) > _LARGEST_SOURCE:
+            return []
+        return path.read_text("utf-8-sig", errors="replace").removesuffix("\n").split("\n")
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,120 @@
+"""Findings that the user has asked not to see again. They are set aside and counted, never dropped."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from gpuinspect.analysis.rules import RULE_NAMES
+from gpuinspect.errors import GpuInspectError
+from gpuinspect.trace.catalog import Frame
+from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.recording import Recording
+
+_KEYS = ("rule", "file", "function", "reason")
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """Matches a finding if every given pattern does. File and function must match one frame of its stack."""
+
+    rule: str = "*"
+    file: str = ""
+    function: str = ""
+    reason: str = ""
+
+    def matches(self, finding: Finding, frames: Sequence[Frame]) -> bool:
+        anywhere = not (self.file or self.function)
+        return fnmatchcase(finding.rule, self.rule) and (anywhere or any(map(self._matches_frame, frames)))
+
+    def _matches_frame(self, frame: Frame) -> bool:
+        file = self.file.replace("\\", "/").removeprefix("./")
+        paths = [path for path in (frame.file, frame.module) if path]
+        in_file = any(fnmatchcase(path, pattern) for path in paths for pattern in (file, f"*/{file}"))
+        names = (frame.function, frame.function.partition("(")[0])
+        in_function = any(name == self.function or fnmatchcase(name, self.function) for name in names)
+        return (not self.file or in_file) and (not self.function or in_function)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: list[Finding]
+    suppressed: list[Finding]
+
+    def count(self, severity: str) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+
+def apply_suppressions(recording: Recording, suppressions: Sequence[Suppression]) -> Verdict:
+    verdict = Verdict([], [])
+    for finding in recording.findings:
+        frames = recording.catalog.frames(finding.places[0].stack)
+        matched = any(suppression.matches(finding, frames) for suppression in suppressions)
+        (verdict.suppressed if matched else verdict.findings).append(finding)
+    return verdict
+
+
+def load_suppressions(files: Sequence[Path] = (), project_folder: Path | None = None) -> list[Suppression]:
+    """From the given files, and from the nearest pyproject.toml at or above the project folder."""
+    found = [entry for file in files for entry in _entries(file, _read_toml(file), required=True)]
+    folder = (project_folder or Path.cwd()).absolute()
+    project = next((path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None)
+    # Somebody else's broken pyproject.toml is no reason to stop.
+    if project and "gpuinspect" in _read_text(project):
+        found += _entries(project, _read_toml(project), required=False)
+    return found
+
+
+def _read_text(file: Path) -> str:
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise GpuInspectError(f"cannot read {file}: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise GpuInspectError(f"{file} is not UTF-8 text") from None
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise GpuInspectError(f"{file} is not valid TOML: {error}") from None
+
+
+def _entries(file: Path, document: dict[str, Any], required: bool) -> list[Suppression]:
+    tools = document.get("tool")
+    settings = tools.get("gpuinspect") if isinstance(tools, dict) else None
+    if settings is None:
+        settings = document if required else {}
+    if not isinstance(settings, dict) or set(settings) - {"suppress"}:
+        unknown = min(set(settings) - {"suppress"}) if isinstance(settings, dict) else "gpuinspect"
+        raise GpuInspectError(f"{file}: unknown setting {unknown!r}; each suppression is a [[suppress]] table")
+    entries = settings.get("suppress", [])
+    entries = entries if isinstance(entries, list) else [entries]
+    return [_parse(f"{file}, suppression {number}", entry) for number, entry in enumerate(entries, 1)]
+
+
+def _parse(where: str, entry: object) -> Suppression:
+    if not isinstance(entry, dict):
+        raise GpuInspectError(f'{where}: expected a table such as {{ rule = "leak" }}')
+    for key, value in entry.items():
+        if key not in _KEYS:
+            raise GpuInspectError(f"{where}: unknown key {key!r}; the keys are {', '.join(_KEYS)}")
+        if not isinstance(value, str) or not (value.strip() or key == "reason"):
+            raise GpuInspectError(f"{where}: {key} must be a string that is not empty")
+    if not set(entry) - {"reason"}:
+        raise GpuInspectError(f"{where}: give a rule, a file or a function")
+    suppression = Suppression(**{key: value.strip() for key, value in entry.items()})
+    if not any(fnmatchcase(name, suppression.rule) for name in RULE_NAMES):
+        close = difflib.get_close_matches(suppression.rule.lower(), RULE_NAMES, 1)
+        raise GpuInspectError(f"{where}: no rule is named {suppression.rule!r}" + (f"; try {close[0]!r}" if close else ""))
+    return suppression

@@ -1,0 +1,151 @@
+"""What the ids in a trace stand for: names, kernels, stacks, source lines, processes, threads and devices."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from gpuinspect.trace.schema import to_rows
+
+CATALOG_TABLES = ("names", "kernels", "frames", "sources", "processes", "threads", "devices")
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    file: str
+    line: int | None
+    module: str  # empty for Python frames
+    offset: int
+    owner: str  # "user", "cuda" or "library"
+
+    @property
+    def place(self) -> str:
+        """`file.cu:12`, or the most that is known where there are no lines."""
+        if self.line:
+            return f"{PurePosixPath(self.file).name}:{self.line}"
+        address = f"{PurePosixPath(self.module).name or '?'}+{self.offset:#x}"
+        return f"{self.function} ({address})" if self.function else address
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    parameter_sizes: list[int]
+    parameter_types: list[str]  # empty strings where the name is not mangled
+
+    @property
+    def short_name(self) -> str:
+        """Without return type, namespaces and template arguments."""
+        depth, plain = 0, ""
+        for letter in self.name:
+            depth += letter in "<("
+            plain += "" if depth else letter
+            depth -= letter in ">)" and depth > 0
+        is_cpp = "::" in self.name or self.name.startswith("void ")
+        return (plain.removeprefix("void ").split("::")[-1] if is_cpp else self.name) or self.name
+
+
+@dataclass(frozen=True)
+class Process:
+    id: int
+    pid: int
+    parent_pid: int
+    rank: int | None
+    command: list[str]
+    start: int
+    end: int | None
+    exited: bool  # by its own choice, rather than by a crash or a kill
+
+    @property
+    def label(self) -> str:
+        program = PurePosixPath(self.command[0]).name if self.command else "process"
+        return f"{program} (pid {self.pid})" if self.rank is None else f"rank {self.rank} (pid {self.pid})"
+
+
+@dataclass(frozen=True)
+class Thread:
+    id: int
+    process: int
+    tid: int
+    name: str  # "main", the name that the program gave it, or "thread N"
+    start: int
+
+    @property
+    def phrase(self) -> str:
+        """For use in a sentence."""
+        return self.name if self.name.startswith("thread ") else f"thread {self.name}"
+
+
+@dataclass(frozen=True)
+class Device:
+    process: int
+    ordinal: int
+    uuid: str
+    name: str
+    memory: int
+    cuda_version: int  # that the driver supports, as 13000 for 13.0
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.names: dict[int, str] = {}
+        self.kernels: dict[int, Kernel] = {}
+        self.stacks: dict[int, list[Frame]] = {}  # innermost first
+        self.sources: dict[str, dict[int, str]] = defaultdict(dict)
+        self.processes: dict[int, Process] = {}
+        self.threads: dict[int, Thread] = {}
+        self.devices: dict[tuple[int, int], Device] = {}  # by process and ordinal
+
+    def add(self, name: str, table: pa.Table) -> None:
+        for row in to_rows(table):
+            match name:
+                case "names":
+                    self.names[row[0]] = row[1]
+                case "kernels":
+                    self.kernels[row[0]] = Kernel(*row[1:])
+                case "frames":
+                    self.stacks.setdefault(row[0], []).append(Frame(*row[1:]))
+                case "sources":
+                    self.sources[row[0]][row[1]] = row[2]
+                case "processes":
+                    self.processes[row[0]] = Process(*row)
+                case "threads":
+                    self.threads[row[0]] = Thread(*row)
+                case "devices":
+                    self.devices[row[0], row[1]] = Device(*row)
+
+    def name(self, name_id: int) -> str:
+        return self.names.get(name_id, "a CUDA call")
+
+    def kernel(self, kernel_id: int) -> Kernel:
+        return self.kernels.get(kernel_id) or Kernel("kernel", [], [])
+
+    def thread(self, thread_id: int) -> Thread:
+        return self.threads.get(thread_id) or Thread(thread_id, 0, 0, f"thread {thread_id}", 0)
+
+    def frames(self, stack: int) -> list[Frame]:
+        return self.stacks.get(stack, [])
+
+    def location(self, stack: int) -> Frame | None:
+        """The user's own line, or failing that the innermost frame outside CUDA."""
+        frames = self.frames(stack)
+        own = [frame for frame in frames if frame.owner == "user"]
+        others = [frame for frame in frames if frame.owner != "cuda"]
+        return next(iter(own or [frame for frame in others if frame.line] or others), None)
+
+    def place(self, stack: int) -> str:
+        location = self.location(stack)
+        return location.place if location else "an unknown place"
+
+    def source_line(self, frame: Frame | None) -> str:
+        return self.sources.get(frame.file, {}).get(frame.line, "") if frame and frame.line else ""
+
+    def source_around(self, frame: Frame, reach: int) -> list[tuple[int, str]]:
+        """Numbered lines, as they were when the program ran. Empty if the trace has none."""
+        lines, middle = self.sources.get(frame.file, {}), frame.line or 0
+        wanted = range(middle - reach, middle + reach + 1)
+        return [(number, lines[number]) for number in wanted if number in lines] if middle in lines else []

@@ -1,0 +1,136 @@
+"""The recorder's vocabulary. `recorder/records.h` is the other half, and `docs/trace-format.md` the reference."""
+
+from __future__ import annotations
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Op(IntEnum):
+    CONTINUATION = 0
+    DEFINE_NAME = 1
+    DEFINE_STACK = 2
+    DEFINE_MODULE = 3
+    DEFINE_KERNEL = 4
+    DEFINE_PYTHON_FRAME = 5
+    DEFINE_PROCESS = 6
+    DEFINE_THREAD = 7
+    DEFINE_DEVICE = 8
+    GPU_TIME = 9
+    GAP = 10
+    CONTEXT_CREATE = 16
+    CONTEXT_DESTROY = 17
+    CONTEXT_SET = 18
+    THREAD_EXIT = 19
+    PROCESS_EXIT = 20
+    LOST = 21
+    STREAM_CREATE = 22
+    STREAM_DESTROY = 23
+    EVENT_RECORD = 24
+    EVENT_RESET = 25
+    STREAM_WAIT_EVENT = 26
+    STREAM_WAIT_UNKNOWN = 27
+    STREAM_SIGNAL = 28
+    SYNC_STREAM = 29
+    SYNC_EVENT = 30
+    SYNC_CONTEXT = 31
+    ALLOCATE = 32
+    FREE = 33
+    ALIAS = 34
+    EXPORT = 35
+    COPY = 36
+    MEMSET = 37
+    LAUNCH = 38
+    HOST_FUNCTION = 39
+    HOST_FUNCTION_RUN = 40
+    SET_DEVICE = 41
+    SET_DEVICE_FLAGS = 42
+    OTHER_CALL = 43
+    HOST_ACCESS = 44
+    EVIDENCE = 45
+    GUARD_LIFTED = 46
+    SEGFAULT = 47
+    SYNC_MEMOPS = 48
+
+
+class Origin(IntEnum):
+    DEVICE = 0
+    PITCHED = 1
+    PINNED = 2
+    REGISTERED = 3
+    MANAGED = 4
+    STREAM_ORDERED = 5
+    VIRTUAL = 6
+    ARRAY = 7
+    IMPORTED = 8
+    SYMBOL = 9
+
+
+class Side(IntEnum):
+    UNKNOWN = 0
+    HOST = 1
+    DEVICE = 2
+    ARRAY = 3
+    PINNED = 4
+    MANAGED = 5
+    UNMAPPED = 6
+
+
+class Flag:
+    """Plain integers, which are much faster to test than an IntFlag. A bit's meaning depends on the operation."""
+
+    ENTRY = 1 << 0
+    VOID = 1 << 1
+    ASYNC = 1 << 2
+    NODE = 1 << 3
+    RUNTIME = 1 << 4
+    NON_BLOCKING = 1 << 5
+    PRIMARY = 1 << 5
+    MAPPED = 1 << 5
+    WRITE = 1 << 5
+    UNFINISHED = 1 << 5
+    SOURCE_READ = 1 << 5
+    INTERPROCESS = 1 << 5
+    WHOLE_CONTEXT = 1 << 6
+    ON_HOST = 1 << 6
+    SYSTEM_CALL = 1 << 6
+    TAINTED = 1 << 6
+    UNSEEN = 1 << 6
+    FATAL = 1 << 6
+    HAS_BASELINE = 1 << 7
+    FORKED = 1 << 8
+    DOUBTFUL = 1 << 9
+
+
+FIRST_EVENT = Op.CONTEXT_CREATE
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+GRAPH_BRANCH = 1 << 62
+PYTHON_FRAME = 1 << 63
+EVIDENCE_BYTES, INSTRUCTION_BYTES = 64, 16
+
+SHAPE = struct.Struct("<7Q")
+DIMENSIONS = struct.Struct("<7I")
+ARGUMENT = struct.Struct("<QH")
+
+
+class Event(NamedTuple):
+    process: int
+    seq: int
+    op: int
+    flags: int
+    thread: int
+    context: int
+    stack: int
+    api: int
+    result: int
+    correlation: int
+    start: int
+    end: int
+    stream: int
+    address: int
+    source: int
+    size: int
+    handle: int
+    value: int
+    payload: bytes

@@ -1,0 +1,59 @@
+"""Findings as plain values: what the analysis writes, and what reports and the window show."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+SEVERITIES = ("error", "warning", "note")
+WITHDRAWN = "withdrawn"  # the severity of a row that takes back a finding, after later events cleared the program
+
+
+@dataclass(frozen=True)
+class Place:
+    """One step of a finding's story. Ids are 0 where they do not apply."""
+
+    label: str
+    stack: int = 0
+    thread: int = 0
+    context: int = 0
+    stream: int = 0
+    work: int = 0
+    time: int = 0
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: str
+    message: str
+    places: tuple[Place, ...]  # the first is where the finding points
+    cause: str  # why it happened, as far as that can be told; may be empty
+    fix: str
+    buffer: int = 0
+    count: int = 1
+    process: int = 0
+    id: int = 0
+
+    @property
+    def time(self) -> int:
+        return self.places[0].time
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def decode(text: str) -> Finding:
+        """Raises ValueError if the text is not a finding."""
+        try:
+            fields = json.loads(text)
+            finding = Finding(**{**fields, "places": tuple(Place(**place) for place in fields["places"])})
+        except (TypeError, KeyError, RecursionError) as error:
+            raise ValueError("not a finding") from error
+        texts = {"rule", "severity", "message", "cause", "fix", "label"}
+        values = [item for part in (finding, *finding.places) for item in vars(part).items() if item[0] != "places"]
+        if finding.severity not in SEVERITIES or not finding.places:
+            raise ValueError("not a finding")
+        if any(type(value) is not (str if name in texts else int) for name, value in values):
+            raise ValueError("not a finding")
+        return finding

@@ -1,0 +1,63 @@
+"""The two JSON members of a trace: how the run began, and how it ended."""
+
+from __future__ import annotations
+
+import json
+import signal
+from dataclasses import asdict, dataclass, field, fields
+from typing import TypeVar
+
+from gpuinspect.trace.schema import FORMAT_VERSION
+from gpuinspect.version import VERSION
+
+MANIFEST, ENDING = "manifest.json", "end.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    command: list[str] = field(default_factory=list)
+    directory: str = ""
+    started: str = ""  # ISO 8601, UTC
+    driver: str = ""
+    host_guard: bool = True
+    analysis_version: int = 0
+    gpuinspect: str = VERSION
+    format: str = "gputrace"
+    version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_code: int = 0  # 128 + N for signal N
+    signal: int = 0
+    stopped: str = ""  # why gpuinspect ended the program, if it did: "stopped", "interrupted" or "timed out"
+    duration: int = 0
+
+    def describe(self) -> str:
+        if self.stopped:
+            return "the program timed out" if self.stopped == "timed out" else f"the program was {self.stopped}"
+        if self.signal:
+            name = signal.Signals(self.signal).name if self.signal in set(signal.Signals) else f"signal {self.signal}"
+            return f"the program was killed by {name}"
+        return f"the program exited with code {self.exit_code}"
+
+
+Header = TypeVar("Header", Manifest, Ending)
+
+
+def encode(header: Manifest | Ending) -> bytes:
+    return json.dumps(asdict(header), indent=1).encode()
+
+
+def decode(kind: type[Header], data: bytes) -> Header:
+    """Raises ValueError unless every known key has the right type. Unknown keys are left out."""
+    found, defaults = json.loads(data), kind()
+    if not isinstance(found, dict):
+        raise ValueError("not a JSON object")
+    known = {item.name: found[item.name] for item in fields(kind) if item.name in found}
+    for name, value in known.items():
+        if type(value) is not type(getattr(defaults, name)) or (
+            isinstance(value, list) and not all(isinstance(word, str) for word in value)
+        ):
+            raise ValueError(f"{name} has the wrong type")
+    return kind(**known)

@@ -1,0 +1,215 @@
+"""A trace at one moment: an immutable value that reports and the window read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
+from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
+from gpuinspect.trace.gpu_times import match_gpu_times
+from gpuinspect.trace.header import Ending, Manifest
+from gpuinspect.trace.schema import TABLES, join_chunks, to_rows
+
+Columns = dict[str, NDArray[Any]]
+NO_TIME = -1  # in `columns`, for what has not ended or was not measured
+
+
+@dataclass(frozen=True)
+class Context:
+    id: int
+    process: int
+    number: int  # within its process
+    device: int  # -1 if unknown
+    primary: bool
+    thread: int
+    stack: int
+    start: int
+    end: int | None
+    end_thread: int
+
+    @property
+    def label(self) -> str:
+        return f"context {self.number}"
+
+
+@dataclass(frozen=True)
+class Stream:
+    id: int
+    process: int
+    context: int
+    name: str
+    start: int
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    """A call that has not returned, or had not when its process ended."""
+
+    thread: int
+    api: int
+    stack: int
+    start: int
+    waits_for: str
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    manifest: Manifest
+    chunks: Mapping[str, Sequence[pa.Table]]
+    ending: Ending | None
+    damage: tuple[str, ...] = ()
+    live: bool = False
+
+    @cached_property
+    def _tables(self) -> dict[str, pa.Table]:
+        return {}
+
+    def table(self, name: str) -> pa.Table:
+        if name not in self._tables:
+            self._tables[name] = join_chunks(name, self.chunks.get(name, ()))
+        return self._tables[name]
+
+    def columns(self, name: str, *wanted: str) -> Columns:
+        """Numeric columns as arrays: the ones named, or all of them."""
+        table = self.table(name)
+        names = wanted or [f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_boolean(f.type)]
+        return {
+            column: (table[column].fill_null(pa.scalar(NO_TIME)) if table[column].null_count else table[column]).to_numpy()
+            for column in names
+        }
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        catalog = Catalog()
+        for name in CATALOG_TABLES:
+            catalog.add(name, self.table(name))
+        return catalog
+
+    @cached_property
+    def contexts(self) -> dict[int, Context]:
+        return {row[0]: Context(*row) for row in to_rows(self.table("contexts"))}
+
+    @cached_property
+    def streams(self) -> dict[int, Stream]:
+        return {row[0]: Stream(*row) for row in to_rows(self.table("streams"))}
+
+    @cached_property
+    def allocations(self) -> Columns:
+        """In the order of their ids, as in `table("allocations")`."""
+        return self.columns("allocations")
+
+    @cached_property
+    def work(self) -> Columns:
+        """Copies, memsets, launches and host functions, in the order of their ids.
+
+        `start` and `end` are the call's. `gpu_start` and `gpu_end` are NO_TIME until the GPU reports them.
+        `unfinished` marks work that has neither those nor a wait that covers it.
+        """
+        work = self.columns("work")
+        work["gpu_start"], work["gpu_end"] = match_gpu_times(work, self.columns("gpu_times"))
+        progress = self.columns("stream_progress")
+        finished = np.zeros(len(work["id"]), np.uint64)
+        if len(progress["stream"]):
+            row = np.searchsorted(progress["stream"], work["stream"]).clip(max=len(progress["stream"]) - 1)
+            finished = np.where(progress["stream"][row] == work["stream"], progress["finished_work"][row], 0)
+        work["unfinished"] = (work["gpu_end"] == NO_TIME) & (work["id"] > finished)
+        return work
+
+    @cached_property
+    def open_calls(self) -> list[OpenCall]:
+        return [OpenCall(*row) for row in to_rows(self.table("open_calls")) if row[4]]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The gravest first, then in order of time."""
+        findings = []
+        for *_, severity, text in to_rows(self.table("findings")):
+            with contextlib.suppress(ValueError):
+                if severity != WITHDRAWN:
+                    findings.append(Finding.decode(text))
+        return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), finding.time, finding.id))
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """Things that happened, look suspicious, and are fine."""
+        return [text for _, _, gap, text in to_rows(self.table("remarks")) if text and not gap]
+
+    @cached_property
+    def output(self) -> str:
+        return "".join(text or "" for text in self.table("output")["text"].to_pylist())
+
+    @cached_property
+    def duration(self) -> int:
+        if self.ending:
+            return self.ending.duration
+        latest = (pc.max(self.table(name)[spec.time]).as_py() for name, spec in TABLES.items() if spec.time)
+        return max((time for time in latest if time is not None), default=0)
+
+    @property
+    def observed_cuda(self) -> bool:
+        return self.table("events").num_rows > 0
+
+    @cached_property
+    def interruptions(self) -> list[str]:
+        """Why the trace is not complete."""
+        reasons = [*self.damage, *(text for _, text, fatal in to_rows(self.table("gaps")) if fatal)]
+        if self.ending is None and not self.live:
+            reasons.append("the trace ends early: it is still being written, its collector was killed, or it was cut")
+        elif self.ending and (self.ending.stopped or self.ending.signal):
+            reasons.append(f"{self.ending.describe()}, so the trace ends there")
+        else:
+            reasons += [
+                f"{process.label} crashed, was killed or replaced itself, so its part of the trace ends there"
+                for process in self.catalog.processes.values()
+                if process.end is not None and not process.exited
+            ]
+        return list(dict.fromkeys(reasons))
+
+    @property
+    def complete(self) -> bool:
+        return not self.live and not self.interruptions
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        """Everything that was not observed, in words."""
+        gaps = [*self.interruptions, *(text for _, text, _ in to_rows(self.table("gaps")))]
+        gaps += [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
+        if not self.observed_cuda and not self.live:
+            gaps.append("no CUDA call was observed, so nothing was checked")
+        if not self.manifest.host_guard:
+            gaps.append("host accesses were not watched (--no-host-guard)")
+        return list(dict.fromkeys(gaps))
+
+    @cached_property
+    def lacks_lines(self) -> bool:
+        """Whether the user's own code made CUDA calls from a build without line information."""
+        stacks = {place.stack for finding in self.findings for place in finding.places}
+        stacks.update(np.unique(self.allocations["stack"]).tolist())
+        locations = filter(None, map(self.catalog.location, stacks))
+        return any(frame.owner == "user" and not frame.line for frame in locations)
+
+    def until(self, time: int) -> Recording:
+        """The recording as it would have looked while it was live."""
+        if time >= self.duration:
+            return self
+        chunks = {}
+        for name, spec in TABLES.items():
+            table = self.table(name)
+            if spec.time:
+                table = table.filter(pc.field(spec.time) <= time)
+            if spec.key and "end" in table.column_names:
+                ended = pc.if_else(pc.less_equal(table["end"], pa.scalar(time)), table["end"], pa.scalar(None, pa.int64()))
+                table = table.set_column(table.column_names.index("end"), "end", ended)
+            chunks[name] = (table,)
+        earlier = replace(self, chunks=chunks, ending=None, live=True)
+        vars(earlier)["duration"] = time
+        return earlier

@@ -1,0 +1,136 @@
+"""The tables of a trace. Times are nanoseconds since the recording began, and an id of 0 means none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+
+class Kind(IntEnum):
+    """Where memory lives. An allocation is one of the first four; either end of a copy can also be pageable."""
+
+    DEVICE = 0
+    PINNED = 1
+    MAPPED = 2
+    MANAGED = 3
+    PAGEABLE = 4
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+ALLOCATION_KINDS = (Kind.DEVICE, Kind.PINNED, Kind.MAPPED, Kind.MANAGED)
+
+
+class Direction(IntEnum):
+    NONE = 0
+    HOST_TO_DEVICE = 1
+    DEVICE_TO_HOST = 2
+    DEVICE_TO_DEVICE = 3
+    HOST_TO_HOST = 4
+
+    @property
+    def label(self) -> str:
+        return ("", "H→D", "D→H", "D→D", "H→H")[self]
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    schema: pa.Schema
+    key: str = ""  # if set, a later row supersedes an earlier one with the same key
+    time: str = ""  # the column that says when a row came to be
+    derived: bool = False  # written by the analysis, and recomputed by a newer one
+
+
+_TYPES: dict[str, pa.DataType] = {
+    "u8": pa.uint8(),
+    "u16": pa.uint16(),
+    "u32": pa.uint32(),
+    "u64": pa.uint64(),
+    "i32": pa.int32(),
+    "i64": pa.int64(),
+    "bool": pa.bool_(),
+    "text": pa.string(),
+    "bytes": pa.binary(),
+    "texts": pa.list_(pa.string()),
+    "u32s": pa.list_(pa.uint32()),
+}
+
+
+def _table(columns: str, key: str = "", time: str = "", derived: bool = False) -> TableSpec:
+    pairs = (column.split(":") for column in columns.split())
+    return TableSpec(pa.schema([(name, _TYPES[kind]) for name, kind in pairs]), key, time, derived)
+
+
+TABLES = {
+    # What was recorded. Definitions come first, so that a cut file never refers to what it lacks.
+    "names": _table("id:u32 text:text"),
+    "kernels": _table("id:u32 name:text parameter_sizes:u32s parameter_types:texts"),
+    "frames": _table("stack:u32 function:text file:text line:u32 module:text offset:u64 owner:text"),
+    "sources": _table("file:text line:u32 text:text"),
+    "processes": _table("id:u32 pid:u32 parent_pid:u32 rank:i32 command:texts start:i64 end:i64 exited:bool", "id", "start"),
+    "threads": _table("id:u32 process:u32 tid:u32 name:text start:i64", "id", "start"),
+    "devices": _table("process:u32 ordinal:u32 uuid:text name:text memory:u64 cuda_version:u32"),
+    "gaps": _table("process:u32 text:text fatal:bool"),
+    "samples": _table("time:i64 uuid:text used:i64 total:i64 program_used:i64 utilization:i32", time="time"),
+    "output": _table("time:i64 stream:u8 text:text", time="time"),
+    "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
+    "events": _table(
+        "process:u32 seq:u64 op:u8 flags:u16 thread:u32 context:u32 stack:u32 api:u32 result:i32 correlation:u32 "
+        "start:i64 end:i64 stream:u64 address:u64 source:u64 size:u64 handle:u64 value:u64 payload:bytes",
+        time="start",
+    ),
+    # What the analysis made of it.
+    "contexts": _table(
+        "id:u32 process:u32 number:u32 device:i32 primary:bool thread:u32 stack:u32 start:i64 end:i64 end_thread:u32",
+        "id",
+        "start",
+        derived=True,
+    ),
+    "streams": _table("id:u32 process:u32 context:u32 name:text start:i64", "id", "start", derived=True),
+    "allocations": _table(
+        "id:u32 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 "
+        "start:i64 end:i64 end_thread:u32 end_stack:u32 remark:text",
+        "id",
+        "start",
+        derived=True,
+    ),
+    "work": _table(
+        "id:u64 process:u32 context:u32 thread:u32 stream:u32 op:u8 api:u32 stack:u32 correlation:u32 start:i64 end:i64 "
+        "kernel:u32 size:u64 direction:u8 source:u32 source_kind:u8 destination:u32 destination_kind:u8",
+        time="start",
+        derived=True,
+    ),
+    "stream_progress": _table("stream:u32 finished_work:u64 time:i64", "stream", "time", derived=True),
+    "open_calls": _table("thread:u32 api:u32 stack:u32 start:i64 waits_for:text", "thread", "start", derived=True),
+    "findings": _table("id:u32 time:i64 rule:text severity:text json:text", "id", "time", derived=True),
+    "remarks": _table("id:u32 time:i64 gap:bool text:text", "id", "time", derived=True),
+}
+
+
+def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:
+    schema = TABLES[name].schema
+    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
+    return pa.table([pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema)
+
+
+def to_rows(table: pa.Table) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def join_chunks(name: str, chunks: Sequence[pa.Table]) -> pa.Table:
+    """One table, without its superseded rows."""
+    spec = TABLES[name]
+    table = pa.concat_tables(chunks) if chunks else spec.schema.empty_table()
+    if not spec.key or not table.num_rows:
+        return table
+    _, from_end = np.unique(table[spec.key].to_numpy()[::-1], return_index=True)
+    return table.take(table.num_rows - 1 - from_end)
