@@ -1,0 +1,232 @@
+// A stand-in for libcuda: just enough of the driver API, with the callbacks that the real one makes.
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "gpu.h"
+
+Tracer stand_in_tracer;
+
+namespace {
+
+constexpr size_t DEVICE_BYTES = 1ull << 30, SMALL_UPLOAD_BYTES = 64 * 1024;
+
+enum class Kind { DEVICE, MANAGED, PINNED, REGISTERED };
+struct Block {
+    CUdeviceptr base;
+    size_t size;
+    Kind kind;
+};
+
+std::mutex mutex;
+auto& blocks = *new std::map<CUdeviceptr, Block>;
+std::atomic<uint32_t> last_correlation;
+std::atomic<uintptr_t> last_handle{0x1000};
+pid_t initialized_in;
+thread_local CUcontext current;
+thread_local uint32_t correlation;
+
+template <typename Handle>
+CUresult create(Handle* out) {
+    *out = reinterpret_cast<Handle>(last_handle += 16);
+    return CUDA_SUCCESS;
+}
+
+bool needs_context(CUpti_CallbackId id) {
+    return id != CUPTI_DRIVER_TRACE_CBID_cuInit && id != CUPTI_DRIVER_TRACE_CBID_cuDeviceGet &&
+           id != CUPTI_DRIVER_TRACE_CBID_cuCtxCreate_v4 && id != CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent;
+}
+
+template <typename Body>
+CUresult traced(CUpti_CallbackId id, void* parameters, Body body) {
+    CUresult result = CUDA_SUCCESS;
+    CUpti_CallbackData data{};
+    data.functionParams = parameters;
+    data.functionReturnValue = &result;
+    data.correlationId = correlation = ++last_correlation;
+    auto announce = [&](CUpti_ApiCallbackSite site) {
+        data.callbackSite = site;
+        data.context = current;
+        if (stand_in_tracer.callback) stand_in_tracer.callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    };
+    announce(CUPTI_API_ENTER);
+    result = initialized_in != getpid()      ? CUDA_ERROR_NOT_INITIALIZED
+             : !current && needs_context(id) ? CUDA_ERROR_INVALID_CONTEXT
+                                             : body();
+    announce(CUPTI_API_EXIT);
+    return result;
+}
+
+void announce_resource(CUpti_CallbackId id, CUcontext context) {
+    CUpti_ResourceData data{};
+    data.context = context;
+    if (stand_in_tracer.callback) stand_in_tracer.callback(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
+}
+
+std::optional<Block> block_at(CUdeviceptr address) {
+    const std::lock_guard held(mutex);
+    auto found = blocks.upper_bound(address);
+    if (found == blocks.begin() || address - (--found)->first >= found->second.size) return {};
+    return found->second;
+}
+
+CUresult remember(void* base, size_t size, Kind kind) {
+    const std::lock_guard held(mutex);
+    blocks[CUdeviceptr(base)] = {CUdeviceptr(base), size, kind};
+    return CUDA_SUCCESS;
+}
+
+template <typename Pointer>
+CUresult allocate(Pointer* out, size_t size, Kind kind) {
+    if (!out || !size) return CUDA_ERROR_INVALID_VALUE;
+    if (size > DEVICE_BYTES) return CUDA_ERROR_OUT_OF_MEMORY;
+    void* base = mmap(nullptr, size, kind == Kind::DEVICE ? PROT_NONE : PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(base, size, MADV_DONTFORK);
+    *out = Pointer(base);
+    return remember(base, size, kind);
+}
+
+CUresult wait() { return gpu::drain(), CUDA_SUCCESS; }
+
+CUresult release(CUdeviceptr base, Kind kind) {
+    const auto block = block_at(base);
+    if (!block || block->base != base || (block->kind == Kind::MANAGED ? Kind::DEVICE : block->kind) != kind)
+        return CUDA_ERROR_INVALID_VALUE;
+    wait();
+    const std::lock_guard held(mutex);
+    blocks.erase(base);
+    if (kind != Kind::REGISTERED) munmap(reinterpret_cast<void*>(base), block->size);
+    return CUDA_SUCCESS;
+}
+
+CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, bool blocking) {
+    const auto destination = block_at(to), source = block_at(from);
+    auto overruns = [size](CUdeviceptr at, const std::optional<Block>& block) {
+        return !at || (block && at + size > block->base + block->size);
+    };
+    if (overruns(to, destination) || overruns(from, source)) return CUDA_ERROR_INVALID_VALUE;
+    std::vector<char> bytes(size);
+    // The real driver reads these sources with the CPU, inside the call.
+    const bool staged = !source || (source->kind == Kind::PINNED && size <= SMALL_UPLOAD_BYTES);
+    if (staged) memcpy(bytes.data(), reinterpret_cast<void*>(from), size);
+    gpu::queue(CUPTI_ACTIVITY_KIND_MEMCPY, correlation, [=]() mutable {
+        if (source) gpu::read(from, bytes.data(), size);
+        gpu::write(to, bytes.data(), size);
+    });
+    return blocking || !destination ? wait() : CUDA_SUCCESS;
+}
+
+CUresult launch(const gpu::Kernel& kernel, void** parameters) {
+    std::vector<uint64_t> arguments(kernel.parameter_sizes.size());
+    for (size_t i = 0; i < arguments.size(); i++) memcpy(&arguments[i], parameters[i], kernel.parameter_sizes[i]);
+    gpu::queue(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, [=, run = kernel.run] { run(arguments.data()); });
+    return CUDA_SUCCESS;
+}
+
+const gpu::Kernel& kernel_of(CUfunction function) { return *reinterpret_cast<const gpu::Kernel*>(function); }
+
+}  // namespace
+
+#define LIST(...) __VA_ARGS__
+// The body reads its arguments from `p`, where an entry callback may have changed them.
+#define CALL(name, parameters, arguments, ...)                                                 \
+    CUresult name parameters {                                                                 \
+        name##_params p{LIST arguments};                                                       \
+        return traced(CUPTI_DRIVER_TRACE_CBID_##name, &p, [&]() -> CUresult { __VA_ARGS__; }); \
+    }
+#define QUERY(name, parameters, ...) \
+    CUresult name parameters {       \
+        __VA_ARGS__;                 \
+        return CUDA_SUCCESS;         \
+    }
+
+CUresult cuInit(unsigned flags) {
+    if (!initialized_in) {
+        initialized_in = getpid();
+        const char* path = getenv("CUDA_INJECTION64_PATH");
+        if (void* tool = path ? dlopen(path, RTLD_NOW) : nullptr)
+            reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
+    }
+    cuInit_params p{flags};
+    return traced(CUPTI_DRIVER_TRACE_CBID_cuInit, &p, [] { return CUDA_SUCCESS; });
+}
+
+CUresult cuCtxSynchronize() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, wait); }
+
+// clang-format off
+CALL(cuDeviceGet, (CUdevice* out, int ordinal), (out, ordinal), return *out = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS)
+CALL(cuCtxCreate_v4, (CUcontext* out, CUctxCreateParams* options, unsigned flags, CUdevice device), (out, options, flags, device),
+     create(out); announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, current = *out); return CUDA_SUCCESS)
+CALL(cuCtxDestroy_v2, (CUcontext context), (context),
+     wait(); announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, context); current = nullptr; return CUDA_SUCCESS)
+CALL(cuCtxSetCurrent, (CUcontext context), (context), current = context; return CUDA_SUCCESS)
+
+CALL(cuMemAlloc_v2, (CUdeviceptr* out, size_t size), (out, size), return allocate(out, p.bytesize, Kind::DEVICE))
+CALL(cuMemAllocManaged, (CUdeviceptr* out, size_t size, unsigned flags), (out, size, flags), return allocate(out, p.bytesize, Kind::MANAGED))
+CALL(cuMemHostAlloc, (void** out, size_t size, unsigned flags), (out, size, flags), return allocate(out, p.bytesize, Kind::PINNED))
+CALL(cuMemHostRegister_v2, (void* base, size_t size, unsigned flags), (base, size, flags), return remember(base, size, Kind::REGISTERED))
+CALL(cuMemFree_v2, (CUdeviceptr base), (base), return release(base, Kind::DEVICE))
+CALL(cuMemFreeHost, (void* base), (base), return release(CUdeviceptr(base), Kind::PINNED))
+CALL(cuMemHostUnregister, (void* base), (base), return release(CUdeviceptr(base), Kind::REGISTERED))
+CALL(cuMemGetAddressRange_v2, (CUdeviceptr* base, size_t* size, CUdeviceptr at), (base, size, at),
+     const auto block = block_at(at); if (!block) return CUDA_ERROR_NOT_FOUND;
+     *base = block->base; *size = block->size; return CUDA_SUCCESS)
+CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr from, size_t size), (to, from, size), return copy(to, from, size, true))
+CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream), (to, from, size, stream), return copy(to, from, size, false))
+CALL(cuMemsetD8_v2, (CUdeviceptr to, unsigned char value, size_t size), (to, value, size),
+     gpu::queue(CUPTI_ACTIVITY_KIND_MEMSET, correlation, [=] { gpu::write(to, std::vector<char>(size, value).data(), size); });
+     return wait())
+
+CALL(cuStreamCreate, (CUstream* out, unsigned flags), (out, flags), return create(out))
+CALL(cuStreamSynchronize, (CUstream stream), (stream), return wait())
+CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags), return CUDA_SUCCESS)
+CALL(cuEventCreate, (CUevent* out, unsigned flags), (out, flags), return create(out))
+CALL(cuEventRecord, (CUevent event, CUstream stream), (event, stream), return CUDA_SUCCESS)
+CALL(cuEventSynchronize, (CUevent event), (event), return wait())
+CALL(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void* data), (stream, function, data),
+     gpu::queue_host_function(p.fn, p.userData); return CUDA_SUCCESS)
+CALL(cuLaunchKernel, (CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                      CUstream stream, void** parameters, void** extra),
+     (f, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra), return launch(kernel_of(f), parameters))
+
+QUERY(cuDriverGetVersion, (int* out), const char* chosen = getenv("STAND_IN_DRIVER_VERSION"); *out = chosen ? atoi(chosen) : 13000)
+QUERY(cuCtxGetCurrent, (CUcontext* out), *out = current)
+QUERY(cuDeviceGetCount, (int* out), *out = 1)
+QUERY(cuDeviceGetUuid, (CUuuid* out, CUdevice), memset(out, 0x11, sizeof *out))
+QUERY(cuDeviceGetName, (char* out, int room, CUdevice), snprintf(out, room, "Stand-in GPU"))
+QUERY(cuDeviceTotalMem, (size_t* out, CUdevice), *out = DEVICE_BYTES)
+QUERY(cuMemGetInfo, (size_t* unused, size_t* total), *unused = *total = DEVICE_BYTES)
+QUERY(cuDeviceGetAttribute, (int* out, CUdevice_attribute, CUdevice), *out = 1)
+QUERY(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus* out), *out = CU_STREAM_CAPTURE_STATUS_NONE)
+QUERY(cuModuleGetFunction, (CUfunction* out, CUmodule, const char* name), *out = CUfunction(gpu::find_kernel(name)))
+QUERY(cuFuncGetName, (const char** out, CUfunction function), *out = kernel_of(function).mangled)
+// clang-format on
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* offset, size_t* size) {
+    const auto& sizes = kernel_of(function).parameter_sizes;
+    if (index >= sizes.size()) return CUDA_ERROR_INVALID_VALUE;
+    *offset = 0;
+    for (size_t i = 0; i < index; i++) *offset += sizes[i];
+    *size = sizes[index];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** results, CUdeviceptr address) {
+    const auto block = block_at(address);
+    for (unsigned i = 0; block && i < count; i++) {
+        auto& result = *static_cast<unsigned*>(results[i]);
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) result = block->kind == Kind::MANAGED;
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            result = block->kind <= Kind::MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    }
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,20 @@
+// What the stand-in driver tells the stand-in CUPTI.
+#pragma once
+
+#include <cupti.h>
+
+// clang-format off
+#define TRACED_CALLS(X)                                                                                          \
+    X(cuInit) X(cuDeviceGet) X(cuCtxCreate_v4) X(cuCtxDestroy_v2) X(cuCtxSetCurrent) X(cuCtxSynchronize)         \
+    X(cuMemAlloc_v2) X(cuMemAllocManaged) X(cuMemHostAlloc) X(cuMemHostRegister_v2) X(cuMemFree_v2)              \
+    X(cuMemFreeHost) X(cuMemHostUnregister) X(cuMemGetAddressRange_v2) X(cuMemcpy) X(cuMemcpyAsync)              \
+    X(cuMemsetD8_v2) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)              \
+    X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)
+// clang-format on
+
+struct Tracer {
+    void (*callback)(CUpti_CallbackDomain, CUpti_CallbackId, const void* data);
+    void (*work_done)(CUpti_ActivityKind, uint32_t correlation, uint64_t start, uint64_t end);
+};
+extern "C" Tracer stand_in_tracer;
+extern "C" uint64_t stand_in_clock();
