@@ -64,7 +64,9 @@ def load_suppressions(files: Sequence[Path] = (), project_folder: Path | None = 
     """From the given files, and from the nearest pyproject.toml at or above the project folder."""
     found = [entry for file in files for entry in _entries(file, _read_toml(file), required=True)]
     folder = (project_folder or Path.cwd()).absolute()
-    project = next((path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None)
+    project = next(
+        (path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None
+    )
     # Somebody else's broken pyproject.toml is no reason to stop.
     if project and "gpuinspect" in _read_text(project):
         found += _entries(project, _read_toml(project), required=False)
@@ -116,5 +118,7 @@ def _parse(where: str, entry: object) -> Suppression:
     suppression = Suppression(**{key: value.strip() for key, value in entry.items()})
     if not any(fnmatchcase(name, suppression.rule) for name in RULE_NAMES):
         close = difflib.get_close_matches(suppression.rule.lower(), RULE_NAMES, 1)
-        raise GpuInspectError(f"{where}: no rule is named {suppression.rule!r}" + (f"; try {close[0]!r}" if close else ""))
+        raise GpuInspectError(
+            f"{where}: no rule is named {suppression.rule!r}" + (f"; try {close[0]!r}" if close else "")
+        )
     return suppression

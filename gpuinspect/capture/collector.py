@@ -18,11 +18,10 @@ import pyarrow as pa
 
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
 from gpuinspect.capture.definitions import Definitions
-from gpuinspect.capture.launch import Launch, Program, check_command
+from gpuinspect.capture.launch import Launch, Program
 from gpuinspect.capture.nvml import Nvml
 from gpuinspect.capture.output import Piece, ProgramOutput
 from gpuinspect.capture.process import RecordedProcess
-from gpuinspect.capture.readiness import recording_obstacle
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols import Symbolizer
 from gpuinspect.capture.trace_file import TraceFile
@@ -38,9 +37,6 @@ STRAGGLER_NANOSECONDS = 2_000_000_000
 
 def record(launch: Launch, path: Path) -> Ending:
     """Runs the program to its end. Must be called on the main thread, since it handles signals."""
-    check_command(launch.command)
-    if obstacle := recording_obstacle(launch.command[0]):
-        raise GpuInspectError(f"cannot record: {obstacle}")
     with ExitStack() as stack:
         nvml = stack.enter_context(closing(Nvml()))
         try:
@@ -182,7 +178,9 @@ class _Collector:
                 self._running[spool] = RecordedProcess(self._definitions, self._symbolizer, self._clock_origin)
         for path in self._folder.glob("*.failed") if last else ():
             pid = path.stem.partition("-")[0]
-            self._definitions.add_row("gaps", 0, f"process {pid} was not recorded: no room for its spool; set TMPDIR", True)
+            self._definitions.add_row(
+                "gaps", 0, f"process {pid} was not recorded: no room for its spool; set TMPDIR", True
+            )
 
     def _sample(self) -> None:
         if self._now() < self._next_sample:

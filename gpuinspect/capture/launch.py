@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -32,22 +31,6 @@ class Launch:
     # Run for the window: the program gets no input, its output goes to the trace alone, and it is stopped when our
     # standard input closes.
     supervised: bool = False
-
-
-def check_command(command: list[str]) -> None:
-    if not command:
-        raise GpuInspectError("no program was given: put its command after --")
-    program = command[0]
-    if shutil.which(program):
-        return
-    if Path(program).is_dir():
-        raise GpuInspectError(f"{program} is a folder, not a program")
-    if Path(program).is_file() and program.endswith(".py"):
-        raise GpuInspectError(f"{program} is a script: run it as `python {program}`")
-    if Path(program).is_file():
-        advice = f"write ./{program}" if os.access(program, os.X_OK) else "it is not executable"
-        raise GpuInspectError(f"cannot run {program}: {advice}")
-    raise GpuInspectError(f"{program}: no such program")
 
 
 def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:

@@ -73,7 +73,9 @@ class ProgramOutput:
         for pump in self._pumps:
             pump.join()
         if self._omitted:
-            self._pieces.append((self._latest[0][0], 2, f"\n[{self._omitted:,} characters are left out of the trace]\n"))
+            self._pieces.append(
+                (self._latest[0][0], 2, f"\n[{self._omitted:,} characters are left out of the trace]\n")
+            )
         return [*self.take(), *self._latest]
 
     def _pump(self, stream: int) -> None:

@@ -118,7 +118,9 @@ class RecordedProcess:
                 self._inherited_names = {os.path.basename(word)[:15] for word in command[:2]}
                 rank = record["value"] - 1 if 0 < record["value"] < 2**31 else None
                 start = self._time(record["start"])
-                self._update(pid=handle % 2**32, parent_pid=record["source"] % 2**32, rank=rank, command=command, start=start)
+                self._update(
+                    pid=handle % 2**32, parent_pid=record["source"] % 2**32, rank=rank, command=command, start=start
+                )
             case Op.DEFINE_THREAD:
                 self._define_thread(record["thread"], handle % 2**32, _text(payload), self._time(record["start"]))
             case Op.DEFINE_DEVICE:
@@ -151,7 +153,9 @@ class RecordedProcess:
             offset = (address - bias) % 2**64
             symbols = self._symbolizer.resolve(path, offset) if frames.is_worth_resolving(path) else [UNKNOWN]
             module = _text(os.fsencode(os.path.normpath(path)))
-            return [Frame(name, file and os.path.normpath(file), line, module, offset, "") for name, file, line in symbols]
+            return [
+                Frame(name, file and os.path.normpath(file), line, module, offset, "") for name, file, line in symbols
+            ]
         return [Frame("", "", None, "", address, "")]
 
     def _stack(self, key: int) -> int:
@@ -186,14 +190,19 @@ class RecordedProcess:
         handles = records["handle"].copy()
         named = (ops == Op.LAUNCH) | ((ops == Op.ALLOCATE) & (records["value"] == Origin.SYMBOL))
         handles[named] = _translate(handles[named], lambda local: self._names.get(local, 0))
-        stack_keys = records["stack"].astype(np.uint64) * 2 + (records["flags"] & Flag.RUNTIME != 0)
+        stacks = {
+            column: _translate(
+                records[column].astype(np.uint64) * 2 + (records["flags"] & Flag.RUNTIME != 0), self._stack
+            )
+            for column in ("stack", "node_stack")
+        }
         return self._table(
             "events",
             records,
             seq=records["stamp"],
             thread=_translate(records["thread"], lambda local: self._threads.get(local, (0,))[0]),
-            stack=_translate(stack_keys, self._stack).astype(np.uint32),
             api=_translate(records["api"], lambda local: self._names.get(local, 0)),
             handle=handles,
             payload=payloads,
+            **{column: ids.astype(np.uint32) for column, ids in stacks.items()},
         )

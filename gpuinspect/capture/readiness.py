@@ -14,6 +14,7 @@ from pathlib import Path
 from gpuinspect import recorder
 from gpuinspect.capture.nvml import Nvml
 from gpuinspect.capture.symbols import find_addr2line
+from gpuinspect.errors import GpuInspectError
 from gpuinspect.wording import format_bytes
 
 CUPTI_CHECK = "CUPTI"
@@ -41,7 +42,9 @@ def cupti_folders(program: str | None = None) -> list[Path]:
 
     folders = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     folders += in_wheels(package_folders)
-    folders += [root / part for root in [*toolkits, Path("/usr/local/cuda")] for part in ("lib64", "lib", "extras/CUPTI/lib64")]
+    folders += [
+        root / part for root in [*toolkits, Path("/usr/local/cuda")] for part in ("lib64", "lib", "extras/CUPTI/lib64")
+    ]
     folders += [*in_wheels([Path(entry) for entry in sys.path if entry]), Path("/usr/lib/x86_64-linux-gnu")]
     return list(dict.fromkeys(folder.resolve() for folder in folders if _cupti_majors(folder)))
 
@@ -73,10 +76,14 @@ def _driver_version() -> int | None:
 
 def _check_driver(version: int | None, nvml: Nvml) -> Check:
     if version is None:
-        return Check("Driver", False, "no NVIDIA driver was found (libcuda.so.1): record on a machine with an NVIDIA GPU")
+        return Check(
+            "Driver", False, "no NVIDIA driver was found (libcuda.so.1): record on a machine with an NVIDIA GPU"
+        )
     found = f"{nvml.driver or 'version unknown'}, for CUDA {version // 1000}.{version % 1000 // 10}"
     if version < 12000:
-        return Check("Driver", False, f"the NVIDIA driver ({found}) is too old: recording needs one for CUDA 12 or later")
+        return Check(
+            "Driver", False, f"the NVIDIA driver ({found}) is too old: recording needs one for CUDA 12 or later"
+        )
     return Check("Driver", True, found)
 
 
@@ -86,7 +93,9 @@ def _check_gpus(nvml: Nvml) -> Check:
     gpus = nvml.gpus()
     if not gpus:
         return Check("GPU", False, "the driver sees no GPU: check nvidia-smi, and in a container pass --gpus all")
-    return Check("GPU", True, ", ".join(f"{gpu.name} ({format_bytes(gpu.memory)})" if gpu.memory else gpu.name for gpu in gpus))
+    return Check(
+        "GPU", True, ", ".join(f"{gpu.name} ({format_bytes(gpu.memory)})" if gpu.memory else gpu.name for gpu in gpus)
+    )
 
 
 def _check_cupti(driver_version: int | None) -> Check:
@@ -131,3 +140,22 @@ def recording_obstacle(program: str | None = None) -> str | None:
         if check.required and not check.ok and not brings_its_own:
             return check.detail
     return None
+
+
+def _check_program(program: str) -> None:
+    if shutil.which(program):
+        return
+    if Path(program).is_dir():
+        raise GpuInspectError(f"{program} is a folder, not a program")
+    if Path(program).is_file() and program.endswith(".py"):
+        raise GpuInspectError(f"{program} is a script: run it as `python {program}`")
+    if Path(program).is_file():
+        advice = f"write ./{program}" if os.access(program, os.X_OK) else "it is not executable"
+        raise GpuInspectError(f"cannot run {program}: {advice}")
+    raise GpuInspectError(f"{program}: no such program")
+
+
+def require_recordable(command: list[str]) -> None:
+    _check_program(command[0])
+    if obstacle := recording_obstacle(command[0]):
+        raise GpuInspectError(f"cannot record: {obstacle}")

@@ -20,7 +20,7 @@ RECORD = np.dtype(
     + [(name, "<u4") for name in ("thread", "context", "stack", "api")]
     + [("result", "<i4"), ("correlation", "<u4"), ("payload_size", "<u4"), ("start", "<i8"), ("end", "<i8")]
     + [(name, "<u8") for name in ("stream", "address", "source", "size", "handle", "value")]
-    + [("reserved", "<u8", 3)]
+    + [("node_stack", "<u4"), ("reserved", "<u4", 5)]
 )
 MAGIC = b"GPUSPL01"
 HEADER_BYTES = 4096
@@ -44,7 +44,11 @@ class Spool:
         try:
             self._memory = mmap.mmap(self._file.fileno(), 0)
             magic, self._capacity = struct.unpack_from("<8sQ", self._memory)
-            if magic != MAGIC or not self._capacity or len(self._memory) != HEADER_BYTES + self._capacity * RECORD.itemsize:
+            if (
+                magic != MAGIC
+                or not self._capacity
+                or len(self._memory) != HEADER_BYTES + self._capacity * RECORD.itemsize
+            ):
                 raise ValueError("not a spool")
         except (ValueError, struct.error) as error:
             self._file.close()
@@ -94,7 +98,9 @@ class Spool:
 
         offsets = np.concatenate([[0], np.cumsum(sizes)])
         within = np.arange(offsets[-1]) - np.repeat(offsets[:-1], sizes)
-        data = slots[np.repeat(heads + 1, sizes) + within // _PAYLOAD_PER_SLOT, _PAYLOAD_OFFSET + within % _PAYLOAD_PER_SLOT]
+        data = slots[
+            np.repeat(heads + 1, sizes) + within // _PAYLOAD_PER_SLOT, _PAYLOAD_OFFSET + within % _PAYLOAD_PER_SLOT
+        ]
         buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
         payloads = pa.BinaryArray.from_buffers(pa.binary(), len(heads), buffers)  # type: ignore[arg-type]
         self._position += count

@@ -23,7 +23,9 @@ class TraceFile:
         self._created = not path.exists()
         try:
             if not self._created and not path.is_file():
-                raise GpuInspectError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no regular file'}")
+                raise GpuInspectError(
+                    f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no regular file'}"
+                )
             # A trace holds source code and program output, so only its owner may read it.
             self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")  # noqa: SIM115
         except OSError as error:

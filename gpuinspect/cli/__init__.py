@@ -1,0 +1,67 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from gpuinspect.cli import demo, doctor, explain, record, report, run, view
+from gpuinspect.errors import GpuInspectError
+from gpuinspect.version import VERSION
+from gpuinspect.wording import printable
+
+USAGE_ERROR = 2
+_COMMANDS = {"run": run, "record": record, "report": report, "demo": demo, "doctor": doctor, "explain": explain}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GpuInspectError(f"{message} (see `{self.prog} --help`)")
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    if words and words[0] in _COMMANDS:
+        command = _COMMANDS[words[0]]
+        parser = _Parser(prog=f"gpuinspect {words[0]}", description=command.__doc__, allow_abbrev=False)
+        command.add_arguments(parser)
+        parser.set_defaults(main=command.main)
+        return parser.parse_args(words[1:])
+    if words and not Path(words[0]).exists() and (close := difflib.get_close_matches(words[0], _COMMANDS, 1, 0.75)):
+        raise GpuInspectError(f"there is no command or file named {words[0]}; did you mean `gpuinspect {close[0]}`?")
+    parser = _Parser(
+        prog="gpuinspect",
+        usage="gpuinspect [FILE]\n       gpuinspect COMMAND ...",
+        description="See what a CUDA program does with memory, and why it goes wrong.",
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{command.__doc__}" for name, command in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"gpuinspect {VERSION}")
+    view.add_arguments(parser)
+    parser.set_defaults(main=view.main)
+    return parser.parse_args(words)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = _parse(sys.argv[1:] if words is None else words)
+        status: int = options.main(options)
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except GpuInspectError as error:
+        print(f"gpuinspect: {printable(str(error))}", file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on its way out
+        return 141

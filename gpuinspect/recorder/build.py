@@ -88,4 +88,6 @@ class BuildRecorder(build_ext):
             folder.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(lambda source, out: run_compiler(*flags, "-c", source, "-o", out), sources, objects))
-        run_compiler("-shared", "-pthread", *objects, "-o", target, *(SHIM_LINK_FLAGS if is_shim else RECORDER_LINK_FLAGS))
+        run_compiler(
+            "-shared", "-pthread", *objects, "-o", target, *(SHIM_LINK_FLAGS if is_shim else RECORDER_LINK_FLAGS)
+        )

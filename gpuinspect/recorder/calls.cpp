@@ -277,11 +277,19 @@ void leave_driver(Calls& calls, const Site& site, int result) {
         site.api->decoder.succeeded(level.call);
     }
     threads::current().open_call = calls.runtime_depth ? &calls.runtime.common : nullptr;
+    if (result == 0 && site.api->adds_node) {
+        identify(calls, level);
+        remember_node(**static_cast<CUgraphNode**>(site.parameters), level.common.stack);
+    }
     if (result == NOT_READY || (result == 0 && level.call.operations.empty())) return;
     level.common.end = spool::now();
     if (!level.common.context) level.common.context = threads::current().context;
     if (result != 0) return site.api->may_fail ? void() : fail_driver_call(calls, result);
-    if (level.call.first().flags & VOID && !level.announced) return;
+    if (const Record& first = level.call.first(); first.flags & VOID && !level.announced) {
+        if (first.op != Op::COPY && first.op != Op::MEMSET && first.op != Op::LAUNCH) return;
+        identify(calls, level);
+        return remember_captured_node(first.stream, level.common.stack);
+    }
 
     identify(calls, level);
     for (Operation& operation : level.call.operations) {
@@ -332,6 +340,7 @@ const Api* describe(bool runtime, const char* listed_name) {
                    per_thread,
                    allocates,
                    has("LaunchKernel"),
+                   name.rfind("cuGraphAdd", 0) == 0 && has("Node"),
                    has("cuPointerGet") || has("GetAddressRange")};
 }
 

@@ -117,7 +117,8 @@ struct Record {
     int32_t result;
     uint32_t correlation, payload_size;
     uint64_t start, end, stream, address, source, size, handle, value;
-    uint64_t reserved[3];
+    uint32_t node_stack;  // where a graph's node was captured or added
+    uint32_t reserved[5];
 };
 static_assert(sizeof(Record) == 128);
 

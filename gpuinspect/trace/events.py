@@ -133,4 +133,5 @@ class Event(NamedTuple):
     size: int
     handle: int
     value: int
+    node_stack: int
     payload: bytes

@@ -83,7 +83,9 @@ class Recording:
         table = self.table(name)
         names = wanted or [f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_boolean(f.type)]
         return {
-            column: (table[column].fill_null(pa.scalar(NO_TIME)) if table[column].null_count else table[column]).to_numpy()
+            column: (
+                table[column].fill_null(pa.scalar(NO_TIME)) if table[column].null_count else table[column]
+            ).to_numpy()
             for column in names
         }
 
@@ -207,7 +209,9 @@ class Recording:
             if spec.time:
                 table = table.filter(pc.field(spec.time) <= time)
             if spec.key and "end" in table.column_names:
-                ended = pc.if_else(pc.less_equal(table["end"], pa.scalar(time)), table["end"], pa.scalar(None, pa.int64()))
+                ended = pc.if_else(
+                    pc.less_equal(table["end"], pa.scalar(time)), table["end"], pa.scalar(None, pa.int64())
+                )
                 table = table.set_column(table.column_names.index("end"), "end", ended)
             chunks[name] = (table,)
         earlier = replace(self, chunks=chunks, ending=None, live=True)

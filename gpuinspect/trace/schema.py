@@ -76,7 +76,9 @@ TABLES = {
     "kernels": _table("id:u32 name:text parameter_sizes:u32s parameter_types:texts"),
     "frames": _table("stack:u32 function:text file:text line:u32 module:text offset:u64 owner:text"),
     "sources": _table("file:text line:u32 text:text"),
-    "processes": _table("id:u32 pid:u32 parent_pid:u32 rank:i32 command:texts start:i64 end:i64 exited:bool", "id", "start"),
+    "processes": _table(
+        "id:u32 pid:u32 parent_pid:u32 rank:i32 command:texts start:i64 end:i64 exited:bool", "id", "start"
+    ),
     "threads": _table("id:u32 process:u32 tid:u32 name:text start:i64", "id", "start"),
     "devices": _table("process:u32 ordinal:u32 uuid:text name:text memory:u64 cuda_version:u32"),
     "gaps": _table("process:u32 text:text fatal:bool"),
@@ -85,7 +87,7 @@ TABLES = {
     "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
     "events": _table(
         "process:u32 seq:u64 op:u8 flags:u16 thread:u32 context:u32 stack:u32 api:u32 result:i32 correlation:u32 "
-        "start:i64 end:i64 stream:u64 address:u64 source:u64 size:u64 handle:u64 value:u64 payload:bytes",
+        "start:i64 end:i64 stream:u64 address:u64 source:u64 size:u64 handle:u64 value:u64 node_stack:u32 payload:bytes",
         time="start",
     ),
     # What the analysis made of it.
@@ -119,7 +121,9 @@ TABLES = {
 def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:
     schema = TABLES[name].schema
     columns = list(zip(*rows, strict=True)) or [()] * len(schema)
-    return pa.table([pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema)
+    return pa.table(
+        [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema
+    )
 
 
 def to_rows(table: pa.Table) -> list[tuple[Any, ...]]:

@@ -79,7 +79,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         Path(temporary).unlink(missing_ok=True)
 
 
-def write_compact(path: Path, manifest: Manifest, chunks: Iterable[tuple[str, pa.Table]], ending: Ending | None) -> None:
+def write_compact(
+    path: Path, manifest: Manifest, chunks: Iterable[tuple[str, pa.Table]], ending: Ending | None
+) -> None:
     """Merges small chunks into large ones, holding little more than one of each table in memory."""
     waiting: dict[str, list[pa.Table]] = defaultdict(list)
     rows: dict[str, int] = defaultdict(int)

@@ -61,7 +61,7 @@ using Decoders = std::unordered_map<std::string, Decoder>;  // by name, less any
 struct Api {
     std::string name;
     Decoder decoder;
-    bool runtime, per_thread_default, allocates, launches;
+    bool runtime, per_thread_default, allocates, launches, adds_node;
     bool may_fail;  // programs call it to find something out
 };
 

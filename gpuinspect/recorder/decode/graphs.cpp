@@ -17,6 +17,8 @@
 namespace gpuinspect {
 namespace {
 
+constexpr size_t MOST_NODE_STACKS = 1 << 20;
+
 struct Node {
     CUgraphNode handle;
     size_t created_as;             // its place in the graph's own list, by which an update pairs nodes
@@ -35,6 +37,7 @@ struct Executable {
 struct State {
     std::mutex mutex;
     std::map<CUgraphExec, Executable> executables;
+    std::unordered_map<CUgraphNode, uint32_t> node_stacks;
     uint64_t last_serial = 0;
 };
 State& state = *new State;
@@ -139,6 +142,15 @@ std::vector<Operation> read_steps(CUgraphNode node) {
     return unknown_steps("conditional graph node");
 }
 
+std::vector<Operation> read_node(CUgraphNode node) {
+    std::vector<Operation> steps = read_steps(node);
+    const std::lock_guard held(state.mutex);
+    if (auto known = state.node_stacks.find(node); known != state.node_stacks.end())
+        for (Operation& operation : steps)
+            if (!operation.record.node_stack) operation.record.node_stack = known->second;
+    return steps;
+}
+
 using Edges = std::vector<std::pair<size_t, size_t>>;
 
 std::optional<Edges> read_edges(CUgraph graph, const std::vector<CUgraphNode>& handles) {
@@ -193,7 +205,7 @@ std::vector<Node> read_graph(CUgraph graph, size_t& chains) {
     std::vector<Node> nodes;
     while (!ready.empty()) {
         const size_t next = ready.extract(ready.begin()).value();
-        nodes.push_back({handles[next], next, read_steps(handles[next]), {}});
+        nodes.push_back({handles[next], next, read_node(handles[next]), {}});
         place_on_chain(nodes, placed_dependencies[next], tails);
         for (const size_t follower : followers[next]) {
             placed_dependencies[follower].push_back(nodes.size() - 1);
@@ -284,6 +296,23 @@ bool is_capturing(uint64_t stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     QUERY(cuStreamIsCapturing, reinterpret_cast<CUstream>(stream), &status);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void remember_node(CUgraphNode node, uint32_t stack) {
+    const std::lock_guard held(state.mutex);
+    if (state.node_stacks.size() >= MOST_NODE_STACKS) state.node_stacks.clear();
+    state.node_stacks[node] = stack;
+}
+
+void remember_captured_node(uint64_t stream, uint32_t stack) {
+    CUstreamCaptureStatus status;
+    const CUgraphNode* newest = nullptr;
+    const CUgraphEdgeData* edges = nullptr;
+    size_t count = 0;
+    if (QUERY(cuStreamGetCaptureInfo, reinterpret_cast<CUstream>(stream), &status, nullptr, nullptr, &newest, &edges,
+              &count) &&
+        count == 1)
+        remember_node(newest[0], stack);
 }
 
 void add_graph_decoders(Decoders& decoders) {

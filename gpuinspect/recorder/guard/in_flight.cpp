@@ -159,6 +159,7 @@ Frontier awaited_by(const Record& call) {
     const std::lock_guard held(state.mutex);
     switch (call.op) {
         case Op::SYNC_STREAM:
+            return call.stream == LEGACY_STREAM ? advance(call).frontier : stream_of(call).frontier;
         case Op::HOST_FUNCTION:
             return advance(call).frontier;
         case Op::SYNC_CONTEXT:

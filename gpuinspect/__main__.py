@@ -1,0 +1,5 @@
+import sys
+
+from gpuinspect.cli import main
+
+sys.exit(main())

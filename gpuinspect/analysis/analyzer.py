@@ -1,0 +1,119 @@
+"""Takes a trace's tables as they grow, and gives back the rows that the analysis derives from them."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from gpuinspect.analysis.ledger import Ledger
+from gpuinspect.analysis.ordering import covers
+from gpuinspect.analysis.replay import Replay
+from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.stories import Teller
+from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
+from gpuinspect.trace.events import Event
+from gpuinspect.trace.schema import to_rows
+from gpuinspect.wording import counted
+
+# Raise this with every change that alters derived rows: traces made before it are then analysed again on opening.
+ANALYSIS_VERSION = 1
+
+_LONG_CALL = 250_000_000
+_MOST_TIMED_CALLS = 100_000
+
+
+class Analyzer:
+    def __init__(self) -> None:
+        self._catalog = Catalog()
+        self._ledger = Ledger()
+        self._running: dict[int, Replay] = {}
+        self._ended: list[Replay] = []  # whose memory still shows as live
+        self._shown_calls: dict[int, Event] = {}  # by thread
+        self._stopping = False
+
+    def add(self, name: str, table: pa.Table) -> None:
+        if name in CATALOG_TABLES:
+            self._catalog.add(name, table)
+        elif name == "events":
+            self._add_events(table)
+        elif name == "gpu_times":
+            for process, correlation in to_rows(
+                table.select(["process", "correlation"]).slice(max(0, table.num_rows - _MOST_TIMED_CALLS))
+            ):
+                timed = self._replay(process).state.timed_calls
+                if len(timed) > 2 * _MOST_TIMED_CALLS:
+                    timed.intersection_update(sorted(timed)[-_MOST_TIMED_CALLS:])
+                timed.add(correlation)
+
+    def stopping(self) -> None:
+        """gpuinspect is ending the program, which explains what it leaves behind."""
+        self._stopping = True
+        for replay in self._running.values():
+            replay.state.stopped = True
+
+    def end_process(self, process: int) -> None:
+        if replay := self._running.pop(process, None):
+            known = self._catalog.processes.get(process)
+            time = (known.end if known else None) or 0
+            replay.review(time, final=True)
+            self._write_progress(replay, time, final=True)
+            self._ended.append(replay)
+
+    def take_changes(self, time: int) -> dict[str, pa.Table]:
+        for replay in self._running.values():
+            replay.review(time)
+            self._write_progress(replay, time)
+        self._release_ended_processes()
+        return self._ledger.take_tables()
+
+    def _replay(self, process: int) -> Replay:
+        if process not in self._running:
+            self._running[process] = Replay(ProcessState(process, self._catalog, self._ledger))
+            self._running[process].state.stopped = self._stopping
+        return self._running[process]
+
+    def _add_events(self, table: pa.Table) -> None:
+        process, handle = -1, None
+        for event in map(Event._make, to_rows(table)):
+            if event.process != process or handle is None:
+                process, handle = event.process, self._replay(event.process).handle
+            handle(event)
+
+    def _release_ended_processes(self) -> None:
+        """What the last processes left allocated stays in view. That of earlier ones must not add to later peaks."""
+        latest_start = (
+            max((process.start for process in self._catalog.processes.values()), default=0) if self._ended else 0
+        )
+        for replay in list(self._ended):
+            process = self._catalog.processes.get(replay.state.process)
+            if process and process.end and process.end < latest_start:
+                replay.lifetimes.end_process(process.end)
+                self._ended.remove(replay)
+
+    def _write_progress(self, replay: Replay, time: int, final: bool = False) -> None:
+        state, rows = replay.state, self._ledger.rows
+        for stream in filter(None, map(state.streams.get, state.ordering.advanced)):
+            pending = next((work for work in stream.recent if not work.point.is_done), None)
+            if stream.recent and (pending is not stream.recent[0] or len(stream.recent) < (stream.recent.maxlen or 0)):
+                rows["stream_progress"].append((stream.id, pending.id - 1 if pending else stream.recent[-1].id, time))
+        state.ordering.advanced.clear()
+
+        for thread, shown in list(self._shown_calls.items()):
+            # What a stop interrupted stays on record, even if the program then winds down in good order.
+            if shown.process == state.process and state.open_calls.get(thread) is not shown and not state.stopped:
+                rows["open_calls"].append((thread, 0, 0, shown.start, ""))
+                del self._shown_calls[thread]
+        for thread, call in state.open_calls.items():
+            if thread not in self._shown_calls and (final or time - call.start > _LONG_CALL):
+                self._shown_calls[thread] = call
+                rows["open_calls"].append((thread, call.api, call.stack, call.start, _describe_wait(replay, thread)))
+
+
+def _describe_wait(replay: Replay, thread: int) -> str:
+    state, tell, frontier = replay.state, Teller(replay.state), replay.awaited_by(thread)
+    awaited = [work for work in state.unfinished_work() if covers(frontier, work.point)]
+    running = [work for work in awaited if work.event.correlation not in state.timed_calls] or awaited
+    if not running:
+        return "the driver; no GPU work of this process is known to hold it up"
+    first = min(running, key=lambda work: work.id)
+    others = f", and {counted(len(running) - 1, 'more operation')}" if len(running) > 1 else ""
+    return f"{tell.name(first)} on {first.stream.phrase}, queued at {tell.line(first.event)}{others}"

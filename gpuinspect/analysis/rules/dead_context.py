@@ -1,0 +1,71 @@
+from gpuinspect.analysis import results
+from gpuinspect.analysis.model import Buffer, Context
+from gpuinspect.analysis.rules.stale_pointer import StalePointer
+from gpuinspect.trace.events import Event, Op
+from gpuinspect.trace.findings import Place
+
+
+class DeadContext(StalePointer):
+    """Memory, a stream or the context itself was used after that context was destroyed or reset.
+
+    Everything that is allocated in a context goes with it, whoever still holds the pointers. The usual causes are a
+    thread that makes a context of its own and destroys it on the way out, and a `cudaDeviceReset` in clean-up code that
+    runs too early.
+    """
+
+    name = "dead-context"
+    with_context = True
+    faulty = """
+        cudaMalloc(&data, bytes);
+        cudaDeviceReset();
+        cudaMemset(data, 0, bytes);
+    """
+    fixed = """
+        cudaMalloc(&data, bytes);
+        cudaMemset(data, 0, bytes);
+        cudaDeviceReset();
+    """
+
+    def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
+        message = f"{buffer.kind.label} memory was used after its context was destroyed"
+        return self._report(severity, message, [*use, *self.tell.life(buffer)], buffer.context, buffer)
+
+    def explain_failure(self, event: Event) -> bool:
+        if super().explain_failure(event):
+            return True
+        if event.result in results.STICKY:
+            return False
+        buffer = self.state.memory.freed.find(event.address) if event.op == Op.FREE else None
+        if buffer and buffer.died_with_context:
+            return self.report_use("error", [self.tell.failure(event, f"is given {buffer.describe()}")], buffer)
+        stream = self.state.known_stream(event) if event.stream else None
+        context = stream.context if stream and stream.context.destroyed else self.state.contexts.get(event.context)
+        if event.result == results.CONTEXT_IS_DESTROYED and not (context and context.destroyed):
+            context = next((known for known in reversed(self.state.contexts.values()) if known.destroyed), None)
+        expected = (results.CONTEXT_IS_DESTROYED, results.INVALID_CONTEXT, results.INVALID_HANDLE)
+        if not context or not context.destroyed or event.result not in expected:
+            return False
+        used = f"{stream.phrase} of " if stream and stream.created and stream.context is context else ""
+        places = [
+            self.tell.failure(event, f"uses {used}{context.label}"),
+            self.tell.step(context.destroyed, f"{self.tell.api(context.destroyed)} destroys {context.label} here"),
+        ]
+        return self._report("error", "a context was used after it was destroyed", places, context, None)
+
+    def _report(
+        self, severity: str, message: str, places: list[Place], context: Context, buffer: Buffer | None
+    ) -> bool:
+        end = context.destroyed
+        assert end is not None
+        cause = f"{context.label.capitalize()} ended at {self.tell.line(end)}, and all that was made in it went too."
+        fix = f"keep the context until the last use, or make everything anew after {self.tell.api(end)}"
+        if end.thread != places[0].thread:
+            cause = (
+                f"{context.label.capitalize()} was destroyed by {self.tell.thread(end)}. Memory belongs to its context, "
+                "not to the process, so the pointer outlived what it pointed to."
+            )
+            fix = (
+                "let the threads share the primary context (cudaSetDevice, or cuDevicePrimaryCtxRetain) and do not "
+                f"destroy it at {self.tell.line(end)} while its memory is in use"
+            )
+        return self.report(severity, message, places, cause, fix, buffer, root=context)

@@ -1,0 +1,39 @@
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.trace.events import Event, Flag
+from gpuinspect.trace.schema import Kind
+
+
+class HostAccessToDeviceMemory(Rule):
+    """Host code dereferenced a device pointer, which crashes the process.
+
+    Memory from `cudaMalloc` has an address in the process, but only the GPU can reach it. It is easy to miss with a
+    struct on the device: `on_device->field` is a host access.
+    """
+
+    name = "host-access-to-device-memory"
+    faulty = """
+        cudaMalloc(&settings, sizeof *settings);
+        settings->steps = 50;
+    """
+    fixed = """
+        cudaMalloc(&settings, sizeof *settings);
+        Settings staged = {50};
+        cudaMemcpy(settings, &staged, sizeof staged, cudaMemcpyHostToDevice);
+    """
+
+    def explain_crash(self, event: Event) -> bool:
+        buffer = self.state.memory.live.find(event.address)
+        if not buffer or buffer.kind != Kind.DEVICE:
+            return False
+        who = self.tell.api(event) if event.api else self.tell.thread(event)
+        verb = "writes" if event.flags & Flag.WRITE else "reads"
+        label = f"{who} {verb} byte {event.address - buffer.address:,} of {buffer.describe()}, and the process crashes"
+        return self.report(
+            "error",
+            "the host dereferenced a device pointer",
+            [self.tell.step(event, label), self.tell.allocated(buffer)],
+            "Only the GPU can reach device memory"
+            + (", and this call uses that argument on the host." if event.api else "."),
+            "work on a host copy and move it with cudaMemcpy, or allocate with cudaMallocManaged",
+            buffer,
+        )

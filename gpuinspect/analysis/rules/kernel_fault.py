@@ -1,0 +1,107 @@
+from collections.abc import Hashable
+
+from gpuinspect.analysis import results
+from gpuinspect.analysis.model import Work
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace.events import Event
+from gpuinspect.trace.schema import Kind
+
+_SUSPECTS_SHOWN = 5
+_FIXES = {
+    results.ILLEGAL_ADDRESS: "check the kernel's indices against its buffers' sizes, and that every pointer is device memory",
+    results.MISALIGNED_ADDRESS: "keep each access aligned to its own size, also after a header or an offset",
+    702: "split the kernel into shorter launches, or use a GPU that drives no display",
+    710: "the failed assertion is in the program's output",
+}
+
+
+class KernelFault(Rule):
+    """A kernel crashed on the GPU: an illegal or misaligned address, a failed assertion or a trap.
+
+    Launches return at once, so the error comes back from some later, innocent call, and then from every call after
+    it. The finding points at the launch. If several were in flight and no argument gives one away, it lists them;
+    running with `CUDA_LAUNCH_BLOCKING=1` leaves exactly one.
+    """
+
+    name = "kernel-fault"
+    needs_history = False
+    faulty = """
+        fill<<<1, 64>>>((float4 *)(packet + sizeof(int)));
+    """
+    fixed = """
+        fill<<<1, 64>>>((float4 *)(packet + sizeof(float4)));
+    """
+
+    def __init__(self, state: ProcessState) -> None:
+        super().__init__(state)
+        self._key: Hashable = None
+
+    def explain_failure(self, event: Event) -> bool:
+        state = self.state
+        if event.result not in results.STICKY:
+            return False
+        if state.context_lost:
+            state.ledger.repeat(self._key)
+            return True
+        state.context_lost = True
+        in_flight = [w for w in state.unfinished_work() if w.launch and w.stream.context.number == event.context]
+        in_flight.sort(key=lambda work: work.id)
+        flawed = [(work, flaw) for work in in_flight if (flaw := self._flaw(work, event.result))]
+        if flawed and state.failed_allocation and "null" in flawed[0][1]:
+            return True  # the pointer that the failed allocation never set
+        suspects = list({self.key(work.event.stack, work.event.handle): work for work in in_flight}.values())
+        returned = self.tell.step(
+            event, f"{self.tell.api(event)} is only the first call to return {results.describe(event.result)}"
+        )
+        fix = _FIXES.get(event.result, "run the kernel under compute-sanitizer or cuda-gdb to find the instruction")
+        if flawed:
+            work, flaw = flawed[0]
+            places = [
+                self.tell.work(work, flaw),
+                *self.tell.node(work),
+                returned,
+                *(self.tell.allocated(a.buffer) for a in work.accesses[:2]),
+            ]
+            cause = "That argument accounts for the fault."
+        elif suspects:
+            verb = "faults" if len(suspects) == 1 else "was in flight"
+            places = [
+                *(self.tell.work(work, f"{verb} on {work.stream.phrase}") for work in suspects[:_SUSPECTS_SHOWN]),
+                returned,
+            ]
+            cause = "It is the only kernel that had not been waited for."
+            if len(suspects) > 1:
+                cause = (
+                    f"One of {len(suspects)} kernels in flight faulted. Run with CUDA_LAUNCH_BLOCKING=1 to learn which."
+                )
+        else:
+            # With blocking launches, the call that returns the error is the launch.
+            places, cause = [self.tell.failure(event, "runs GPU work that faults")], ""
+        self._key = self.key(places[0].stack)
+        cause += " The context is lost, and every later call returns the same error."
+        return self.report(
+            "error", f"a kernel faulted with {results.describe(event.result)}", places, cause.strip(), fix
+        )
+
+    def _flaw(self, work: Work, result: int) -> str | None:
+        """The most damning of the launch's pointer arguments, in words."""
+        assert work.launch is not None
+        for value, index in work.launch.arguments:
+            parameter, buffer = work.launch.signature.parameters[index], self.state.memory.resolve(value)[0]
+            if not parameter.is_pointer:
+                continue
+            argument = f"as argument {index + 1} ({parameter.type})"
+            if result == results.MISALIGNED_ADDRESS and value % parameter.alignment:
+                return f"is given an address that is {value % parameter.alignment} past a multiple of {parameter.alignment} {argument}"
+            if result != results.ILLEGAL_ADDRESS:
+                continue
+            if not value:
+                return f"is given a null pointer {argument}"
+            if not buffer and not self.state.memory.live.find(value - 1):
+                return (
+                    f"is given {value:#x}, which is in no CUDA allocation and may be ordinary host memory, {argument}"
+                )
+            if buffer and buffer.kind == Kind.DEVICE and 0 <= buffer.context.device != work.stream.context.device:
+                return f"is given {buffer.describe()}, which is on another GPU, {argument}"
+        return None

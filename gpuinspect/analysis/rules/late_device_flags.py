@@ -1,0 +1,48 @@
+from gpuinspect.analysis import results
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.trace.events import Event, Flag, Op
+
+
+class LateDeviceFlags(Rule):
+    """Device flags were set after the context was already in use.
+
+    Current versions of CUDA accept that, so it is a note. Older ones refuse the call with error 708, and the program
+    then runs without the flags: mapped memory has no device pointer, and results stay 0. A refused call is an error.
+    """
+
+    name = "late-device-flags"
+    faulty = """
+        cudaMalloc(&input, bytes);
+        cudaSetDeviceFlags(cudaDeviceMapHost);
+    """
+    fixed = """
+        cudaSetDeviceFlags(cudaDeviceMapHost);
+        cudaMalloc(&input, bytes);
+    """
+
+    def on_device_flags(self, event: Event) -> None:
+        self._check(event)
+
+    def explain_failure(self, event: Event) -> bool:
+        return event.op == Op.SET_DEVICE_FLAGS and event.result == results.SET_ON_ACTIVE_PROCESS and self._check(event)
+
+    def _check(self, event: Event) -> bool:
+        for context in self.state.contexts.values():
+            made, use = context.created, context.first_use
+            if not made or not made.flags & Flag.PRIMARY or context.destroyed or context.device != event.handle:
+                continue
+            if not (use := use or (made if event.result else None)):
+                continue
+            return self.report(
+                "error" if event.result else "note",
+                "device flags were set after the context was in use",
+                [
+                    self.tell.failure(event, f"sets flags {event.value:#x}"),
+                    self.tell.step(use, f"{self.tell.api(use)} has already used {context.label} here"),
+                ],
+                "This version of CUDA refuses that, so the flags have no effect."
+                if event.result
+                else "This version of CUDA accepts that. Older ones return error 708 and leave the flags unset.",
+                f"move the call before {self.tell.line(use)}",
+            )
+        return False

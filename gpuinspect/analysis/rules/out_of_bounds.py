@@ -1,0 +1,68 @@
+from gpuinspect.analysis.model import Buffer, Operand, Work
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.stories import exact_bytes
+from gpuinspect.trace.events import Event, Op, Origin, Side
+
+# Where the driver accepts a range that runs past one of these, what follows belongs to the program too.
+_OPEN_ENDED = (Origin.VIRTUAL, Origin.REGISTERED, Origin.IMPORTED, Origin.SYMBOL, Origin.ARRAY)
+_NEARBY = 4096
+
+
+class OutOfBounds(Rule):
+    """A copy or memset reaches past the end of its buffer.
+
+    Most often a count of elements stands where bytes were meant, or an offset was added to the pointer and not taken
+    from the size. For 2D and 3D copies the rows count, not the padding after the last one. Accesses inside kernels are
+    not seen.
+    """
+
+    name = "out-of-bounds"
+    faulty = """
+        cudaMalloc(&masses, count);
+        cudaMemcpy(masses, host, count * sizeof(double), cudaMemcpyHostToDevice);
+    """
+    fixed = """
+        cudaMalloc(&masses, count * sizeof(double));
+        cudaMemcpy(masses, host, count * sizeof(double), cudaMemcpyHostToDevice);
+    """
+
+    def on_work(self, work: Work) -> None:
+        for operand in work.operands:
+            buffer = operand.live
+            if buffer and operand.extent.end > buffer.end and buffer.origin not in _OPEN_ENDED:
+                self._report(work.event, operand, buffer)
+
+    def explain_failure(self, event: Event) -> bool:
+        for operand in self.state.operands(event):
+            buffer = operand.live
+            if not buffer and operand.actual != Side.HOST and operand.declared != Side.ARRAY:
+                below = self.state.memory.live.at_or_below(operand.extent.begin)
+                buffer = below if below and operand.extent.begin - below.end < max(below.size, _NEARBY) else None
+            if buffer and buffer.origin != Origin.ARRAY and operand.extent.end > buffer.end:
+                return self._report(event, operand, buffer)
+        return False
+
+    def _report(self, event: Event, operand: Operand, buffer: Buffer) -> bool:
+        extent, offset = operand.extent, operand.extent.begin - buffer.address
+        amount = exact_bytes(event.size)
+        if extent.height * extent.depth > 1:
+            amount = f"{extent.height * extent.depth:,} rows of {exact_bytes(extent.width)}, {extent.pitch:,} apart,"
+        verb = "writes" if operand.role == "destination" else "reads"
+        start = f", starting {exact_bytes(offset)} past its base" if offset else ""
+        detail = f"{verb} {amount} {'into' if verb == 'writes' else 'from'} {buffer.label} of {exact_bytes(buffer.size)}{start}"
+        cause = f"The range ends {exact_bytes(extent.end - buffer.end)} past the end of the buffer."
+        fix = f"keep it within the buffer, or allocate at least {exact_bytes(extent.end - buffer.address)}"
+        ratio, rest = divmod(event.size, buffer.size)
+        if not offset and not rest and ratio in (2, 4, 8, 16) and buffer.id:
+            cause = (
+                f"That is exactly {ratio} times the buffer: was it allocated with a count of elements instead of bytes?"
+            )
+            fix = f"multiply the size at {self.tell.line(buffer.allocated)} by the element size, or copy less"
+        elif offset and event.size <= buffer.size and offset < buffer.size:
+            cause += " The offset was added to the pointer but not taken from the size."
+        if not event.result:
+            cause += " The driver let it pass, so other memory was hit."
+        message = f"a {'copy' if event.op == Op.COPY else 'memset'} runs past the end of its {operand.role}"
+        return self.report(
+            "error", message, [self.tell.failure(event, detail), self.tell.allocated(buffer)], cause, fix, buffer
+        )

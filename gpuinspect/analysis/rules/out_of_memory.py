@@ -1,0 +1,87 @@
+import struct
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+from gpuinspect.analysis import results
+from gpuinspect.analysis.model import Buffer
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace.events import Event, Op, Origin
+from gpuinspect.trace.schema import Kind
+from gpuinspect.wording import format_bytes
+
+_MEMORY_INFO = struct.Struct("<QQ")
+_HOLDERS_SHOWN = 3
+
+
+class OutOfMemory(Rule):
+    """An allocation failed for lack of memory.
+
+    The finding gives the size that was asked for, what was free, and which lines held the rest. A request beyond the
+    whole GPU is usually a negative or uninitialized size. If the same line, or a pool, tries again and succeeds, it is
+    only a note.
+    """
+
+    name = "out-of-memory"
+    needs_history = False
+    faulty = """
+        int rows = -1;  // the default
+        cudaMalloc(&table, rows * row_bytes);
+    """
+    fixed = """
+        if (rows < 0) rows = default_rows;
+        cudaMalloc(&table, rows * row_bytes);
+    """
+
+    def __init__(self, state: ProcessState) -> None:
+        super().__init__(state)
+        self._unanswered: dict[int, tuple[Hashable, Event]] = {}  # by thread
+
+    def on_allocate(self, buffer: Buffer) -> None:
+        if not self._unanswered or buffer.allocated.thread not in self._unanswered:
+            return
+        key, failure = self._unanswered.pop(buffer.allocated.thread)
+        retried = self.key(buffer.allocated.stack) == key or (
+            self.state.is_library_cache(buffer) and buffer.size >= failure.size
+        )
+        if retried and (finding := self.state.ledger.finding(key)):
+            message = "an allocation ran out of memory, and a second attempt succeeded"
+            self.state.ledger.put(key, replace(finding, severity="note", message=message))
+            self.state.failed_allocation = None
+
+    def explain_failure(self, event: Event) -> bool:
+        if event.result != results.OUT_OF_MEMORY:
+            return False
+        self._unanswered[event.thread] = self.key(event.stack), event
+        asked = format_bytes(event.size)
+        places = [self.tell.failure(event, f"asks for {asked}" if event.op == Op.ALLOCATE else "needs memory")]
+        on_host = event.op == Op.ALLOCATE and event.value in (Origin.PINNED, Origin.REGISTERED)
+        kinds = (Kind.PINNED, Kind.MAPPED) if on_host else (Kind.DEVICE,)
+        device = self.state.context(event.context).device
+        held: Counter[int] = Counter()
+        examples: dict[int, Buffer] = {}
+        for buffer in self.state.memory.live:
+            if buffer.id and buffer.kind in kinds and (on_host or buffer.context.device == device):
+                held[buffer.allocated.stack] += buffer.size
+                examples.setdefault(buffer.allocated.stack, buffer)
+        for stack, size in held.most_common(_HOLDERS_SHOWN):
+            places.append(self.tell.step(examples[stack].allocated, f"{format_bytes(size)} from here is live"))
+
+        cause = (
+            f"The process holds {format_bytes(held.total())} of {'page-locked host' if on_host else 'device'} memory."
+        )
+        fix = "free what is no longer needed before this call, or work in smaller pieces"
+        total = 2**48
+        if len(event.payload) == _MEMORY_INFO.size and not on_host:
+            free, total = _MEMORY_INFO.unpack(event.payload)
+            rest = format_bytes(max(0, total - free - held.total()))
+            cause = f"{format_bytes(free)} of {format_bytes(total)} was free. {cause} Contexts and other processes hold {rest}."
+        if event.op == Op.ALLOCATE and event.size > total:
+            suspicion = f"is {event.size - 2**64:,} as a signed number" if event.size >= 2**63 else "could never fit"
+            cause += f" The size {suspicion}: look for a negative, overflowed or uninitialized factor."
+            fix = "check how the size is computed; if it is meant, work in smaller pieces"
+        message = (
+            f"an allocation of {asked} ran out of memory" if event.op == Op.ALLOCATE else "a call ran out of memory"
+        )
+        return self.report("error", message, places, cause, fix)

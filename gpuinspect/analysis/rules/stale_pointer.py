@@ -1,0 +1,75 @@
+"""What `use-after-free` and `dead-context` share: finding the uses of a buffer that is gone."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from gpuinspect.analysis import results
+from gpuinspect.analysis.model import Buffer, Work
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.trace.events import Event, Flag, Origin, Side
+from gpuinspect.trace.findings import Place
+
+
+class StalePointer(Rule):
+    with_context: ClassVar[bool]
+
+    def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
+        raise NotImplementedError
+
+    def is_gone(self, buffer: Buffer) -> bool:
+        return buffer.freed is not None and buffer.died_with_context == self.with_context
+
+    def on_work(self, work: Work) -> None:
+        for index, buffer in work.dangling:
+            if self.is_gone(buffer) and work.launch:
+                declared = work.launch.signature.parameters[index].is_pointer
+                if declared or (buffer.address, index) in work.launch.arguments:
+                    self._report_argument("warning", work, index, buffer)
+        for operand in work.operands:
+            # Where the driver accepts a freed address, it has usually gone to something that was never announced.
+            # But a pool keeps its memory mapped, and a graph does not check its nodes again.
+            buffer = operand.buffer
+            if (
+                buffer
+                and self.is_gone(buffer)
+                and (buffer.origin == Origin.STREAM_ORDERED or work.event.flags & Flag.NODE)
+                and operand.actual != Side.HOST
+            ):
+                use = self.tell.work(work, f"has {buffer.describe()} as its {operand.role}")
+                self.report_use("error", [use, *self.tell.node(work)], buffer)
+
+    def explain_failure(self, event: Event) -> bool:
+        if event.result in results.STICKY:
+            return not self.state.context_lost and self._explain_fault()
+        for operand in self.state.operands(event):
+            if operand.buffer and self.is_gone(operand.buffer) and operand.actual != Side.HOST:
+                offset = operand.extent.begin - operand.buffer.address
+                where = f"byte {offset:,} of " if offset else ""
+                use = self.tell.failure(event, f"has {where}{operand.buffer.describe()} as its {operand.role}")
+                return self.report_use("error", [use], operand.buffer)
+        return False
+
+    def _explain_fault(self) -> bool:
+        """The GPU faulted while a kernel with a stale argument was in flight, which removes the doubt."""
+        for work in self.state.unfinished_work():
+            stale = work.dangling or [(-1, o.buffer) for o in work.operands if o.buffer and o.actual != Side.HOST]
+            for index, buffer in stale:
+                if self.is_gone(buffer):
+                    self.state.context_lost = True
+                    return index < 0 or self._report_argument("error", work, index, buffer)
+        return False
+
+    def explain_crash(self, event: Event) -> bool:
+        buffer = self.state.memory.freed.find(event.address)
+        if not buffer or not self.is_gone(buffer):
+            return False
+        who = self.tell.api(event) if event.api else self.tell.thread(event)
+        verb = "writes" if event.flags & Flag.WRITE else "reads"
+        label = f"{who} {verb} byte {event.address - buffer.address:,} of {buffer.describe()}, and the process crashes"
+        return self.report_use("error", [self.tell.step(event, label)], buffer)
+
+    def _report_argument(self, severity: str, work: Work, index: int, buffer: Buffer) -> bool:
+        outcome = ", and the GPU faults" if severity == "error" else "; whether it uses the pointer is unknown"
+        use = self.tell.work(work, f"is given {buffer.describe()} as argument {index + 1}{outcome}")
+        return self.report_use(severity, [use, *self.tell.node(work)], buffer)

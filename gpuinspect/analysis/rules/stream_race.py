@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.memory import unfinished_uses
+from gpuinspect.analysis.model import Access, Work
+from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.trace.events import Flag, Op, Origin
+from gpuinspect.trace.schema import Kind
+
+
+def _covers_buffer(copy: Access) -> bool:
+    extent, buffer = copy.extent, copy.buffer
+    if buffer.origin == Origin.PITCHED and extent.pitch == buffer.allocated.handle:
+        return extent.begin == buffer.address and buffer.end - extent.end < extent.pitch
+    return extent.begin <= buffer.address and extent.end >= buffer.end and extent.is_contiguous
+
+
+def _kernel_conflicts_with(kernel: Access, copy: Access) -> bool:
+    parameter = kernel.parameter
+    if not parameter or parameter.is_struct or parameter.signals or not _covers_buffer(copy):
+        return False
+    return copy.writes or (parameter.is_pointer and parameter.writable)
+
+
+def _verb(access: Access) -> str:
+    return "is given" if access.parameter else "writes" if access.writes else "reads"
+
+
+def _changes_nothing(first: Work, second: Work) -> bool:
+    """The same bytes written twice, as bandwidth tests do."""
+    fields = [(w.event.op, w.event.address, w.event.source, w.event.handle) for w in (first, second)]
+    return fields[0] == fields[1]
+
+
+class StreamRace(Rule):
+    """Two streams use the same bytes, one of them writes, and nothing orders them.
+
+    Work on different streams may run in any order. The legacy default stream is ordered with ordinary streams, but not
+    with non-blocking ones; and an event only stands for the work that was queued before it was recorded.
+
+    Between copies and memsets this is an error. A launch shows only pointers, so a kernel is compared with a copy only
+    when that copy covers the whole buffer, which gives a warning, and never with another kernel. Using stream-ordered
+    memory on another stream, with no wait for its allocation, is reported too.
+    """
+
+    name = "stream-race"
+    faulty = """
+        produce<<<grid, block, 0, compute>>>(data);
+        cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
+    """
+    fixed = """
+        produce<<<grid, block, 0, compute>>>(data);
+        cudaEventRecord(produced, compute);
+        cudaStreamWaitEvent(transfer, produced);
+        cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
+    """
+
+    def on_work(self, work: Work) -> None:
+        for access in work.accesses:
+            if earlier := self._rival(access):
+                self._report_race(earlier, access)
+                return
+            ready = access.buffer.ready
+            if ready and ready.may_race_with(work.point) and not (access.parameter and access.parameter.is_struct):
+                self._report_early_use(access)
+                return
+
+    def _rival(self, access: Access) -> Access | None:
+        buffer, point = access.buffer, access.work.point
+        for earlier in unfinished_uses(buffer.copies, point.queue) if buffer.copies else ():
+            if not earlier.work.point.may_race_with(point):
+                continue
+            if access.parameter:
+                if _kernel_conflicts_with(access, earlier):
+                    return earlier
+            elif (access.writes or earlier.writes) and access.extent.first_shared_byte(earlier.extent) is not None:
+                return earlier
+        if not access.parameter and _covers_buffer(access):
+            for earlier in unfinished_uses(buffer.kernels, point.queue):
+                if earlier.work.point.may_race_with(point) and _kernel_conflicts_with(earlier, access):
+                    return earlier
+        return None
+
+    def _report_race(self, earlier: Access, later: Access) -> None:
+        first, second, buffer = earlier.work, later.work, later.buffer
+        in_one_graph = (
+            bool(first.event.flags & second.event.flags & Flag.NODE)
+            and first.event.correlation == second.event.correlation
+        )
+        reason = why_unordered(self.state, first, second.event, second.stream)
+        severity, cause = "error", reason.cause
+        if earlier.parameter or later.parameter:
+            severity = "warning"
+            cause += " Which bytes the kernel touches is unknown: a launch shows pointers, not their use."
+        elif earlier.writes and later.writes and _changes_nothing(first, second):
+            severity, cause = "note", f"{cause} Both write the same bytes, so the order may not matter."
+        elif (
+            first.event.op == Op.COPY and first.operands[1].kind == Kind.PAGEABLE and not first.event.flags & Flag.ASYNC
+        ):
+            severity = "warning"
+        places = [
+            self.tell.work(second, f"{_verb(later)} {buffer.describe()} on {second.stream.phrase}", in_one_graph),
+            self.tell.work(
+                first, f"{_verb(earlier)} it on {first.stream.phrase}, and may still be running", in_one_graph
+            ),
+            *([self.tell.step(second.event, "the graph is launched here")] if in_one_graph else []),
+            *reason.places,
+            self.tell.allocated(buffer),
+        ]
+        fix = stream_wait(self.state, first, second.event, second.stream)
+        if in_one_graph:
+            fix = "add the dependency: during capture with an event between the two streams, or with cudaGraphAddDependencies"
+        message = f"a {noun(second)} and a {noun(first)} use the same memory on two streams, in no fixed order"
+        self.report(
+            severity,
+            message,
+            places,
+            cause,
+            fix,
+            buffer,
+            root=(self.key(places[1].stack), second.stream, severity == "note"),
+        )
+
+    def _report_early_use(self, access: Access) -> None:
+        work, buffer = access.work, access.buffer
+        assert buffer.ready is not None
+        origin = self.state.streams[buffer.ready.queue]
+        self.report(
+            "warning" if access.parameter else "error",
+            "stream-ordered memory is used on a stream that does not wait for its allocation",
+            [
+                self.tell.work(work, f"{_verb(access)} {buffer.describe()} on {work.stream.phrase}"),
+                replace(
+                    self.tell.allocated(buffer), label=f"{buffer.label} is allocated in the order of {origin.phrase}"
+                ),
+            ],
+            f"The memory exists only once {origin.phrase} gets there. Until then earlier work may still be using it.",
+            f"record an event on {origin.phrase} after the allocation, and make {work.stream.phrase} wait for it",
+            buffer,
+            root=buffer,
+        )

@@ -1,0 +1,24 @@
+from gpuinspect.analysis.rules.host_race import HostRace
+
+
+class UnsynchronizedHostWrite(HostRace):
+    """The host wrote to pinned, mapped or managed memory that GPU work had not finished with.
+
+    An asynchronous upload reads its source when its turn comes, not when it is queued. Refilling a staging buffer
+    before then sends the next batch's bytes in place of this one's.
+
+    Against a copy this is an error, and against a kernel that changed the same bytes too. Otherwise it is a warning
+    when the launch looks sized for the whole buffer, and a note when it does not or the parameter is volatile.
+    """
+
+    name = "unsynchronized-host-write"
+    writes = True
+    faulty = """
+        cudaMemcpyAsync(device, staging, bytes, cudaMemcpyHostToDevice, stream);
+        load_next_batch(staging);
+    """
+    fixed = """
+        cudaMemcpyAsync(device, staging, bytes, cudaMemcpyHostToDevice, stream);
+        cudaStreamSynchronize(stream);
+        load_next_batch(staging);
+    """

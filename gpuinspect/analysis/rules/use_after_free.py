@@ -1,0 +1,70 @@
+from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.memory import unfinished_uses
+from gpuinspect.analysis.model import Buffer
+from gpuinspect.analysis.ordering import Point
+from gpuinspect.analysis.rules.stale_pointer import StalePointer
+from gpuinspect.trace.events import Flag
+from gpuinspect.trace.findings import Place
+
+
+class UseAfterFree(StalePointer):
+    """A copy, a kernel or the host used memory after it was freed.
+
+    Some copy of the pointer outlived the buffer: a view kept across a resize, or a graph that was captured with it. With
+    stream-ordered memory it also happens when one stream frees what another is still using.
+
+    A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. Once
+    another allocation has taken the same address, a stale pointer cannot be told from a good one.
+    """
+
+    name = "use-after-free"
+    with_context = False
+    faulty = """
+        cudaFree(data);
+        cudaMemcpy(host, data, bytes, cudaMemcpyDeviceToHost);
+    """
+    fixed = """
+        cudaMemcpy(host, data, bytes, cudaMemcpyDeviceToHost);
+        cudaFree(data);
+    """
+
+    def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
+        assert buffer.freed is not None
+        in_graph = len(use) > 1
+        return self.report(
+            severity,
+            f"{buffer.kind.label} memory was used after it was freed",
+            [*use, *self.tell.life(buffer)],
+            "A graph keeps the addresses that it was built with."
+            if in_graph
+            else "A copy of the pointer outlived the buffer.",
+            f"free the buffer at {self.tell.line(buffer.freed)} only after its last use, or "
+            + ("update the graph" if in_graph else "refresh the pointer")
+            + " when the buffer is replaced",
+            buffer,
+            root=buffer,
+        )
+
+    def on_free(self, buffer: Buffer, point: Point | None) -> None:
+        free = buffer.freed
+        if not point or not free or free.flags & Flag.NODE:
+            return
+        for use in (*unfinished_uses(buffer.copies, point.queue), *unfinished_uses(buffer.kernels, point.queue)):
+            if use.work.point.may_race_with(point) and not (use.parameter and use.parameter.is_struct):
+                work, stream = use.work, self.state.streams[point.queue]
+                reason = why_unordered(self.state, work, free, stream)
+                self.report(
+                    "warning" if use.parameter else "error",
+                    f"memory is freed on one stream while a {noun(work)} on another may still use it",
+                    [
+                        self.tell.step(free, f"{self.tell.api(free)} frees {buffer.describe()} on {stream.phrase}"),
+                        self.tell.work(work, f"has that buffer on {work.stream.phrase}, and may still be running"),
+                        *reason.places,
+                        self.tell.allocated(buffer),
+                    ],
+                    reason.cause,
+                    stream_wait(self.state, work, free, stream),
+                    buffer,
+                    root=buffer,
+                )
+                return

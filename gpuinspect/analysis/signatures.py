@@ -1,0 +1,124 @@
+"""What a launch's parameter types and dimensions say about the memory that the kernel may touch."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+from gpuinspect.trace.catalog import Kernel
+from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
+
+_SCALAR_SIZES = {
+    **dict.fromkeys(("char", "signed char", "unsigned char", "uchar", "bool"), 1),
+    **dict.fromkeys(("short", "unsigned short", "ushort", "__half", "__nv_bfloat16"), 2),
+    **dict.fromkeys(("int", "unsigned int", "uint", "float"), 4),
+    **dict.fromkeys(("long", "unsigned long", "ulong", "long long", "unsigned long long", "longlong", "ulonglong"), 8),
+    "double": 8,
+}
+_VECTOR = re.compile(r"([a-z]+|__half)([1-4])")
+_QUALIFIERS = re.compile(r" (const|volatile|restrict|__restrict)\b")
+# Types in which programs keep addresses.
+_MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    type: str  # empty if unknown
+    is_pointer: bool  # declared as one
+    may_be_pointer: bool  # the value itself, or a word inside it
+    is_struct: bool
+    is_integer: bool
+    writable: bool
+    signals: bool  # volatile or atomic: meant to be shared while the kernel runs
+    element_size: int  # 0 if unknown
+    alignment: int
+    is_plain: bool  # cannot lead the kernel to any other buffer
+
+
+def _size_and_alignment(name: str) -> tuple[int, int]:
+    if name in _SCALAR_SIZES:
+        return _SCALAR_SIZES[name], _SCALAR_SIZES[name]
+    if (found := _VECTOR.fullmatch(name)) and found[1] in _SCALAR_SIZES:
+        scalar, count = _SCALAR_SIZES[found[1]], int(found[2])
+        return scalar * count, scalar if count == 3 else min(scalar * count, 16)
+    return 0, 1
+
+
+def _parameter(size: int, declared: str) -> Parameter:
+    bare = _QUALIFIERS.sub("", declared)
+    is_pointer = bare.endswith("*")
+    element_size, alignment = (8, 8) if bare.endswith("**") else _size_and_alignment(bare.removesuffix("*"))
+    is_number = not is_pointer and (size < 8 or bare in ("double", "long", "unsigned long"))
+    return Parameter(
+        type=declared,
+        is_pointer=is_pointer,
+        may_be_pointer=size >= 8 and bare != "double",
+        is_struct=not is_pointer and (size > 8 or (size == 8 and bool(bare) and bare not in _SCALAR_SIZES)),
+        is_integer=not is_pointer and size <= 8 and bare not in ("float", "double", "bool"),
+        writable=not re.search(r" const( volatile)?\*$", declared),
+        signals="volatile" in declared or "atomic" in declared,
+        element_size=element_size if is_pointer else 0,
+        alignment=alignment if is_pointer else 1,
+        is_plain=is_number
+        or (bool(element_size) and not bare.endswith("**") and not _MAY_HOLD_POINTERS.search(bare.rstrip("*"))),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    kernel: Kernel
+    parameters: tuple[Parameter, ...]
+    is_plain: bool
+
+    @staticmethod
+    def of(kernel: Kernel) -> Signature:
+        parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
+        return Signature(kernel, parameters, all(parameter.is_plain for parameter in parameters))
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    signature: Signature
+    payload: bytes
+
+    @property
+    def _dimensions(self) -> tuple[int, ...]:
+        return DIMENSIONS.unpack_from(self.payload.ljust(DIMENSIONS.size, b"\0"))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self._dimensions[:3]
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return self._dimensions[3:6]
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._dimensions[6]
+
+    @property
+    def arguments(self) -> list[tuple[int, int]]:
+        """Values, each with its parameter's index. A struct gives each of its words that may be an address."""
+        count, known = (len(self.payload) - DIMENSIONS.size) // ARGUMENT.size, len(self.signature.parameters)
+        packed = self.payload[DIMENSIONS.size : DIMENSIONS.size + max(count, 0) * ARGUMENT.size]
+        return [argument for argument in ARGUMENT.iter_unpack(packed) if argument[1] < known]
+
+    def describe(self) -> str:
+        def shape(sizes: tuple[int, ...]) -> str:
+            return str(sizes[0]) if sizes[1:] == (1, 1) else str(sizes[:2] if sizes[2] == 1 else sizes)
+
+        name = self.signature.kernel.short_name
+        return f"{name}<<<{shape(self.grid)}, {shape(self.block)}>>>" if any(self._dimensions) else name
+
+    def seems_to_cover(self, parameter: Parameter, size: int) -> bool:
+        """Whether the kernel looks sized for all the bytes behind a pointer, rather than for a part of them."""
+        if parameter.is_struct:
+            return False
+        count = size // (parameter.element_size or 4)
+        numbers = [value for value, index in self.arguments if self.signature.parameters[index].is_integer]
+        if count > 1 and (count in numbers or size in numbers):
+            return True
+        names_a_part = any(16 <= number < count and count % number == 0 for number in numbers)
+        return math.prod(self.grid) * math.prod(self.block) >= count and not names_a_part

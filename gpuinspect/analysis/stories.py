@@ -1,0 +1,104 @@
+"""The steps that findings have in common, in words."""
+
+from __future__ import annotations
+
+from gpuinspect.analysis import results
+from gpuinspect.analysis.model import Buffer, Operand, Work
+from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
+from gpuinspect.trace.findings import Place
+from gpuinspect.wording import format_bytes
+
+_FREE_CALLS = {
+    Origin.PINNED: ("cudaFreeHost", "cuMemFreeHost"),
+    Origin.REGISTERED: ("cudaHostUnregister", "cuMemHostUnregister"),
+    Origin.VIRTUAL: ("cuMemUnmap", "cuMemUnmap"),
+    Origin.ARRAY: ("cudaFreeArray", "cuArrayDestroy"),
+    Origin.IMPORTED: ("cudaIpcCloseMemHandle", "cuIpcCloseMemHandle"),
+}
+
+
+def exact_bytes(count: int) -> str:
+    return f"{count:,} byte{'' if count == 1 else 's'}"
+
+
+def either_api(event: Event, runtime: str, driver: str) -> str:
+    """Advice in the API that the program already uses."""
+    return runtime if event.flags & Flag.RUNTIME else driver
+
+
+def free_call(buffer: Buffer) -> str:
+    return either_api(buffer.allocated, *_FREE_CALLS.get(buffer.origin, ("cudaFree", "cuMemFree")))
+
+
+def what_is_at(operand: Operand) -> str:
+    if operand.live:
+        return f"in {operand.live.describe()}"
+    if not operand.extent.begin:
+        return "null"
+    known = {Side.HOST: "ordinary host memory", Side.DEVICE: "device memory", Side.PINNED: "pinned host memory"}
+    return (
+        f"{known[Side(operand.actual)] if operand.actual in known else 'no known memory'} ({operand.extent.begin:#x})"
+    )
+
+
+class Teller:
+    def __init__(self, state: ProcessState) -> None:
+        self._state = state
+        self._catalog = state.catalog
+
+    def api(self, event: Event) -> str:
+        return self._catalog.name(event.api)
+
+    def thread(self, event: Event) -> str:
+        return self._catalog.thread(event.thread).phrase
+
+    def line(self, event: Event) -> str:
+        return self._catalog.place(event.stack)
+
+    def step(self, event: Event, label: str) -> Place:
+        context = self._state.contexts.get(event.context)
+        stream = self._state.known_stream(event) if event.stream else None
+        return Place(
+            label, event.stack, event.thread, context.id if context else 0, stream.id if stream else 0, 0, event.start
+        )
+
+    def failure(self, event: Event, detail: str) -> Place:
+        """`detail` continues the call's name, as in "is given a null pointer"."""
+        outcome = f", and returns {results.describe(event.result)}" if event.result else ""
+        return self.step(event, f"{self.api(event)} {detail}{outcome}")
+
+    def name(self, work: Work) -> str:
+        if work.launch:
+            return work.launch.describe()
+        if work.event.op == Op.HOST_FUNCTION:
+            return "a host function"
+        kind = "memset" if work.event.op == Op.MEMSET else f"{work.direction.label} copy"
+        caller = "a graph node" if work.event.flags & Flag.NODE else self.api(work.event)
+        return f"{caller} ({kind}, {format_bytes(work.event.size)})"
+
+    def work(self, work: Work, detail: str, where_defined: bool = False) -> Place:
+        """`where_defined`: for a graph's node, the line that captured it rather than the graph's launch."""
+        event, stream = work.event, work.stream
+        stack = (where_defined and event.node_stack) or event.stack
+        label = f"{self.name(work)} {detail}"
+        return Place(label, stack, event.thread, stream.context.id, stream.id, work.id, event.start)
+
+    def node(self, work: Work) -> list[Place]:
+        return [self.work(work, "was put into the graph here", where_defined=True)] if work.event.node_stack else []
+
+    def allocated(self, buffer: Buffer) -> Place:
+        if buffer.origin == Origin.SYMBOL:
+            return self.step(buffer.allocated, f"{buffer.label} holds {exact_bytes(buffer.size)}")
+        verb = "registered" if buffer.origin == Origin.REGISTERED else "allocated"
+        return self.step(buffer.allocated, f"{buffer.describe()} is {verb} here, in {buffer.context.label}")
+
+    def life(self, buffer: Buffer) -> list[Place]:
+        """Its end, if it has had one, and its allocation."""
+        if not (end := buffer.freed):
+            return [self.allocated(buffer)]
+        if buffer.died_with_context:
+            label = f"{self.api(end)} destroys {buffer.context.label}, and {buffer.label} with it"
+        else:
+            label = f"{buffer.label} is freed here by {self.api(end)}"
+        return [self.step(end, label), self.allocated(buffer)]

@@ -1,0 +1,37 @@
+"""Replay a bundled recording. Needs no GPU."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from gpuinspect.samples import DEFAULT_SAMPLE, SAMPLES, find_sample
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", nargs="?", default=DEFAULT_SAMPLE, metavar="NAME", help="the sample (default: %(default)s)"
+    )
+    parser.add_argument("--list", action="store_true", help="print the samples' names and paths")
+
+
+def main(options: argparse.Namespace) -> int:
+    if options.list:
+        width = max(len(sample.name) for sample in SAMPLES)
+        print("\n".join(f"{sample.name:<{width}}  {sample.trace}" for sample in SAMPLES))
+        return 0
+    from gpuinspect_ui.display import display_problem
+
+    sample = find_sample(options.name)
+    if problem := display_problem():
+        from gpuinspect.analysis import open_trace
+        from gpuinspect.report.as_text import render_text
+        from gpuinspect.suppressions import apply_suppressions
+
+        print(f"gpuinspect: {problem.rstrip('.')}. Here is the recording's report instead.\n", file=sys.stderr)
+        recording = open_trace(sample.trace)
+        print(render_text(recording, apply_suppressions(recording, [])), end="")
+        return 0
+    from gpuinspect_ui import app
+
+    return app.main(replay=sample.trace)

@@ -1,0 +1,74 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuinspect.errors import GpuInspectError
+
+if TYPE_CHECKING:
+    from gpuinspect.suppressions import Suppression, Verdict
+
+
+def _seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return value
+
+
+def _exit_code(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) < 256):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an exit code from 0 to 255")
+    return int(text)
+
+
+def add_launch_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the program after this long")
+    parser.add_argument("--no-host-guard", action="store_true", help="do not watch host accesses, and preload nothing")
+    parser.add_argument("--native", action="store_true", help="add native frames to every Python stack")
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help="the program and its arguments"
+    )
+
+
+def launch_command(options: argparse.Namespace) -> list[str]:
+    command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise GpuInspectError("no program was given: put its command after --")
+    return command
+
+
+def add_suppress_option(parser: argparse.ArgumentParser) -> None:
+    help_text = "set aside the findings that this TOML file lists; may be repeated"
+    parser.add_argument("--suppress", type=Path, action="append", default=[], metavar="FILE", help=help_text)
+
+
+def suppressions(options: argparse.Namespace) -> list[Suppression]:
+    from gpuinspect.suppressions import load_suppressions
+
+    return load_suppressions(options.suppress)
+
+
+def add_error_exitcode_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--error-exitcode", type=_exit_code, metavar="N", help="exit with N if there is an error or a warning"
+    )
+
+
+def exit_code(options: argparse.Namespace, verdict: Verdict, otherwise: int) -> int:
+    failed = options.error_exitcode and (verdict.count("error") or verdict.count("warning"))
+    return int(options.error_exitcode) if failed else otherwise
+
+
+def require_display(alternative: str) -> None:
+    from gpuinspect_ui.display import display_problem
+
+    if problem := display_problem():
+        raise GpuInspectError(f"{problem.rstrip('.')}. Without a window: {alternative}")

@@ -1,0 +1,46 @@
+"""Record a program without a window, and print its findings."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from gpuinspect.cli import options as shared
+from gpuinspect.errors import TraceError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the trace to write")
+    parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)  # for the window
+    shared.add_error_exitcode_option(parser)
+    shared.add_suppress_option(parser)
+    shared.add_launch_options(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    from gpuinspect.capture.readiness import require_recordable
+
+    command = shared.launch_command(options)
+    suppressions = [] if options.supervised else shared.suppressions(options)
+    require_recordable(command)
+    # Only now: these need Linux.
+    from gpuinspect.capture.collector import record
+    from gpuinspect.capture.launch import Launch
+    from gpuinspect.report.as_text import render_text
+    from gpuinspect.suppressions import apply_suppressions
+    from gpuinspect.trace.reader import read_trace
+
+    launch = Launch(command, not options.no_host_guard, options.native, options.timeout, options.supervised)
+    ending = record(launch, options.output)
+    if options.supervised:
+        return 0
+    try:
+        recording = read_trace(options.output)
+    except TraceError as error:
+        print(f"gpuinspect: nothing was checked: {error}", file=sys.stderr)
+        return ending.exit_code
+    verdict = apply_suppressions(recording, suppressions)
+    print(f"\ngpuinspect: recorded {options.output}\n", file=sys.stderr)
+    print(render_text(recording, verdict, with_summary=False), end="", file=sys.stderr)
+    return shared.exit_code(options, verdict, ending.exit_code)

@@ -1,0 +1,85 @@
+"""The JSON report. Its keys are a contract: add to them, never rename or remove."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.catalog import Frame
+from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.totals import summarize
+
+REPORT_VERSION = 1
+
+
+def _location(frame: Frame | None) -> dict[str, Any]:
+    native = frame if frame and frame.module else None
+    return {
+        "file": (frame and frame.file) or None,
+        "line": frame.line if frame else None,
+        "function": (frame and frame.function) or None,
+        "module": native.module if native else None,
+        "offset": native.offset if native else None,
+    }
+
+
+def _place(recording: Recording, place: Place) -> dict[str, Any]:
+    catalog = recording.catalog
+    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
+    location = catalog.location(place.stack)
+    return {
+        "label": place.label,
+        "location": _location(location),
+        "source": catalog.source_line(location).strip() or None,
+        "thread": catalog.thread(place.thread).name if place.thread else None,
+        "context": context.number if context else None,
+        "stream": stream.name if stream else None,
+        "seconds": place.time / 1e9,
+        "stack": [_location(frame) for frame in catalog.frames(place.stack) if frame.owner != "cuda"],
+    }
+
+
+def _finding(recording: Recording, finding: Finding) -> dict[str, Any]:
+    process = recording.catalog.processes.get(finding.process)
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "count": finding.count,
+        "message": finding.message,
+        "cause": finding.cause or None,
+        "fix": finding.fix,
+        "pid": process.pid if process else None,
+        **_place(recording, finding.places[0]),
+        "related": [_place(recording, place) for place in finding.places[1:]],
+    }
+
+
+def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
+    catalog = recording.catalog
+    return {
+        "version": REPORT_VERSION,
+        "complete": recording.complete,
+        "gaps": recording.gaps,
+        "command": recording.manifest.command,
+        "exit_code": recording.ending.exit_code if recording.ending else None,
+        "summary": asdict(summarize(recording)),
+        "findings": [_finding(recording, finding) for finding in verdict.findings],
+        "suppressed": [_finding(recording, finding) for finding in verdict.suppressed],
+        "open_calls": [
+            {
+                "thread": catalog.thread(call.thread).name,
+                "call": catalog.name(call.api),
+                "location": _location(catalog.location(call.stack)),
+                "waits_for": call.waits_for,
+            }
+            for call in recording.open_calls
+        ],
+        "remarks": recording.remarks,
+    }
+
+
+def render_json(recording: Recording, verdict: Verdict) -> str:
+    return json.dumps(build_report(recording, verdict), indent=2) + "\n"

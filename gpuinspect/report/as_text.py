@@ -1,0 +1,90 @@
+"""The report for a terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+
+from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.findings import SEVERITIES, Finding, Place
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.totals import summarize
+from gpuinspect.wording import counted, format_bytes, format_duration, printable
+
+LINES_HINT = "Some places have no file and line. Build with -g, and do not strip the program, to get them."
+_WIDEST_PLACE = 44
+
+
+def _whereabouts(recording: Recording, place: Place) -> str:
+    """Thread, context and stream, less what the sentence says or what goes without saying."""
+    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
+    parts = [
+        recording.catalog.thread(place.thread).phrase if place.thread and len(recording.catalog.threads) > 1 else "",
+        context.label if context and len(recording.contexts) > 1 else "",
+        stream.name if stream and len(recording.streams) > 1 else "",
+    ]
+    missing = [part for part in parts if part not in place.label]
+    return f" [{', '.join(missing)}]" if missing else ""
+
+
+def finding_lines(recording: Recording, finding: Finding) -> list[str]:
+    catalog = recording.catalog
+    process = catalog.processes.get(finding.process)
+    extras = [f"{finding.count:,} times"] if finding.count > 1 else []
+    extras += [f"in {process.label}"] if process and len(catalog.processes) > 1 else []
+    lines = [f"{finding.severity}[{finding.rule}]: {finding.message}" + (f" ({', '.join(extras)})" if extras else "")]
+    where = [catalog.place(place.stack) for place in finding.places]
+    width = min(max(map(len, where)), _WIDEST_PLACE)
+    for name, place in zip(where, finding.places, strict=True):
+        lines.append(f"  {name:<{width}}  {place.label}{_whereabouts(recording, place)}")
+        if source := catalog.source_line(catalog.location(place.stack)).strip():
+            lines.append(f"  {'':<{width}}  | {source}")
+    return [*lines, *([f"  cause: {finding.cause}"] if finding.cause else []), f"  fix: {finding.fix}"]
+
+
+def _summary_lines(recording: Recording) -> list[str]:
+    summary, ending = summarize(recording), recording.ending
+    gpus = Counter(name for _, name in {(device.uuid, device.name) for device in recording.catalog.devices.values()})
+    facts = [format_duration(recording.duration), *([ending.describe()] if ending else [])]
+    facts += [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items())]
+    peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
+    return [
+        shlex.join(recording.manifest.command),
+        "  " + "; ".join(facts),
+        f"  {counted(summary.processes, 'process', 'processes')}, {counted(summary.contexts, 'context')}, "
+        f"{counted(summary.threads, 'thread')}, {counted(summary.kernels, 'kernel')}, "
+        f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
+        f"  {counted(summary.allocations, 'allocation')}" + (f"; peak {peaks}" if peaks else ""),
+    ]
+
+
+def _open_call_lines(recording: Recording) -> list[str]:
+    catalog = recording.catalog
+    return [
+        f"  {catalog.thread(call.thread).phrase} is in {catalog.name(call.api)} at {catalog.place(call.stack)}, "
+        f"waiting for {call.waits_for}"
+        for call in recording.open_calls
+    ]
+
+
+def conclusion(recording: Recording, verdict: Verdict) -> str:
+    counts = [counted(verdict.count(severity), severity) for severity in SEVERITIES if verdict.count(severity)]
+    text = ", ".join(counts) or ("No findings in what was observed" if recording.gaps else "No findings")
+    if not recording.observed_cuda:
+        text = "Nothing was checked"
+    text += f" ({len(verdict.suppressed):,} suppressed)" if verdict.suppressed else ""
+    return f"{text}." if recording.complete else f"{text}. The trace is incomplete."
+
+
+def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
+    sections = [_summary_lines(recording)] if with_summary else []
+    sections += [finding_lines(recording, finding) for finding in verdict.findings]
+    for title, lines in (
+        ("Calls that had not returned:", _open_call_lines(recording)),
+        ("Worth knowing:", [f"  {remark}" for remark in recording.remarks] if with_summary else []),
+        ("Not observed:", [f"  {gap}" for gap in recording.gaps]),
+    ):
+        sections += [[title, *lines]] if lines else []
+    sections += [[LINES_HINT]] if recording.lacks_lines else []
+    sections.append([conclusion(recording, verdict)])
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections) + "\n"

@@ -1,0 +1,55 @@
+"""A rule's own text, for `gpuinspect explain` and for docs/rules.md."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+
+from gpuinspect.analysis.rules import RULES
+from gpuinspect.analysis.rules.base import Rule
+
+RULES_BY_NAME = {rule.name: rule for rule in sorted(RULES, key=lambda rule: rule.name)}
+
+
+def _paragraphs(rule: type[Rule]) -> list[str]:
+    return [" ".join(paragraph.split()) for paragraph in inspect.cleandoc(rule.__doc__ or rule.name).split("\n\n")]
+
+
+def _code(example: str) -> str:
+    return textwrap.dedent(example).strip()
+
+
+def rule_list() -> str:
+    width = max(map(len, RULES_BY_NAME))
+    return "".join(f"{name:<{width}}  {_paragraphs(rule)[0]}\n" for name, rule in RULES_BY_NAME.items())
+
+
+def explanation(rule: type[Rule]) -> str:
+    parts = [rule.name, *(textwrap.fill(paragraph, 96) for paragraph in _paragraphs(rule))]
+    parts += [
+        f"{title}:\n{textwrap.indent(_code(code), '    ')}"
+        for title, code in (("Faulty", rule.faulty), ("Fixed", rule.fixed))
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def rules_page() -> str:
+    parts = [
+        "# Rules",
+        "<!-- Written by `python -m gpuinspect.report.rule_text > docs/rules.md`. Edit the rule's own text instead. -->",
+        "An **error** is certain. A **warning** is likely, and says what is unknown. A **note** is legal but worth\n"
+        "knowing. One cause gives one finding, with a count. `gpuinspect explain RULE` prints the same text.",
+        "| Rule | Reports |\n| --- | --- |\n"
+        + "\n".join(f"| [`{name}`](#{name}) | {_paragraphs(rule)[0]} |" for name, rule in RULES_BY_NAME.items()),
+    ]
+    for name, rule in RULES_BY_NAME.items():
+        parts += [
+            f"## {name}",
+            *(textwrap.fill(paragraph, 120, break_on_hyphens=False) for paragraph in _paragraphs(rule)),
+        ]
+        parts.append(f"```cpp\n// Faulty\n{_code(rule.faulty)}\n\n// Fixed\n{_code(rule.fixed)}\n```")
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    print(rules_page(), end="")
