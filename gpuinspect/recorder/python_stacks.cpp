@@ -4,6 +4,7 @@
 #include <link.h>
 #include <sys/types.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <string>

@@ -1,0 +1,43 @@
+"""Records `tests/recordings/` and `assets/samples/` anew. Needs a GPU, nvcc, CuPy, PyTorch, Numba and mpi4py.
+
+    python tests/gpu/record_fixtures.py
+
+The programs are built and run in /tmp/examples, since their paths go into the traces.
+"""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import labelled
+
+from gpuinspect.samples import SAMPLES
+
+FOLDER = Path("/tmp/examples")
+
+
+def record(source, arguments, trace):
+    command = ["python", source.name] if source.suffix == ".py" else [f"./{source.stem}"]
+    gpuinspect = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "100", "-o", trace]
+    subprocess.run([*gpuinspect, "--", *command, *arguments], cwd=FOLDER, capture_output=True, check=False)
+    trace.chmod(0o644)
+
+
+def main():
+    for folder in labelled.FOLDERS:
+        shutil.copytree(folder, FOLDER, dirs_exist_ok=True)
+    labelled.RECORDINGS.mkdir(exist_ok=True)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda source: labelled.build(source, FOLDER), FOLDER.glob("*.cu")))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda case: record(case.source, [case.variant], case.recording), labelled.cases()))
+    # One at a time, so that the GPU's totals are the sample's own.
+    for sample in SAMPLES:
+        arguments = ["bug"] if labelled.LABEL.search(sample.source.read_text()) else []
+        record(sample.source, arguments, labelled.ROOT / "assets/samples" / sample.trace.name)
+
+
+if __name__ == "__main__":
+    main()
