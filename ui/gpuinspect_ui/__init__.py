@@ -1,0 +1,1 @@
+"""The desktop window. Importing this package does not import Qt."""

@@ -1,0 +1,118 @@
+"""Real CUDA programs, launched from the window and watched while they run."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import QSettings, Qt
+
+from gpuinspect.capture.readiness import recording_obstacle
+from gpuinspect.samples import find_sample
+from gpuinspect_ui.launch_dialog import LaunchDialog
+from gpuinspect_ui.model.lanes import Activity
+from gpuinspect_ui.theme import theme
+from gpuinspect_ui.window import MainWindow
+
+OBSTACLE = recording_obstacle()
+pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
+PIPELINE = find_sample("pipeline").source
+KINDS = ("device", "pinned", "mapped")
+PATIENCE = 90_000
+
+
+@pytest.fixture(scope="session")
+def qapp_args():
+    return ["gpuinspect", "-platform", os.environ.get("QT_QPA_PLATFORM", "offscreen")]
+
+
+@pytest.fixture
+def window(qapp, qtbot, tmp_path):
+    theme.follow_system(qapp)
+    window = MainWindow(QSettings(str(tmp_path / "settings.ini"), QSettings.Format.IniFormat))
+    window.resize(1600, 950)
+    with qtbot.waitExposed(window):
+        window.show()
+    yield window
+    window.shut_down()
+    window.deleteLater()
+
+
+def watch(window, qtbot, command, name):
+    """Runs the command to its end, and checks what is shown before that."""
+    qtbot.mouseClick(window.start_page.run, Qt.MouseButton.LeftButton)
+    dialog = window.findChild(LaunchDialog)
+    qtbot.keyClicks(dialog.command, shlex.join(command))
+    qtbot.mouseClick(dialog.run, Qt.MouseButton.LeftButton)
+    qtbot.waitUntil(lambda: bool(window.workspace) or window.banner.isVisible(), timeout=PATIENCE)
+    assert window.workspace, window.banner.message.text()
+    workspace = window.workspace
+
+    def early_reads():
+        return workspace.findings.list.findItems("unsynchronized-host-read", Qt.MatchFlag.MatchStartsWith)
+
+    qtbot.waitUntil(lambda: bool(early_reads()) or not window.document.running, timeout=PATIENCE)
+    if folder := os.environ.get("GPUINSPECT_SCREENSHOTS"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        window.grab().save(str(Path(folder, f"{name}.png")))
+    assert early_reads() and window.badge.text() == "LIVE", workspace.output.text.toPlainText()
+    assert "done" not in workspace.output.text.toPlainText()
+    assert workspace.allocations.model.rowCount() >= 3
+    drawn = {spans.activity for lane in workspace.timeline.view.lanes for spans in lane.layers}
+    assert {Activity.HOST_TO_DEVICE, Activity.KERNEL, Activity.DEVICE_TO_HOST} <= drawn
+
+    qtbot.waitUntil(lambda: not window.document.running, timeout=PATIENCE)
+    assert "exited with code 0" in window.status.state.text()
+    qtbot.mouseClick(
+        workspace.findings.list.viewport(),
+        Qt.MouseButton.LeftButton,
+        pos=workspace.findings.list.visualItemRect(early_reads()[0]).center(),
+    )
+    assert re.search("^▶\n.*MISTAKE: unsynchronized-host-read", workspace.source.sheet.toPlainText(), re.MULTILINE)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_pipeline_is_shown_live_with_the_bytes_that_it_allocates(window, qtbot, tmp_path):
+    program = tmp_path / "pipeline"
+    subprocess.run(["nvcc", "-arch=native", "-g", "-lineinfo", PIPELINE, "-o", program, "-lcuda"], check=True)
+    watch(window, qtbot, [str(program)], "pipeline")
+
+    written = re.findall(r"^// +(\S+) +(primary|own) +(\d+) +(\d+) +(\d+)$", PIPELINE.read_text(), re.MULTILINE)
+    assert len(written) == 5
+    owners, table = window.workspace.owners, window.workspace.allocations
+
+    def select(item):
+        qtbot.mouseClick(
+            owners.tree.viewport(), Qt.MouseButton.LeftButton, pos=owners.tree.visualItemRect(item).center()
+        )
+        qtbot.waitUntil(lambda: owners.items[table.snapshot.query.owner] is item)
+        listed = Counter()
+        for row in range(table.model.rowCount()):
+            listed[table.model.table.text(row, "Kind")] += table.model.table.value(row, "Size")
+        return listed
+
+    totals = {"primary": Counter(), "own": Counter()}
+    contexts = {}
+    for thread, context, *mebibytes in written:
+        expected = Counter({kind: int(count) << 20 for kind, count in zip(KINDS, mebibytes, strict=True)})
+        (item,) = owners.tree.findItems(thread, Qt.MatchFlag.MatchRecursive)
+        assert select(item) == expected
+        peaks = [row.text(2) for row in owners.kind_items.values()]
+        assert peaks == [f"{count} MiB" if int(count) else "0 B" for count in (*mebibytes, 0)]
+        assert item.parent().text(0).startswith("context 1" if context == "primary" else "context 2")
+        totals[context] += expected
+        contexts[context] = item.parent()
+    for context, item in contexts.items():
+        assert select(item) == totals[context]
+
+
+@pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy")
+def test_a_cupy_script_is_shown_live(window, qtbot):
+    watch(window, qtbot, [sys.executable, str(find_sample("cupy_early_read").source)], "cupy_early_read")
+    assert window.workspace.source.place.text().startswith("cupy_early_read.py:")

@@ -1,0 +1,168 @@
+"""The panes, on the bundled recordings."""
+
+import pyarrow as pa
+import pytest
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QTextDocumentFragment
+
+from gpuinspect.samples import SAMPLES
+from gpuinspect.suppressions import Suppression
+from gpuinspect.trace.schema import TABLES, from_rows
+from gpuinspect_ui.model.allocations import TITLES
+from gpuinspect_ui.model.owners import EVERYONE
+from gpuinspect_ui.theme import DARK, theme
+
+
+def cells(workspace, title):
+    model = workspace.allocations.model
+    return [model.index(row, TITLES.index(title)).data() for row in range(model.rowCount())]
+
+
+def owner_item(workspace, name):
+    return workspace.owners.tree.findItems(name, Qt.MatchFlag.MatchRecursive)[0]
+
+
+def finding_item(workspace, rule):
+    return workspace.findings.list.findItems(rule, Qt.MatchFlag.MatchStartsWith)[0]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_every_finding_of_every_sample_is_explained(user, sample):
+    workspace = user.open(sample.trace)
+    recording = user.window.document.snapshot.recording
+    assert workspace.findings.list.count() >= len(recording.findings)
+    assert len(cells(workspace, "Size")) == len(recording.allocations["id"])
+    assert user.window.size().toTuple() == (1366, 768)
+    for row, finding in enumerate(recording.findings):
+        workspace.findings.list.scrollToItem(workspace.findings.list.item(row))
+        user.click_item(workspace.findings.list, workspace.findings.list.item(row))
+        details = workspace.details.sheet.toPlainText()
+        for text in (finding.message, finding.cause, finding.fix, *(place.label for place in finding.places)):
+            assert text in details
+        assert workspace.source.place.text() == recording.catalog.place(finding.places[0].stack)
+        assert not user.window.grab().isNull()
+
+
+def test_clicking_a_finding_zooms_selects_its_buffer_and_marks_its_line(user, pipeline):
+    workspace = user.open("pipeline")
+    finding = next(finding for finding in pipeline.findings if finding.rule == "unsynchronized-host-read")
+    user.click_item(workspace.findings.list, finding_item(workspace, finding.rule))
+    time = workspace.selection.time
+    assert time.start < finding.time < time.end and time.span < pipeline.duration / 10
+    assert workspace.allocations.view.selectedIndexes()[0].data() == f"#{finding.buffer}"
+    _, marked = workspace.source.sheet.toPlainText().split("▶\n")
+    assert "float pixel = result[0];" in marked.splitlines()[0]
+    assert "thread worker-1 · context 1" in workspace.details.sheet.toPlainText()
+
+
+def test_clicking_a_step_shows_its_source(user, pipeline):
+    workspace = user.open("pipeline")
+    sheet, place = workspace.details.sheet, pipeline.catalog.place(pipeline.findings[0].places[1].stack)
+    cursor = sheet.document().find(f"{place} ·")
+    cursor.setPosition(cursor.selectionStart() + 2)
+    user.click(sheet.viewport(), sheet.cursorRect(cursor).center())
+    assert workspace.source.place.text() == place
+    assert "Stack of step 2" in sheet.toPlainText()
+
+
+def test_selecting_an_owner_filters_the_other_panes(user, qtbot):
+    workspace = user.open("pipeline")
+    everything = len(cells(workspace, "Thread"))
+    user.click_item(workspace.owners.tree, owner_item(workspace, "preview"))
+    user.wait(lambda: set(cells(workspace, "Thread")) == {"preview"})
+    peaks = {item.text(0): item.text(2) for item in workspace.owners.kind_items.values()}
+    assert peaks == {"device": "56 MiB", "pinned": "0 B", "mapped": "48 MiB", "managed": "0 B"}
+    assert "104 MiB" in workspace.memory.peak_label.toPlainText()
+    assert [lane.label for lane in workspace.timeline.view.lanes if lane.thread] == ["preview"]
+    assert [workspace.findings.list.item(0).text(), workspace.findings.list.count()] == ["out-of-bounds", 1]
+    assert "not shown" in workspace.findings.hidden.text()
+    qtbot.keyClick(workspace.owners.tree, Qt.Key.Key_Escape)
+    user.wait(lambda: len(cells(workspace, "Thread")) == everything)
+    assert workspace.owners.tree.currentItem() is workspace.owners.items[EVERYONE]
+
+
+def test_allocations_sort_and_filter(user, qtbot, qtmodeltester):
+    workspace = user.open("pipeline")
+    qtmodeltester.check(workspace.allocations.model)
+    header = workspace.allocations.view.horizontalHeader()
+    size_title = QPoint(header.sectionViewportPosition(TITLES.index("Size")) + 15, 8)
+    user.click(header.viewport(), size_title)
+    user.wait(lambda: cells(workspace, "Size")[0] == "8 MiB")
+    user.click(header.viewport(), size_title)
+    user.wait(lambda: cells(workspace, "Size")[0] == "384 MiB")
+    inside_largest = hex(int(cells(workspace, "Address")[0], 16) + 300 * 2**20)
+    for typed, sizes in (("PREVIEW device", ["48 MiB", "8 MiB"]), ("#1", ["16 MiB"]), ("#-1 0xg", [])):
+        qtbot.keyClick(user.window, Qt.Key.Key_F, Qt.KeyboardModifier.ControlModifier)
+        qtbot.keyClicks(user.window.focusWidget(), typed)
+        user.wait(lambda sizes=sizes: cells(workspace, "Size") == sizes)
+    assert workspace.allocations.empty.isVisible()
+    workspace.allocations.filter.setText(inside_largest)
+    user.wait(lambda: "384 MiB" in cells(workspace, "Size"))
+
+
+def test_a_clean_program_says_what_happened(user):
+    workspace = user.open("clean_pointer_passed_between_threads")
+    assert workspace.findings.headline.text() == "No problems found"
+    assert "why it is fine" in workspace.observations.sheet.toPlainText()
+    assert any("thread" in remark for remark in cells(workspace, "Remark"))
+
+
+def test_nothing_observed_is_not_a_clean_bill(user, edited_pipeline):
+    workspace = user.open(edited_pipeline(**{name: from_rows(name, []) for name in TABLES}))
+    assert "Nothing was checked" in workspace.findings.headline.text()
+    assert "nothing was checked" in workspace.observations.sheet.toPlainText()
+    assert not user.window.grab().isNull()
+
+
+def test_a_cut_trace_is_not_a_clean_bill(user, tmp_path):
+    whole = next(sample for sample in SAMPLES if sample.name.startswith("clean")).trace.read_bytes()
+    (cut := tmp_path / "cut.gputrace").write_bytes(whole[: whole.index(b"end.json")])
+    workspace = user.open(cut)
+    assert workspace.findings.headline.text() == "No findings · the trace is incomplete"
+    assert "ends early" in workspace.observations.sheet.toPlainText()
+    assert user.window.badge.text() == "INCOMPLETE"
+
+
+@pytest.mark.parametrize("suppressions", [[Suppression(rule="*")]])
+def test_suppressed_findings_are_counted(user, pipeline):
+    workspace = user.open("pipeline")
+    assert workspace.findings.headline.text() == f"No findings · {len(pipeline.findings)} suppressed"
+    assert workspace.findings.list.count() == 0
+
+
+def test_a_build_without_lines_gets_one_hint(user, pipeline, edited_pipeline):
+    frames = pipeline.table("frames")
+    frames = frames.set_column(3, "line", pa.nulls(frames.num_rows, pa.uint32()))
+    workspace = user.open(edited_pipeline(frames=frames))
+    assert workspace.observations.sheet.toPlainText().count("Build with -g") == 1
+    assert "+0x" in workspace.source.place.text()
+
+
+def test_text_from_a_trace_stays_text(user, pipeline, edited_pipeline):
+    name, threads = '<b>&"x', pipeline.table("threads")
+    threads = threads.set_column(3, "name", pa.array([name] * threads.num_rows))
+    workspace = user.open(
+        edited_pipeline({"command": [name]}, threads=threads, remarks=from_rows("remarks", [(1, 0, False, name)]))
+    )
+    tooltips = [owner_item(workspace, name).toolTip(0)]
+    view = workspace.timeline.view
+    tooltips.append(view.describe(view.lane_area(1).adjusted(20, 5, 0, 0).topLeft()))
+    assert all(name in QTextDocumentFragment.fromHtml(tooltip).toPlainText() for tooltip in tooltips)
+    assert name in workspace.details.sheet.toPlainText()
+    assert name in workspace.observations.sheet.toPlainText()
+    assert set(cells(workspace, "Thread")) == {name}
+
+
+def test_the_output_is_shown(user):
+    workspace = user.open("pipeline")
+    user.click(workspace.tabs.tabBar(), workspace.tabs.tabBar().tabRect(1).center())
+    assert workspace.output.isVisible()
+    assert "main: done" in workspace.output.text.toPlainText()
+
+
+def test_every_pane_follows_the_theme(user, qapp):
+    workspace = user.open("pipeline")
+    theme.apply(qapp, DARK)
+    for pane in (workspace.owners, workspace.memory, workspace.timeline, workspace.details, workspace.source):
+        image = pane.grab().toImage()
+        assert image.pixelColor(2, image.height() - 3).lightness() < 100

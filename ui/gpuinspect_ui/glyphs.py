@@ -1,0 +1,65 @@
+"""Small drawn symbols. Each meaning has a shape of its own, so colour is never the only sign."""
+
+from __future__ import annotations
+
+from PySide6.QtCore import QByteArray, QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap
+from PySide6.QtSvg import QSvgRenderer
+
+from gpuinspect.trace.schema import Kind
+from gpuinspect_ui.theme import KIND_COLOURS, KIND_PATTERNS, PATTERN_INK, theme
+
+_TRIANGLE = "M8 1 15.5 14.5H.5z"
+_DISC = "M1 8a7 7 0 1 0 14 0A7 7 0 1 0 1 8"
+# On a grid of 16: a filled shape, and strokes that are cut out of it or, without one, stand alone.
+_SHAPES = {
+    "error": ("M5 1h6l4 4v6l-4 4H5l-4-4V5z", "m5.5 5.5 5 5m0-5-5 5"),
+    "warning": (_TRIANGLE, "M8 6v3.5m0 2.7v.1"),
+    "note": (_DISC, "M8 7.5v4M8 4.6v.1"),
+    "ok": (_DISC, "m4.8 8.2 2.2 2.3 4.2-4.8"),
+    "waiting": ("M3 1.5h10V4L9.5 8l3.5 4v2.5H3V12l3.5-4L3 4z", ""),
+    "gap": ("", f"{_DISC}M3.2 12.8l9.6-9.6"),
+    "unknown": ("", f"{_DISC}M5 8h6"),
+    "run": ("M4 2l10 6-10 6z", ""),
+    "stop": ("M3 3h10v10H3z", ""),
+    "skip": ("M2 2.5l9 5.5-9 5.5zM11.5 2.5H14v11h-2.5z", ""),
+    "open": ("", "M1.5 3h4.5l1.5 2h7v8h-13z"),
+    "save": ("", "M8 2v8M4.5 7 8 10.5 11.5 7M2 11v3h12v-3"),
+    "home": ("", "M1.5 8 8 2l6.5 6M3.5 7v7h9V7"),
+    "close": ("", "m4 4 8 8m0-8-8 8"),
+}
+
+
+def paint_glyph(painter: QPainter, name: str, area: QRectF, colour: str = "") -> None:
+    (shape, strokes), colour = _SHAPES[name], colour or theme.colours.tone(name)
+    ink = theme.colours.base if shape else colour
+    pen = f'stroke="{ink}" stroke-width="1.7" stroke-linecap="round" stroke-linejoin="round"'
+    paths = f'<path d="{shape}" fill="{colour}"/>' if shape else ""
+    paths += f'<path d="{strokes}" fill="none" {pen}/>' if strokes else ""
+    QSvgRenderer(QByteArray(f'<svg viewBox="0 0 16 16">{paths}</svg>'.encode())).render(painter, area)
+
+
+def _canvas(size: int) -> QPixmap:
+    pixmap = QPixmap(2 * size, 2 * size)
+    pixmap.setDevicePixelRatio(2)
+    pixmap.fill(Qt.GlobalColor.transparent)
+    return pixmap
+
+
+def glyph(name: str, colour: str = "", size: int = 16) -> QPixmap:
+    pixmap = _canvas(size)
+    with QPainter(pixmap) as painter:
+        paint_glyph(painter, name, QRectF(0, 0, size, size), colour)
+    return pixmap
+
+
+def paint_kind(painter: QPainter, kind: Kind, area: QRectF) -> None:
+    painter.fillRect(area, QColor(KIND_COLOURS[kind]))
+    painter.fillRect(area, QBrush(PATTERN_INK, KIND_PATTERNS[kind]))
+
+
+def kind_icon(kind: Kind) -> QIcon:
+    pixmap = _canvas(12)
+    with QPainter(pixmap) as painter:
+        paint_kind(painter, kind, QRectF(0, 0, 12, 12))
+    return QIcon(pixmap)

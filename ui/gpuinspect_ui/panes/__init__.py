@@ -1,0 +1,1 @@
+"""The views of one recording. They share a selection and never call each other."""

@@ -1,0 +1,97 @@
+"""The run's headline and its findings, gravest first."""
+
+from __future__ import annotations
+
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QRectF, QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
+from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+
+from gpuinspect.trace.findings import Finding
+from gpuinspect.wording import counted, printable
+from gpuinspect_ui.glyphs import glyph, paint_glyph
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.panes.pane import Pane
+from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.theme import theme
+from gpuinspect_ui.widgets import ElidedLabel, tooltip
+
+_SEVERITY, _PLACE, _MESSAGE = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
+_MOST_LISTED = 1000
+Index = QModelIndex | QPersistentModelIndex
+
+
+class _FindingDelegate(QStyledItemDelegate):
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        return QSize(100, 2 * option.fontMetrics.height() + 12)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        colours, metrics, bold = theme.colours, option.fontMetrics, QFont(option.font)
+        bold.setBold(True)
+        painter.save()
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(option.rect, QColor(colours.selected))
+        line = QRect(option.rect.left() + 32, option.rect.top() + 5, option.rect.width() - 40, metrics.height())
+        paint_glyph(painter, index.data(_SEVERITY), QRectF(line.left() - 24, line.top(), 16, 16))
+        rule = QFontMetrics(bold).elidedText(index.data(), Qt.TextElideMode.ElideRight, line.width())
+        room = line.width() - QFontMetrics(bold).horizontalAdvance(rule) - 12
+        painter.setPen(QColor(colours.muted))
+        place = metrics.elidedText(index.data(_PLACE), Qt.TextElideMode.ElideMiddle, room)
+        painter.drawText(line, Qt.AlignmentFlag.AlignRight, place)
+        painter.setPen(QColor(colours.text))
+        message = metrics.elidedText(index.data(_MESSAGE), Qt.TextElideMode.ElideRight, line.width())
+        painter.drawText(line.translated(0, metrics.height() + 2), Qt.AlignmentFlag.AlignLeft, message)
+        painter.setFont(bold)
+        painter.drawText(line, Qt.AlignmentFlag.AlignLeft, rule)
+        painter.restore()
+
+
+class FindingsPane(Pane):
+    def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
+        super().__init__(selection, snapshot)
+        self._listed: list[Finding] = []
+        self._symbol, self.headline, self.hidden = QLabel(), ElidedLabel("heading"), ElidedLabel("muted")
+        self.list = QListWidget()
+        self.list.setUniformItemSizes(True)
+        self.list.setAccessibleName("Findings")
+        self.list.setItemDelegate(_FindingDelegate(self))
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        for picked in (self.list.itemSelectionChanged, self.list.clicked, self.list.activated):
+            picked.connect(self._reveal)
+        self.lay_out("", [self._symbol, self.headline, None, self.hidden], self.list)
+        selection.finding_changed.connect(self._follow_selection)
+
+    def refresh(self) -> None:
+        outcome, findings = self.snapshot.outcome, self.snapshot.findings[:_MOST_LISTED]
+        self._symbol.setPixmap(glyph(outcome.tone))
+        self.headline.show_text(outcome.headline)
+        hidden = len(outcome.entries) - len(findings)
+        self.hidden.show_text(f"{counted(hidden, 'finding')} not shown" if hidden else "")
+        if findings != self._listed:
+            self._listed = findings
+            with QSignalBlocker(self.list):
+                while self.list.count() > len(findings):
+                    self.list.takeItem(self.list.count() - 1)
+                for row, finding in enumerate(findings):
+                    self._describe(self.list.item(row) or QListWidgetItem(self.list), finding)
+        first = findings[0].id if findings else None
+        if not self.snapshot.finding(self.selection.finding) and self.selection.finding != first:
+            self.selection.select_finding(first)
+        self._follow_selection()
+
+    def _describe(self, item: QListWidgetItem, finding: Finding) -> None:
+        place = self.snapshot.recording.catalog.place(finding.places[0].stack)
+        item.setText(printable(finding.rule) + (f" ×{finding.count:,}" if finding.count > 1 else ""))
+        item.setData(_SEVERITY, finding.severity)
+        item.setData(_PLACE, printable(place))
+        item.setData(_MESSAGE, printable(finding.message))
+        item.setToolTip(tooltip(f"{finding.severity} at {place}", finding.message))
+
+    def _reveal(self) -> None:
+        if self.list.selectedItems():
+            self.selection.reveal(self.snapshot.recording, self._listed[self.list.currentRow()])
+
+    def _follow_selection(self) -> None:
+        row = next((row for row, finding in enumerate(self._listed) if finding.id == self.selection.finding), -1)
+        if row != self.list.currentRow():
+            with QSignalBlocker(self.list):
+                self.list.setCurrentRow(row)

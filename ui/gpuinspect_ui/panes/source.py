@@ -1,0 +1,80 @@
+"""The source around the selected step, as it was when the program ran."""
+
+from __future__ import annotations
+
+import html
+
+from pygments.lexers import get_lexer_by_name
+from pygments.styles import get_style_by_name
+
+from gpuinspect.trace.catalog import Frame
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.panes.pane import Pane
+from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.theme import code_font, theme
+from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured
+
+_REACH = 30
+_LONGEST_LINE = 400
+
+
+def _highlight(file: str, lines: list[str]) -> list[str]:
+    """Markup for each line, without the indentation that all of them share."""
+    lines = [line.expandtabs(4).replace("\r", "").replace("\n", "")[:_LONGEST_LINE] for line in lines]
+    indent = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
+    lexer = get_lexer_by_name("python" if file.endswith(".py") else "cuda", stripnl=False)
+    style, markup = get_style_by_name(theme.colours.syntax), [""]
+    for token, text in lexer.get_tokens("".join(line[indent:] + "\n" for line in lines)):
+        colour = style.style_for_token(token)["color"] or theme.colours.text[1:]
+        first, *others = (f'<span style="color:#{colour}">{html.escape(part)}</span>' for part in text.split("\n"))
+        markup[-1] += first
+        markup += others
+    return markup
+
+
+class SourcePane(Pane):
+    def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
+        super().__init__(selection, snapshot)
+        self.sheet, self.place = Sheet(), ElidedLabel("muted")
+        self.sheet.setFont(code_font())
+        self.sheet.document().setDocumentMargin(4)
+        self._drawn: object = None
+        self._marked_fraction = 0.0
+        self.lay_out("Source", [self.place, None], self.sheet)
+        self.sheet.verticalScrollBar().rangeChanged.connect(self._centre)
+        selection.finding_changed.connect(self.refresh)
+
+    def refresh(self) -> None:
+        frame, colours = self._frame(), theme.colours
+        lines = self.snapshot.recording.catalog.source_around(frame, _REACH) if frame else []
+        if (frame, lines, colours) == self._drawn:
+            return
+        self._drawn = (frame, lines, colours)
+        self.place.show_text(frame.place if frame else "")
+        if not frame or not lines:
+            reason = "The trace holds no source for this place." if frame else "A finding's line is shown here."
+            self.sheet.show_html(coloured(reason, colours.muted))
+            return
+        rows = []
+        for (number, _), code in zip(lines, _highlight(frame.file, [text for _, text in lines]), strict=False):
+            marked = number == frame.line
+            background = f' bgcolor="{colours.tint(colours.warning, 0.25)}"' if marked else ""
+            margin = coloured(f"{number:>{len(str(lines[-1][0]))}} ", colours.muted)
+            arrow = f'<td width="14">{coloured("▶" * marked, colours.warning)}</td>'
+            rows.append(f'<tr{background}>{arrow}<td style="white-space:pre">{margin}{code}</td></tr>')
+            if marked:
+                self._marked_fraction = (len(rows) - 0.5) / len(lines)
+        self.sheet.show_html(f'<table width="100%" cellspacing="0">{"".join(rows)}</table>')
+        self._centre()
+
+    def _centre(self) -> None:
+        bar = self.sheet.verticalScrollBar()
+        bar.setValue(round((bar.maximum() + bar.pageStep()) * self._marked_fraction - bar.pageStep() / 2))
+
+    def _frame(self) -> Frame | None:
+        finding, catalog = self.snapshot.finding(self.selection.finding), self.snapshot.recording.catalog
+        if not finding:
+            return None
+        stack = finding.places[min(self.selection.step, len(finding.places) - 1)].stack
+        frames, chosen = catalog.frames(stack), self.selection.frame
+        return frames[chosen] if chosen is not None and chosen < len(frames) else catalog.location(stack)

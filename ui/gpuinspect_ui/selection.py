@@ -1,0 +1,118 @@
+"""What the user has picked and where they are looking: the only thing that panes share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from PySide6.QtCore import QObject, Signal
+
+from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.recording import Recording
+from gpuinspect_ui.model.allocations import TableQuery
+from gpuinspect_ui.model.memory import Integers
+from gpuinspect_ui.model.outcome import scene_of
+from gpuinspect_ui.model.owners import Owner
+from gpuinspect_ui.model.snapshot import Query
+
+_NARROWEST_NANOSECONDS = 2000
+_FIT_MARGIN = 0.015
+
+
+class TimeAxis(QObject):
+    """The visible stretch of time. It shows everything, keeps up with the newest moment, or stays where it was put."""
+
+    changed = Signal()
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.start, self.end = self._whole = 0.0, 1e9
+        self.fitted, self.following = True, False
+
+    @property
+    def span(self) -> float:
+        return self.end - self.start
+
+    def edges(self, columns: int) -> Integers:
+        return np.linspace(self.start, self.end, max(1, columns) + 1).astype(np.int64)
+
+    def set_extent(self, first: int, last: int) -> None:
+        margin = max(_FIT_MARGIN * (last - first), _NARROWEST_NANOSECONDS)
+        self._whole = (first - margin, max(first, last) + margin)
+        if self.fitted:
+            self.fit()
+        elif self.following:
+            self._move(last - self.span * (1 - _FIT_MARGIN), self.span)
+
+    def fit(self) -> None:
+        self.fitted, self.following = True, False
+        self._move(self._whole[0], self._whole[1] - self._whole[0])
+
+    def follow(self, following: bool) -> None:
+        self.fitted, self.following = False, following
+        self.changed.emit()
+
+    def show(self, start: float, end: float) -> None:
+        first, last = self._whole
+        span = max(end - start, _NARROWEST_NANOSECONDS)
+        if span >= last - first:
+            self.fit()
+        else:
+            self.fitted = self.following = False
+            self._move(min(max(start, first), last - span), span)
+
+    def zoom(self, factor: float, anchor: float = 0.5) -> None:
+        """`anchor` is the fraction of the width that stays in place."""
+        span = max(self.span * factor, _NARROWEST_NANOSECONDS)
+        start = self.start + (self.span - span) * anchor
+        if self.following:
+            self._move(self.end - span, span)
+        else:
+            self.show(start, start + span)
+
+    def pan(self, fraction: float) -> None:
+        if not self.fitted:
+            self.show(self.start + self.span * fraction, self.end + self.span * fraction)
+
+    def _move(self, start: float, span: float) -> None:
+        self.start, self.end = start, start + span
+        self.changed.emit()
+
+
+class Selection(QObject):
+    query_changed = Signal(Query)
+    finding_changed = Signal()  # or its step, or that step's frame
+    finding_revealed = Signal()
+    buffer_changed = Signal()
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.time = TimeAxis(self)
+        self.query = Query()
+        self.finding: int | None = None
+        self.step = 0
+        self.frame: int | None = None  # None for the user's own line
+        self.buffer = 0
+
+    def select_owner(self, owner: Owner) -> None:
+        self.query = replace(self.query, owner=owner)
+        self.query_changed.emit(self.query)
+
+    def arrange_table(self, table: TableQuery) -> None:
+        self.query = replace(self.query, table=table)
+        self.query_changed.emit(self.query)
+
+    def select_finding(self, finding: int | None, step: int = 0, frame: int | None = None) -> None:
+        self.finding, self.step, self.frame = finding, step, frame
+        self.finding_changed.emit()
+
+    def select_buffer(self, buffer: int) -> None:
+        if buffer != self.buffer:
+            self.buffer = buffer
+            self.buffer_changed.emit()
+
+    def reveal(self, recording: Recording, finding: Finding) -> None:
+        self.select_finding(finding.id)
+        self.select_buffer(finding.buffer)
+        self.time.show(*scene_of(recording, finding))
+        self.finding_revealed.emit()

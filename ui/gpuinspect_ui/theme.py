@@ -1,0 +1,198 @@
+"""Colours by role, light and dark, for widgets and plots alike. The hues are Okabe and Ito's colour-blind-safe set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
+from PySide6.QtWidgets import QApplication
+
+from gpuinspect.trace.schema import Kind
+from gpuinspect_ui.model.lanes import Activity
+
+
+@dataclass(frozen=True)
+class Colours:
+    window: str
+    base: str
+    stripe: str
+    border: str
+    text: str
+    muted: str
+    accent: str
+    selected: str
+    error: str
+    warning: str
+    ok: str
+    kernel: str
+    call: str
+    wait: str
+    syntax: str  # a Pygments style
+
+    def tone(self, name: str) -> str:
+        """For a severity, and the like."""
+        tones = {"error": self.error, "warning": self.warning, "waiting": self.warning, "gap": self.warning}
+        return {**tones, "ok": self.ok, "note": self.accent}.get(name, self.muted)
+
+    def activity(self, activity: Activity) -> str:
+        return {
+            Activity.KERNEL: self.kernel,
+            Activity.HOST_FUNCTION: _YELLOW,
+            Activity.HOST_TO_DEVICE: _SKY,
+            Activity.DEVICE_TO_HOST: _ORANGE,
+            Activity.DEVICE_TO_DEVICE: _GREEN,
+            Activity.HOST_TO_HOST: _YELLOW,
+            Activity.MEMSET: _PINK,
+            Activity.CALL: self.call,
+            Activity.FAILED_CALL: self.error,
+        }.get(activity, self.wait)
+
+    def tint(self, colour: str, strength: float = 0.14) -> str:
+        """The pane's background with a little of a colour."""
+        over, under = QColor(colour).rgb(), QColor(self.base).rgb()
+        mixed = (round((over >> at & 255) * strength + (under >> at & 255) * (1 - strength)) for at in (16, 8, 0))
+        return QColor(*mixed).name()
+
+
+_SKY, _ORANGE, _GREEN, _PINK, _YELLOW = "#56b4e9", "#e69f00", "#1fae84", "#cc79a7", "#e0d43c"
+KIND_COLOURS = {Kind.DEVICE: _SKY, Kind.PINNED: _ORANGE, Kind.MAPPED: _GREEN, Kind.MANAGED: _PINK}
+KIND_PATTERNS = {
+    Kind.DEVICE: Qt.BrushStyle.NoBrush,
+    Kind.PINNED: Qt.BrushStyle.BDiagPattern,
+    Kind.MAPPED: Qt.BrushStyle.Dense6Pattern,
+    Kind.MANAGED: Qt.BrushStyle.DiagCrossPattern,
+}
+PATTERN_INK = QColor(0, 0, 0, 70)
+
+LIGHT = Colours(
+    window="#eef0f3",
+    base="#ffffff",
+    stripe="#f6f7f9",
+    border="#d3d8df",
+    text="#1b2028",
+    muted="#5e6875",
+    accent="#0068b0",
+    selected="#d7e9f9",
+    error="#c43d00",
+    warning="#946200",
+    ok="#007a58",
+    kernel="#5b4b9e",
+    call="#566170",
+    wait="#c3cad4",
+    syntax="default",
+)
+DARK = Colours(
+    window="#23272e",
+    base="#191c21",
+    stripe="#1e2228",
+    border="#363c46",
+    text="#e2e6ec",
+    muted="#98a2b0",
+    accent="#62b8f0",
+    selected="#25425c",
+    error="#ff8257",
+    warning="#f0c04a",
+    ok="#43cfa0",
+    kernel="#7565c4",
+    call="#a9b3c1",
+    wait="#434b58",
+    syntax="github-dark",
+)
+
+_STYLE_SHEET = """
+QToolBar {{ border: 0; border-bottom: 1px solid {border}; background: {window}; padding: 3px 6px; spacing: 3px; }}
+QToolButton {{ border: 0; border-radius: 4px; padding: 3px 6px; }}
+QToolButton:hover, QToolButton:checked, QToolButton:focus {{ background: {selected}; }}
+QStatusBar {{ border-top: 1px solid {border}; }}
+QStatusBar::item {{ border: 0; }}
+QSplitter::handle {{ background: {border}; }}
+QTreeView, QTableView, QListView, QTextEdit, QPlainTextEdit, QScrollArea {{ border: 0; }}
+QTreeView::item {{ padding: 3px 0; }}
+QHeaderView {{ background: {base}; }}
+QHeaderView::section {{
+    background: {base}; color: {muted}; border: 0; border-bottom: 1px solid {border}; padding: 3px 4px; }}
+QTabWidget::pane {{ border: 0; }}
+QTabBar::tab {{ color: {muted}; padding: 5px 10px; border-bottom: 2px solid transparent; font-weight: bold; }}
+QTabBar::tab:selected {{ color: {text}; border-color: {accent}; }}
+QLineEdit {{ background: {base}; border: 1px solid {border}; border-radius: 4px; padding: 2px 4px; }}
+QLineEdit:focus {{ border-color: {accent}; }}
+QScrollBar {{ background: {base}; }}
+QScrollBar:vertical {{ width: {scroll_bar}px; }}
+QScrollBar:horizontal {{ height: {scroll_bar}px; }}
+QScrollBar::handle {{ background: {wait}; border-radius: 3px; margin: 2px; }}
+QScrollBar::handle:vertical {{ min-height: 24px; }}
+QScrollBar::handle:horizontal {{ min-width: 24px; }}
+QScrollBar::handle:disabled, QScrollBar::add-page, QScrollBar::sub-page {{ background: none; }}
+QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
+QToolTip {{ background: {window}; color: {text}; border: 1px solid {border}; padding: 4px; }}
+#heading {{ font-weight: bold; }}
+#muted {{ color: {muted}; }}
+#problem {{ color: {error}; }}
+#sheet, #sheet > QWidget {{ background: {base}; }}
+#banner {{ background: {error_tint}; border-bottom: 1px solid {error}; }}
+#card {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; }}
+QPushButton#card:hover, QPushButton#card:focus {{ background: {selected}; border-color: {accent}; }}
+#large, #primary {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; padding: 9px 18px; }}
+#large:hover, #large:focus {{ border-color: {accent}; }}
+#primary {{ background: {accent}; color: {base}; font-weight: bold; }}
+#primary:focus {{ border-color: {text}; }}
+"""
+SCROLL_BAR_WIDTH = 10
+
+
+class Theme(QObject):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.colours = LIGHT
+
+    def follow_system(self, application: QApplication) -> None:
+        # Some desktops state no scheme, and only hand Qt a dark palette.
+        dark_palette = application.palette().window().color().lightness() < 128
+        application.setStyle("Fusion")
+
+        def adopt(scheme: Qt.ColorScheme) -> None:
+            dark = dark_palette if scheme == Qt.ColorScheme.Unknown else scheme == Qt.ColorScheme.Dark
+            self.apply(application, DARK if dark else LIGHT)
+
+        application.styleHints().colorSchemeChanged.connect(adopt)
+        adopt(application.styleHints().colorScheme())
+
+    def apply(self, application: QApplication, colours: Colours) -> None:
+        self.colours = colours
+        role = QPalette.ColorRole
+        palette = QPalette(QColor(colours.window), QColor(colours.window))
+        for colour, roles in (
+            (colours.base, [role.Base]),
+            (colours.stripe, [role.AlternateBase]),
+            (colours.text, [role.Text, role.WindowText, role.ButtonText, role.HighlightedText]),
+            (colours.muted, [role.PlaceholderText]),
+            (colours.selected, [role.Highlight]),
+            (colours.accent, [role.Link, role.Accent]),
+        ):
+            for each in roles:
+                palette.setColor(each, QColor(colour))
+        for each in (role.Text, role.WindowText, role.ButtonText):
+            palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.tint(colours.muted, 0.6)))
+        application.setPalette(palette)
+        extras = {"error_tint": colours.tint(colours.error), "scroll_bar": SCROLL_BAR_WIDTH}
+        application.setStyleSheet(_STYLE_SHEET.format(**vars(colours), **extras))
+        self.changed.emit()
+
+
+theme = Theme()
+
+
+def small_font() -> QFont:
+    font = QApplication.font()
+    font.setPointSizeF(font.pointSizeF() * 0.9)
+    return font
+
+
+def code_font() -> QFont:
+    font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    font.setStyleHint(QFont.StyleHint.Monospace)
+    font.setPointSizeF(small_font().pointSizeF())
+    return font

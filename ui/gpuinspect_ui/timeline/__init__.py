@@ -1,0 +1,1 @@
+"""Streams and threads over time."""
