@@ -19,7 +19,16 @@ SOURCES = Path(__file__).resolve().parent
 COMMON_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"]
 # Every child of the program inherits the shim, so it depends on libc alone.
 SHIM_FLAGS = ["-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-U_FORTIFY_SOURCE", "-fno-builtin"]
-SHIM_LINK_FLAGS = ["-nodefaultlibs", "-Wl,--no-undefined", "-lc", "-ldl", "-lpthread", "-lgcc"]
+# Binding a symbol late takes more room than a signal stack may have. Before glibc 2.34, librt has calls that it wraps.
+SHIM_LINK_FLAGS = [
+    "-nodefaultlibs",
+    "-Wl,--no-undefined,-z,now,--no-as-needed",
+    "-lc",
+    "-ldl",
+    "-lpthread",
+    "-lrt",
+    "-lgcc",
+]
 # The program may bring another libstdc++, so ours is linked in and hidden.
 RECORDER_LINK_FLAGS = [
     "-static-libstdc++",

@@ -122,6 +122,16 @@ uint32_t identify(uint64_t* frames, int count) {
     });
 }
 
+// An interrupted stack may be smashed, or in the middle of a switch. The guard's handler jumps back here.
+__attribute__((noinline)) void stop_at_fault(void (*read_frames)(Walk&), Walk& walk) {
+    void* escape[5];
+    if (!__builtin_setjmp(escape)) {
+        threads::current().unwinding_escape = escape;
+        read_frames(walk);
+    }
+    threads::current().unwinding_escape = nullptr;
+}
+
 }  // namespace
 
 void start() {
@@ -147,9 +157,12 @@ uint32_t capture(Detail detail, const void* site) {
 uint32_t capture_uncached(const ucontext_t* interrupted) {
     const uint64_t first = interrupted ? interrupted->uc_mcontext.gregs[REG_RIP] : 0;
     Walk walk{threads::current().frames, 0, first, nullptr};
-    _Unwind_Backtrace(visit, &walk);
+    auto unwind = [](Walk& walk) { _Unwind_Backtrace(visit, &walk); };
+    auto add_python = [](Walk& walk) { walk.count += python::frames(walk.frames + walk.count, MOST_FRAMES); };
+    interrupted ? stop_at_fault(unwind, walk) : unwind(walk);
     if (!walk.count && first) walk.frames[walk.count++] = first;
-    return identify(walk.frames, walk.count + python::frames(walk.frames + walk.count, MOST_FRAMES));
+    interrupted ? stop_at_fault(add_python, walk) : add_python(walk);
+    return identify(walk.frames, walk.count);
 }
 
 }  // namespace gpuinspect::stacks

@@ -19,12 +19,13 @@ struct Thread {
     int call_depth;           // CUDA calls that have been entered and not left
     const Record* open_call;  // the innermost of them that is understood
     uint64_t host_function;   // the token of the host function that is running here
-    bool holds_guard_lock;
+    int formatting_depth;     // calls of printf and its kin
 
     static constexpr int MOST_HOLDS = 20;
     Hold holds[MOST_HOLDS];  // released after one instruction, or when the call or host function returns
     int hold_count;
-    bool stepping, unwinding_a_crash;
+    bool stepping;
+    void** unwinding_escape;  // where to jump if reading the stack faults
     uint64_t mask_before_step;
     uint64_t written_address;  // of the store being stepped over
     uint8_t bytes_before_store[EVIDENCE_BYTES];

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "../spool.h"
+#include "libc.h"
 
 namespace gpuinspect::guard {
 namespace {
@@ -25,19 +26,17 @@ struct State {
 };
 State& state = *new State;  // never destroyed: other threads outlive static destructors
 
-std::atomic_flag locked = ATOMIC_FLAG_INIT;
+std::atomic<const Thread*> lock_owner;  // one word, so that a signal handler always knows whether it is its own thread
 std::atomic<uint64_t> lowest{UINT64_MAX}, highest{0}, claim_count{0};
 bool active, under_mpi;
 
 void lock() {
-    while (locked.test_and_set(std::memory_order_acquire)) sched_yield();
-    threads::current().holds_guard_lock = true;
+    for (const Thread* nobody = nullptr; !lock_owner.compare_exchange_strong(nobody, &threads::current());
+         nobody = nullptr)
+        sched_yield();
 }
 
-void unlock() {
-    threads::current().holds_guard_lock = false;
-    locked.clear(std::memory_order_release);
-}
+void unlock() { lock_owner.store(nullptr, std::memory_order_release); }
 
 void write_gap_once(std::atomic_flag& written, const char* text) {
     if (!written.test_and_set()) spool::write_gap(text);
@@ -108,11 +107,13 @@ void after_fork_in_child() {
 
 Lock::Lock() { lock(); }
 Lock::~Lock() { unlock(); }
+bool holds_lock() { return lock_owner.load(std::memory_order_relaxed) == &threads::current(); }
 
 void start(const Shim* shim, void (*on_exit)()) {
     active = shim != nullptr;
     for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK"})
         under_mpi |= getenv(name) != nullptr;
+    libc::locate();
     pthread_atfork(lock, unlock, after_fork_in_child);
     if (shim) shim->attach(trap_hooks(on_exit));
 }
@@ -238,7 +239,7 @@ void release_holds(Thread& thread) {
 }
 
 void finish() {
-    if (!active || threads::current().holds_guard_lock) return;
+    if (!active || holds_lock()) return;
     wait_for_evidence([](const Region&) { return true; });
     const Lock held;
     for (auto& [base, region] : state.regions) region.give_up();

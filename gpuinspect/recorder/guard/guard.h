@@ -39,6 +39,7 @@ class Lock {
     ~Lock();
     Lock(const Lock&) = delete;
 };
+bool holds_lock();                                // true in a signal handler that interrupted the guard itself
 bool may_be_guarded(uint64_t from, uint64_t to);  // needs no lock
 Region* find_region(uint64_t from, uint64_t to);  // the first that overlaps
 const ShimHooks* trap_hooks(void (*on_exit)());

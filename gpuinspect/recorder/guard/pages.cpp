@@ -50,25 +50,27 @@ Pages::Pages(uint64_t begin, uint64_t end, Mechanism mechanism) : begin_(begin),
 
 // Raw system calls, since the shim takes a call to mprotect for the program's own.
 bool Pages::protect(uint64_t from, uint64_t to, Level level) {
-    if (level != Level::CLOSED) epoch++;
-    ever_protected_ = true;
-    if (mechanism_ == Mechanism::KEYS) {
-        const int key = level == Level::CLOSED ? closed_key : level == Level::READ_ONLY ? read_key : 0;
-        return syscall(SYS_pkey_mprotect, from, to - from, READ_WRITE, key) == 0;
-    }
+    const int key = level == Level::CLOSED ? closed_key : level == Level::READ_ONLY ? read_key : 0;
     const int permissions = level == Level::CLOSED ? PROT_NONE : level == Level::READ_ONLY ? PROT_READ : READ_WRITE;
-    return syscall(SYS_mprotect, from, to - from, permissions) == 0;
+    const long result = mechanism_ == Mechanism::KEYS ? syscall(SYS_pkey_mprotect, from, to - from, READ_WRITE, key)
+                                                      : syscall(SYS_mprotect, from, to - from, permissions);
+    // Only afterwards, or a thread could see the new epoch and still fault on the old protection.
+    if (level != Level::CLOSED) epoch++;
+    return result == 0;
 }
 
 bool Pages::apply(uint64_t from, uint64_t to) {
     for (uint64_t address = from; address < to && !open_for_good_;) {
         const Level wanted = at(address).wanted();
         const uint64_t run = address;
-        for (; address < to && at(address).wanted() == wanted && at(address).level != wanted; address += PAGE)
+        for (; address < to && at(address).wanted() == wanted && at(address).level != wanted; address += PAGE) {
+            protected_pages_ += (wanted != Level::OPEN) - (at(address).level != Level::OPEN);
             at(address).level = wanted;
+        }
         if (address == run) {
             address += PAGE;
         } else if (!protect(run, address, wanted)) {
+            protect(run, address, Level::OPEN);
             open_for_good();
             return false;
         }
@@ -77,7 +79,8 @@ bool Pages::apply(uint64_t from, uint64_t to) {
 }
 
 void Pages::open_for_good() {
-    if (!open_for_good_ && ever_protected_) protect(begin_, end_, Level::OPEN);
+    // Memory that is not in flight may have been unmapped, and its address given to something else.
+    if (!open_for_good_ && protected_pages_) protect(begin_, end_, Level::OPEN);
     open_for_good_ = true;
 }
 

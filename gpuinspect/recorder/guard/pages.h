@@ -16,7 +16,8 @@ constexpr uint64_t page_ceiling(uint64_t address) { return page_floor(address + 
 enum class Level : uint8_t { OPEN, READ_ONLY, CLOSED };
 
 struct Page {
-    uint16_t gpu_readers, gpu_writers, holds;
+    uint16_t gpu_readers, gpu_writers;
+    uint16_t holds, read_holds;  // by the host: open, or open for reading at least
     uint8_t steps;
     uint8_t lifted : 4;  // by how many levels, after its budget of steps ran out
     Level level : 4;     // as the kernel has it now
@@ -24,7 +25,7 @@ struct Page {
     Level wanted() const {
         if (holds) return Level::OPEN;
         const Level needed = gpu_writers ? Level::CLOSED : gpu_readers ? Level::READ_ONLY : Level::OPEN;
-        const Level allowed = Level(uint8_t(Level::CLOSED) - lifted);
+        const Level allowed = Level(uint8_t(Level::CLOSED) - (lifted ? lifted : read_holds > 0));
         return needed < allowed ? needed : allowed;
     }
 };
@@ -55,6 +56,8 @@ class Pages {
         return apply(from, to);
     }
     void open_for_good();
+    // With keys, a system call or a handler would lack the right to read.
+    bool can_hold_for_reading() const { return mechanism_ == Mechanism::PERMISSIONS; }
     bool is_open_for_good() const { return open_for_good_; }
 
   private:
@@ -67,7 +70,8 @@ class Pages {
     uint64_t begin_, end_;
     Mechanism mechanism_;
     std::unique_ptr<Page[], Free> pages_;  // from calloc, so that a large allocation's table costs nothing until used
-    bool open_for_good_ = false, ever_protected_ = false;
+    uint64_t protected_pages_ = 0;
+    bool open_for_good_ = false;
 };
 
 // Counts the times that any page became more accessible, so that a handler can tell a fault that came too late.

@@ -42,18 +42,22 @@ void Region::update(uint64_t from, uint64_t to, Change change) {
         spool::write_gap("host accesses to one buffer were not watched: the system refused to protect its pages");
 }
 
-Hold Region::hold(uint64_t from, uint64_t to) {
-    update(from, to, [](Page& page) { page.holds++; });
-    return {id, from, to, false};
+uint16_t& Region::hold_count(Page& page, bool written) const {
+    return written || !pages.can_hold_for_reading() ? page.holds : page.read_holds;
+}
+
+Hold Region::hold(uint64_t from, uint64_t to, bool written) {
+    update(from, to, [&](Page& page) { hold_count(page, written)++; });
+    return {id, from, to, written};
 }
 
 void Region::release(const Hold& hold) {
-    update(hold.begin, hold.end, [](Page& page) { page.holds--; });
+    update(hold.begin, hold.end, [&](Page& page) { hold_count(page, hold.written)--; });
 }
 
 void Region::read(uint64_t address, uint8_t* out, uint64_t count) {
     const uint64_t end = std::clamp(base + size, address, address + count);
-    const Hold held = hold(address, end);
+    const Hold held = hold(address, end, false);
     // Memory that was given up may have been unmapped.
     const uint64_t readable = pages.is_open_for_good() ? 0 : end - address;
     memcpy(out, reinterpret_cast<const void*>(address), readable);
@@ -99,28 +103,25 @@ void Region::add(Claim claim, bool whole_pages_only) {
     claims_.push_back(std::move(claim));
 }
 
-void Region::remove(size_t index) {
-    const Claim& claim = claims_[index];
-    update(claim.guarded_begin, claim.guarded_end,
-           [&](Page& page) { claim.writes ? page.gpu_writers-- : page.gpu_readers--; });
-    // Finished work wrote its bytes legitimately: they say nothing about the kernels that are left.
-    if (claim.writes) baselines_stale_ = true;
-    claims_.erase(claims_.begin() + index);
-}
-
-void Region::after_retiring() {
+void Region::remove_from(std::vector<Claim>::iterator first_done) {
+    const std::vector<Claim> done(std::make_move_iterator(first_done), std::make_move_iterator(claims_.end()));
+    claims_.erase(first_done, claims_.end());
+    // Evidence comes before the pages open, after which another thread's store would pass for the GPU's.
     auto settled = [this](const Touch& touch) {
         if (gpu_may_write(touch.address)) return false;
         write_evidence(touch, true);
         return true;
     };
     touches_.erase(std::remove_if(touches_.begin(), touches_.end(), settled), touches_.end());
-    if (baselines_stale_)
+    // Finished work wrote its bytes legitimately: they say nothing about the kernels that are left.
+    if (std::any_of(done.begin(), done.end(), [](const Claim& claim) { return claim.writes; }))
         for (Claim& claim : claims_)
             if (!claim.baseline.empty()) read(claim.extent.begin, claim.baseline.data(), claim.baseline.size());
-    baselines_stale_ = false;
+    for (const Claim& claim : done)
+        update(claim.guarded_begin, claim.guarded_end,
+               [&](Page& page) { claim.writes ? page.gpu_writers-- : page.gpu_readers--; });
     if (!claims_.empty()) return;
-    blind_ = false;
+    blind_ = several_threads_ = opened_for_stores_ = false;
     trapping_thread_ = 0;
 }
 
@@ -130,11 +131,14 @@ bool Region::gpu_may_write(uint64_t address) const {
 }
 
 void Region::observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, Observation& out) {
-    // While a page is open for one thread's step, another thread's store passes unseen.
-    if (trapping_thread_ && trapping_thread_ != thread) lose_sight();
-    trapping_thread_ = thread;
-
     out = {};
+    if (claims_.empty()) return;
+    // While a page is open for one thread's store, another thread's passes unseen.
+    several_threads_ |= trapping_thread_ && trapping_thread_ != thread;
+    opened_for_stores_ |= writes || !pages.can_hold_for_reading();
+    trapping_thread_ = thread;
+    if (several_threads_ && opened_for_stores_) lose_sight();
+
     for (const Claim& claim : claims_) {
         const uint64_t at = std::max(from, claim.extent.begin);
         const bool overlaps = to - from == 1 ? claim.extent.contains(from) : at < std::min(to, claim.extent.end());
@@ -152,7 +156,7 @@ void Region::observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, O
     if (!out.conflicts) return;
     read(from, out.bytes.seen, EVIDENCE_BYTES);
     if (touches_.size() == touches_.capacity() || !gpu_may_write(from)) return;
-    touches_.push_back({out.touch = ++last_touch, from, blind_, {}});
+    touches_.push_back({out.touch = ++last_touch, from, thread, blind_, {}});
     memcpy(touches_.back().expected, out.bytes.seen, EVIDENCE_BYTES);
 }
 
@@ -209,7 +213,10 @@ void Region::write_evidence(const Touch& touch, bool finished) {
     memcpy(bytes.expected, touch.expected, EVIDENCE_BYTES);
     read(touch.address, bytes.final, EVIDENCE_BYTES);
     Record record = threads::record(Op::EVIDENCE);
-    record.flags = (finished ? 0 : UNFINISHED) | (touch.tainted ? TAINTED : 0);
+    // Its thread may be in the middle of a store, which is not yet among the expected bytes.
+    const bool storing =
+        touch.thread != record.thread && pages.contains(touch.address) && pages.at(touch.address).holds;
+    record.flags = (finished ? 0 : UNFINISHED) | (touch.tainted || storing ? TAINTED : 0);
     record.address = touch.address;
     record.handle = touch.id;
     spool::write(record, &bytes, sizeof bytes);

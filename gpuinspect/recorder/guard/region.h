@@ -2,6 +2,8 @@
 // to them meanwhile. Every method needs the guard's lock.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "../records.h"
@@ -52,14 +54,12 @@ class Region {
     void add(Claim claim, bool whole_pages_only);
     template <typename IsDone>
     void retire(IsDone is_done) {
-        const size_t before = claims_.size();
-        for (size_t i = claims_.size(); i-- > 0;)
-            if (is_done(claims_[i])) remove(i);
-        if (claims_.size() != before) after_retiring();
+        if (std::none_of(claims_.begin(), claims_.end(), is_done)) return;
+        remove_from(std::stable_partition(claims_.begin(), claims_.end(), std::not_fn(is_done)));
     }
 
     // These are safe in signal handlers.
-    Hold hold(uint64_t from, uint64_t to);
+    Hold hold(uint64_t from, uint64_t to, bool written);
     void release(const Hold& hold);
     // [from, to) must be held.
     void observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, Observation& out);
@@ -69,12 +69,15 @@ class Region {
     void lose_sight();
     void read(uint64_t address, uint8_t* out, uint64_t count);
 
+    bool gpu_may_write(uint64_t address) const;
+
     bool awaits_evidence();  // a touched byte has not changed yet
     void give_up();          // writes what evidence there is and stops guarding
 
   private:
     struct Touch {
         uint64_t id, address;
+        uint32_t thread;
         bool tainted;
         uint8_t expected[EVIDENCE_BYTES];
     };
@@ -82,17 +85,17 @@ class Region {
 
     template <typename Change>
     void update(uint64_t from, uint64_t to, Change change);
-    void remove(size_t index);
-    void after_retiring();
+    void remove_from(std::vector<Claim>::iterator first_done);
+    uint16_t& hold_count(Page& page, bool written) const;
     void lift(uint64_t from, uint64_t to, bool for_writes);
-    bool gpu_may_write(uint64_t address) const;
     void write_evidence(const Touch& touch, bool finished);
 
     std::vector<Claim> claims_;
     std::vector<Touch> touches_;  // reserved ahead, so that a handler never allocates
     uint32_t trapping_thread_ = 0;
     unsigned times_lifted_ = 0;
-    bool blind_ = false, has_spent_steps_ = false, baselines_stale_ = false;
+    bool blind_ = false, has_spent_steps_ = false;
+    bool several_threads_ = false, opened_for_stores_ = false;  // since the work in flight was queued
 };
 
 }  // namespace gpuinspect::guard

@@ -12,12 +12,13 @@
 #include "../spool.h"
 #include "../stacks.h"
 #include "guard.h"
+#include "libc.h"
 
 namespace gpuinspect::guard {
 namespace {
 
 constexpr greg_t TRAP_FLAG = 0x100, WRITE_FAULT = 2, FETCH_FAULT = 16;
-constexpr uint64_t DRIVER_HOLD_BYTES = 128 * 1024;
+constexpr uint64_t CALL_HOLD_BYTES = 128 * 1024;
 constexpr int MOST_HANDLED_FAULTS = 64;  // some runtimes fault on purpose, all the time
 
 constexpr uint64_t signal_bit(int signal) { return 1ull << (signal - 1); }
@@ -28,7 +29,8 @@ constexpr uint64_t SYNCHRONOUS = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | sign
 uint64_t& kernel_mask(ucontext_t* context) { return *reinterpret_cast<uint64_t*>(&context->uc_sigmask); }
 
 void begin_step(Thread& thread, ucontext_t* context) {
-    if (thread.stepping) return;  // the same instruction, on a second page
+    // The same instruction, on a second page. A step that a handler jumped out of has lost its flag.
+    if (thread.stepping && context->uc_mcontext.gregs[REG_EFL] & TRAP_FLAG) return;
     thread.stepping = true;
     thread.mask_before_step = kernel_mask(context);
     kernel_mask(context) = (kernel_mask(context) | ~SYNCHRONOUS) & ~signal_bit(SIGTRAP);
@@ -60,33 +62,43 @@ void write_access(Record record, const Observation& seen) {
 bool let_through(Thread& thread, uint64_t address, bool writes, ucontext_t* context) {
     Record record = threads::record(Op::HOST_ACCESS);
     Observation seen{};
+    const uint64_t instruction = context->uc_mcontext.gregs[REG_RIP];
     {
         const Lock held;
         Region* region = find_region(address, address + 1);
         if (!region || !region->pages.contains(address) || region->pages.is_open_for_good()) return false;
         const Level level = region->pages.at(address).level;
         if (level == Level::OPEN || (level == Level::READ_ONLY && !writes)) return false;
-        if (thread.hold_count == Thread::MOST_HOLDS) {
+        const char* gap = thread.hold_count == Thread::MOST_HOLDS
+                              ? "host accesses to one buffer were not watched: one call touched too many guarded pages"
+                          : libc::takes_a_lock(instruction)
+                              ? "host accesses to one buffer were not watched: it holds a mutex or a semaphore"
+                              : nullptr;
+        if (gap) {
             region->give_up();
-            spool::write_gap("host accesses to one buffer were not watched: one call touched too many guarded pages");
+            spool::write_gap(gap);
             return true;
         }
         Hold& hold = thread.holds[thread.hold_count++];
+        const uint64_t call_hold_end =
+            thread.hold_count > Thread::MOST_HOLDS / 2 ? region->pages.end() : address + CALL_HOLD_BYTES;
         if (thread.call_depth) {
             // The driver reads small upload sources itself. That is no host access.
-            const bool many = thread.hold_count > Thread::MOST_HOLDS / 2;
-            hold = region->hold(address, many ? region->pages.end() : address + DRIVER_HOLD_BYTES);
+            hold = region->hold(address, call_hold_end, writes);
             if (writes) region->lose_sight();
             return true;
         }
         if (thread.host_function) {
             // Later work of the stream usually claims this very buffer, so one look per buffer has to do.
-            hold = region->hold(region->pages.begin(), region->pages.end());
+            hold = region->hold(region->pages.begin(), region->pages.end(), true);
             region->lose_sight();
-            region->observe(address, address + 1, writes, thread.id, seen);
         } else {
-            hold = region->hold(address, address + 1);
+            hold = region->hold(address, thread.formatting_depth ? call_hold_end : address + 1, writes);
+            if (writes && thread.formatting_depth) region->lose_sight();
+        }
+        if (writes || !libc::may_load_early(instruction, address) || region->gpu_may_write(address | (PAGE - 1)))
             region->observe(address, address + 1, writes, thread.id, seen);
+        if (!thread.host_function && !thread.formatting_depth) {
             if (writes && !thread.written_address) {
                 thread.written_address = address;
                 region->read(address, thread.bytes_before_store, EVIDENCE_BYTES);
@@ -96,7 +108,6 @@ bool let_through(Thread& thread, uint64_t address, bool writes, ucontext_t* cont
         }
     }
     if (!seen.conflicts) return true;
-    const uint64_t instruction = context->uc_mcontext.gregs[REG_RIP];
     read_if_mapped(instruction, seen.bytes.instruction, INSTRUCTION_BYTES);
     record.flags = writes ? WRITE : 0;
     record.address = address;
@@ -119,22 +130,20 @@ void write_segfault(Thread& thread, uint64_t address, bool writes, bool fatal, c
         record.size = call->size;
         record.handle = uint64_t(call->op);
     } else if (!(context->uc_mcontext.gregs[REG_ERR] & FETCH_FAULT)) {  // nothing unwinds from a wild jump
-        thread.unwinding_a_crash = true;
         record.stack = stacks::capture_uncached(context);
-        thread.unwinding_a_crash = false;
     }
     spool::write(record);
 }
 
 bool on_segv(siginfo_t* info, ucontext_t* context, bool fatal) {
     Thread& thread = threads::current();
-    if (thread.unwinding_a_crash) return false;  // a smashed stack
+    if (thread.unwinding_escape) __builtin_longjmp(thread.unwinding_escape, 1);
     const auto address = reinterpret_cast<uint64_t>(info->si_addr);
     const bool writes = context->uc_mcontext.gregs[REG_ERR] & WRITE_FAULT;
     const bool forbidden = info->si_code == SEGV_ACCERR || info->si_code == SEGV_PKUERR;
     if (info->si_code == SEGV_PKUERR && grant_read_key(info->si_pkey, context)) return true;
     if (forbidden && may_be_guarded(address, address + 1)) {
-        if (thread.holds_guard_lock) {
+        if (holds_lock()) {
             // One of the program's signal handlers interrupted the guard itself.
             if (force_open(address)) return true;
         } else if (let_through(thread, address, writes, context)) {
@@ -162,7 +171,7 @@ void abandon(const void* buffer, size_t size) {
     auto from = reinterpret_cast<uint64_t>(buffer);
     const uint64_t to = from + size;
     const Thread& thread = threads::current();
-    if (!may_be_guarded(from, to) || thread.holds_guard_lock || thread.call_depth) return;
+    if (!may_be_guarded(from, to) || holds_lock() || thread.call_depth) return;
     const Lock held;
     while (Region* region = from < to ? find_region(from, to) : nullptr) {
         if (!region->pages.is_open_for_good())
@@ -178,7 +187,7 @@ bool open_buffer(const void* buffer, size_t size, bool written, const char* call
     auto from = reinterpret_cast<uint64_t>(buffer);
     const uint64_t to = from + size;
     Thread& thread = threads::current();
-    if (!may_be_guarded(from, to) || thread.holds_guard_lock || !spool::is_open()) return false;
+    if (!may_be_guarded(from, to) || holds_lock() || !spool::is_open()) return false;
     Observation seen{};
     Record record;
     uint64_t region_end;
@@ -190,8 +199,7 @@ bool open_buffer(const void* buffer, size_t size, bool written, const char* call
         region_end = std::max(region->base + region->size, region->pages.end());
         record = threads::record(Op::HOST_ACCESS);
         // Held even if nothing is in flight now: the call may block until something is.
-        *hold = region->hold(from, std::min(to, region_end));
-        hold->written = written;
+        *hold = region->hold(from, std::min(to, region_end), written);
         if (written) region->lose_sight();
         if (!thread.call_depth) region->observe(from, to, written, thread.id, seen);
     }
@@ -214,10 +222,21 @@ void close_buffer(const Hold* hold) {
     region->release(*hold);
 }
 
+void begin_formatting() { threads::current().formatting_depth++; }
+
+void end_formatting() {
+    Thread& thread = threads::current();
+    if (--thread.formatting_depth || thread.call_depth || thread.host_function || holds_lock()) return;
+    const int saved_errno = errno;
+    release_holds(thread);
+    errno = saved_errno;
+}
+
 }  // namespace
 
 const ShimHooks* trap_hooks(void (*on_exit)()) {
-    static const ShimHooks hooks = {on_segv, on_trap, open_buffer, close_buffer, abandon, on_exit};
+    static const ShimHooks hooks = {on_segv, on_trap,          open_buffer,    close_buffer,
+                                    abandon, begin_formatting, end_formatting, on_exit};
     return &hooks;
 }
 

@@ -12,7 +12,7 @@ namespace gpuinspect {
 // Pages that stay accessible until they are released.
 struct Hold {
     uint64_t region, begin, end;
-    bool written;
+    bool written;  // if not, stores still trap
 };
 
 struct ShimHooks {
@@ -21,6 +21,8 @@ struct ShimHooks {
     bool (*open_buffer)(const void* buffer, size_t size, bool written, const char* call, Hold* hold);
     void (*close_buffer)(const Hold* hold);
     void (*abandon)(const void* buffer, size_t size);  // the guard must leave this memory alone from now on
+    void (*begin_formatting)();                        // pages that trap stay open until the end
+    void (*end_formatting)();
     void (*on_exit)();
 };
 

@@ -83,6 +83,18 @@ void call_program(int signal, const struct sigaction& action, siginfo_t* info, u
         action.sa_handler(signal);
 }
 
+bool guard_takes(siginfo_t* info, ucontext_t* context, bool fatal) {
+    const int saved_errno = errno;
+    bool taken;
+    auto ask = [&] {
+        taken = info->si_signo == SIGSEGV ? hooks->on_segv(info, context, fatal) : hooks->on_trap(info, context);
+    };
+    run_with_room(
+        context, [](void* call) { (*static_cast<decltype(ask)*>(call))(); }, &ask);
+    errno = saved_errno;
+    return taken;
+}
+
 void handle(int signal, siginfo_t* info, void* raw_context) {
     auto* context = static_cast<ucontext_t*>(raw_context);
     const struct sigaction action = read_action(program_action(signal));
@@ -90,11 +102,7 @@ void handle(int signal, siginfo_t* info, void* raw_context) {
     const bool blocked = signal == SIGSEGV && sigismember(&context->uc_sigmask, SEGV_STAND_IN);
     const bool fatal = action.sa_handler == SIG_DFL || (from_cpu && (blocked || action.sa_handler == SIG_IGN));
 
-    const int saved_errno = errno;
-    const bool ours =
-        from_cpu && (signal == SIGSEGV ? hooks->on_segv(info, context, fatal) : hooks->on_trap(info, context));
-    errno = saved_errno;
-    if (ours) return;
+    if (from_cpu && guard_takes(info, context, fatal)) return;
     if (fatal)
         die_by(signal, info);
     else if (action.sa_handler != SIG_IGN)
@@ -115,14 +123,14 @@ sighandler_t set_handler(int signal, sighandler_t handler, int flags) {
     return sigaction(signal, &action, &old) ? SIG_ERR : old.sa_handler;
 }
 
+}  // namespace
+
 // A mask survives exec, so the process may start with SIGSEGV blocked.
 __attribute__((constructor)) void convert_inherited_mask() {
     sigset_t mask = {}, storage;
     set_kernel_mask(SIG_BLOCK, nullptr, &mask);
     if (sigismember(&mask, SIGSEGV)) set_kernel_mask(SIG_SETMASK, to_kernel(&mask, &storage), nullptr);
 }
-
-}  // namespace
 
 void install_handlers() {
     struct sigaction ours = {};
@@ -168,6 +176,11 @@ EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept {
     return program_action(number) ? set_handler(number, handler, SA_RESETHAND | SA_NODEFER)
                                   : NEXT(__sysv_signal)(number, handler);
 }
+
+// Other names of the same two.
+EXPORT sighandler_t bsd_signal(int number, sighandler_t handler) noexcept { return signal(number, handler); }
+EXPORT sighandler_t ssignal(int number, sighandler_t handler) noexcept { return signal(number, handler); }
+EXPORT sighandler_t sysv_signal(int number, sighandler_t handler) noexcept { return __sysv_signal(number, handler); }
 
 EXPORT int sigprocmask(int how, const sigset_t* set, sigset_t* old) noexcept {
     return change_mask(NEXT(sigprocmask), how, set, old);

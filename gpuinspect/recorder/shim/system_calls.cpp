@@ -118,6 +118,7 @@ WRAP(ssize_t, process_vm_writev, READS, v, n, (pid_t p, const iovec* v, unsigned
 WRAP(size_t, fwrite, READS, b, s * n, (const void* b, size_t s, size_t n, FILE* f), (b, s, n, f))
 WRAP(size_t, fwrite_unlocked, READS, b, s * n, (const void* b, size_t s, size_t n, FILE* f), (b, s, n, f))
 WRAP(int, fputs, READS, t, hooks ? strlen(t) : 0, (const char* t, FILE* f), (t, f))
+WRAP(int, fputs_unlocked, READS, t, hooks ? strlen(t) : 0, (const char* t, FILE* f), (t, f))
 WRAP(int, puts, READS, t, hooks ? strlen(t) : 0, (const char* t), (t))
 
 // These reach the memory later, from inside libc, or give it a protection of the program's own.

@@ -19,6 +19,10 @@ namespace gpuinspect::shim {
 extern const ShimHooks* hooks;
 
 void install_handlers();
+// For a thread that starts with a mask that the shim did not see being set.
+void convert_inherited_mask();
+// For a signal handler: calls function(argument) on a stack that is large enough for the recorder.
+void run_with_room(const ucontext_t* context, void (*function)(void*), void* argument);
 // False in a vfork child, which shares the parent's memory but not its signal handlers.
 bool in_attached_process();
 
