@@ -28,7 +28,7 @@ def main() -> None:
                     sys.exit(window.banner.message.text())
                 QTest.qWait(20)
             snapshot = window.workspace.findings.snapshot
-            window.workspace.selection.reveal(snapshot.recording, snapshot.findings[0])
+            window.workspace.selection.reveal(snapshot, snapshot.findings[0])
             QTest.qWait(200)
             window.grab().save(str(Path(__file__).with_name("window.png")))
         finally:

@@ -105,7 +105,7 @@ def test_pipeline_is_shown_live_with_the_bytes_that_it_allocates(window, qtbot, 
         assert select(item) == expected
         peaks = [row.text(2) for row in owners.kind_items.values()]
         assert peaks == [f"{count} MiB" if int(count) else "0 B" for count in (*mebibytes, 0)]
-        assert item.parent().text(0).startswith("context 1" if context == "primary" else "context 2")
+        assert ("Primary context" in item.parent().toolTip(0)) == (context == "primary")
         totals[context] += expected
         contexts[context] = item.parent()
     for context, item in contexts.items():

@@ -34,6 +34,7 @@ def test_the_demo_is_a_marked_replay_that_can_be_skipped(user, pipeline):
     user.click_tool(window.skip_action)
     user.wait(lambda: window.badge.text() == "REPLAY ENDED")
     assert window.workspace.findings.list.count() == len(pipeline.findings)
+    assert set(window.workspace.owners.items) == {row.owner for row in window.document.snapshot.owners}
     assert "H100" in window.status.facts.text()
     user.click_tool(window.home_action)
     assert window.start_page.isVisible()
@@ -45,6 +46,7 @@ def test_a_sample_plays_to_its_end(user):
     assert user.window.workspace.findings.list.item(0).text() == "unsynchronized-host-read"
 
 
+@pytest.mark.filterwarnings("ignore:.*QDragEnterEvent")  # older Qt has no other constructor
 def test_dropping_a_file_opens_it(user):
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(PIPELINE)])

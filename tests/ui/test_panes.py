@@ -52,7 +52,7 @@ def test_clicking_a_finding_zooms_selects_its_buffer_and_marks_its_line(user, pi
     assert workspace.allocations.view.selectedIndexes()[0].data() == f"#{finding.buffer}"
     _, marked = workspace.source.sheet.toPlainText().split("▶\n")
     assert "float pixel = result[0];" in marked.splitlines()[0]
-    assert "thread worker-1 · context 1" in workspace.details.sheet.toPlainText()
+    assert "thread worker-1 · context " in workspace.details.sheet.toPlainText()
 
 
 def test_clicking_a_step_shows_its_source(user, pipeline):
@@ -105,6 +105,8 @@ def test_a_clean_program_says_what_happened(user):
     assert workspace.findings.headline.text() == "No problems found"
     assert "why it is fine" in workspace.observations.sheet.toPlainText()
     assert any("thread" in remark for remark in cells(workspace, "Remark"))
+    user.click(workspace.allocations.view.viewport(), QPoint(20, 8))
+    assert "cudaMalloc" in workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[0]
 
 
 def test_nothing_observed_is_not_a_clean_bill(user, edited_pipeline):

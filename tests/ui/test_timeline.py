@@ -28,13 +28,10 @@ def first_span(view, activity):
     pytest.fail(f"no lane shows {activity.label}")
 
 
-def test_lanes_are_grouped_by_context(user):
+def test_lanes_are_grouped_by_context(user, pipeline):
     view = user.open("pipeline").timeline.view
-    assert [lane.label for lane in view.lanes if lane.is_heading] == [
-        "host threads",
-        "context 1 on GPU 0",
-        "context 2 on GPU 0",
-    ]
+    contexts = [f"{context.label} on GPU 0" for context in pipeline.contexts.values()]
+    assert [lane.label for lane in view.lanes if lane.is_heading] == ["host threads", *contexts]
     assert {lane.label for lane in view.lanes if lane.thread} == {"main", "loader", "worker-1", "worker-2", "preview"}
     assert sum(bool(lane.stream) for lane in view.lanes) == 4
 

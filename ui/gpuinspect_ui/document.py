@@ -14,6 +14,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.suppressions import Suppression
+from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.writer import replacing
 from gpuinspect_ui.model.snapshot import Query, Snapshot, take_snapshot
 from gpuinspect_ui.sources.live_run import LiveRun
@@ -91,17 +92,19 @@ class Document(QObject):
         except GpuInspectError as error:
             self.failed.emit(str(error))
         except Exception as error:  # a trace may hold anything, and the window must outlive it
-            self.failed.emit(f"cannot show {self.source.title}: {type(error).__name__}: {error}")
+            self._report(error)
         self._publish(self._latest[0], running=False)
 
     def _follow(self) -> None:
         snapshot: Snapshot | None = None
+        recording: Recording | None = None
+        tried: object = None
         while True:
             began, closing, query = time.monotonic(), self._closing, self._query
-            recording = self.source.poll() or (snapshot and snapshot.recording)
+            recording = self.source.poll() or recording
             if recording and not closing:
-                if not snapshot or recording is not snapshot.recording or query != snapshot.query:
-                    snapshot = take_snapshot(recording, query, self._suppressions, snapshot)
+                if (recording, query) != tried:
+                    tried, snapshot = (recording, query), self._next_snapshot(recording, query, snapshot)
                 self._publish(snapshot, self.source.running)
             if not self.source.running:
                 if self.save_to:
@@ -111,6 +114,16 @@ class Document(QObject):
             # Resting as long as we worked leaves the interpreter to the window half of the time.
             self._wake.wait(max(_POLL_SECONDS, time.monotonic() - began))
             self._wake.clear()
+
+    def _next_snapshot(self, recording: Recording, query: Query, previous: Snapshot | None) -> Snapshot | None:
+        try:
+            return take_snapshot(recording, query, self._suppressions, previous)
+        except Exception as error:  # the program runs on, and its recording can still be saved
+            self._report(error)
+            return previous
+
+    def _report(self, error: Exception) -> None:
+        self.failed.emit(f"cannot show {self.source.title}: {type(error).__name__}: {error}")
 
     def _publish(self, snapshot: Snapshot | None, running: bool) -> None:
         if (snapshot, running) != self._latest:

@@ -8,15 +8,14 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.allocations import TableQuery
 from gpuinspect_ui.model.memory import Integers
-from gpuinspect_ui.model.outcome import scene_of
 from gpuinspect_ui.model.owners import Owner
-from gpuinspect_ui.model.snapshot import Query
+from gpuinspect_ui.model.scenes import scene_of
+from gpuinspect_ui.model.snapshot import Query, Snapshot
 
 _NARROWEST_NANOSECONDS = 2000
-_FIT_MARGIN = 0.015
+_FIT_MARGIN = 0.03
 
 
 class TimeAxis(QObject):
@@ -26,7 +25,7 @@ class TimeAxis(QObject):
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
-        self.start, self.end = self._whole = 0.0, 1e9
+        self.start, self.end = self._fit = self._limits = 0.0, 1e9
         self.fitted, self.following = True, False
 
     @property
@@ -36,9 +35,12 @@ class TimeAxis(QObject):
     def edges(self, columns: int) -> Integers:
         return np.linspace(self.start, self.end, max(1, columns) + 1).astype(np.int64)
 
-    def set_extent(self, first: int, last: int) -> None:
+    def set_extent(self, first: int, last: int, duration: int | None = None) -> None:
+        """What a fit shows. The `duration` of a run that has ended lets the view go beyond that."""
         margin = max(_FIT_MARGIN * (last - first), _NARROWEST_NANOSECONDS)
-        self._whole = (first - margin, max(first, last) + margin)
+        self._fit = self._limits = (first - margin, max(first, last) + margin)
+        if duration is not None:
+            self._limits = (min(0, self._fit[0]), max(duration, self._fit[1]))
         if self.fitted:
             self.fit()
         elif self.following:
@@ -46,33 +48,29 @@ class TimeAxis(QObject):
 
     def fit(self) -> None:
         self.fitted, self.following = True, False
-        self._move(self._whole[0], self._whole[1] - self._whole[0])
+        self._move(self._fit[0], self._fit[1] - self._fit[0])
 
     def follow(self, following: bool) -> None:
         self.fitted, self.following = False, following
         self.changed.emit()
 
     def show(self, start: float, end: float) -> None:
-        first, last = self._whole
-        span = max(end - start, _NARROWEST_NANOSECONDS)
-        if span >= last - first:
-            self.fit()
-        else:
-            self.fitted = self.following = False
-            self._move(min(max(start, first), last - span), span)
+        first, last = self._limits
+        span = min(max(end - start, _NARROWEST_NANOSECONDS), last - first)
+        self.fitted, self.following = self._limits == self._fit and span > last - first - 1, False
+        self._move(min(max(start, first), last - span), span)
 
     def zoom(self, factor: float, anchor: float = 0.5) -> None:
         """`anchor` is the fraction of the width that stays in place."""
         span = max(self.span * factor, _NARROWEST_NANOSECONDS)
         start = self.start + (self.span - span) * anchor
-        if self.following:
+        if self.following and span < self._fit[1] - self._fit[0]:
             self._move(self.end - span, span)
         else:
             self.show(start, start + span)
 
     def pan(self, fraction: float) -> None:
-        if not self.fitted:
-            self.show(self.start + self.span * fraction, self.end + self.span * fraction)
+        self.show(self.start + self.span * fraction, self.end + self.span * fraction)
 
     def _move(self, start: float, span: float) -> None:
         self.start, self.end = start, start + span
@@ -111,8 +109,8 @@ class Selection(QObject):
             self.buffer = buffer
             self.buffer_changed.emit()
 
-    def reveal(self, recording: Recording, finding: Finding) -> None:
+    def reveal(self, snapshot: Snapshot, finding: Finding) -> None:
         self.select_finding(finding.id)
         self.select_buffer(finding.buffer)
-        self.time.show(*scene_of(recording, finding))
+        self.time.show(*scene_of(snapshot.recording, snapshot.timeline, finding))
         self.finding_revealed.emit()

@@ -39,9 +39,13 @@ def _describe_gpus(recording: Recording) -> list[str]:
     facts = [", ".join(name if count == 1 else f"{count} × {name}" for name, count in names.items())]
     samples = recording.table("samples")
     latest = {row["uuid"]: row for row in samples.slice(max(0, samples.num_rows - 32)).to_pylist()}.values()
-    if latest:
+    # A brief run can end before its first sample, which then says nothing about it.
+    if latest and (recording.live or samples["used"].to_numpy().any()):
         used, total = (format_bytes(sum(sample[key] for sample in latest)) for key in ("used", "total"))
-        facts.append(f"NVML: {used} of {total} used" + ("" if recording.live else " at the end"))
+        if not recording.live:  # by the last sample, the program has given everything back
+            peaks = samples.group_by("uuid").aggregate([("used", "max")])
+            used = f"up to {format_bytes(peaks['used_max'].to_numpy().sum())}"
+        facts.append(f"NVML: {used} of {total} used")
     return facts
 
 

@@ -117,7 +117,7 @@ QTabBar::tab {{ color: {muted}; padding: 5px 10px; border-bottom: 2px solid tran
 QTabBar::tab:selected {{ color: {text}; border-color: {accent}; }}
 QLineEdit {{ background: {base}; border: 1px solid {border}; border-radius: 4px; padding: 2px 4px; }}
 QLineEdit:focus {{ border-color: {accent}; }}
-QScrollBar {{ background: {base}; }}
+QScrollBar, QAbstractScrollArea::corner {{ background: {base}; border: 0; }}
 QScrollBar:vertical {{ width: {scroll_bar}px; }}
 QScrollBar:horizontal {{ height: {scroll_bar}px; }}
 QScrollBar::handle {{ background: {wait}; border-radius: 3px; margin: 2px; }}

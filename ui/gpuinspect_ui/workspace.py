@@ -56,7 +56,7 @@ class Workspace(QWidget):
     def show_snapshot(self, snapshot: Snapshot) -> None:
         for pane in self.findChildren(Pane):
             pane.snapshot = snapshot  # all at once, since one pane's refresh may change the selection of all
-        self.selection.time.set_extent(snapshot.first_call, snapshot.recording.duration)
+        self.selection.time.set_extent(*snapshot.busy, None if snapshot.recording.live else snapshot.recording.duration)
         for pane in self.findChildren(Pane):
             pane.refresh()
         shown, made = len(snapshot.allocations.rows), snapshot.summary.allocations

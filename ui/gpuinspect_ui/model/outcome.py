@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
-from gpuinspect.trace.recording import NO_TIME, OpenCall, Recording
+from gpuinspect.trace.recording import OpenCall, Recording
 from gpuinspect.wording import counted, format_duration
 
 WAITING = "waiting"  # the severity of an open call, which is listed like a finding
 _LONG_WAIT_NANOSECONDS = 2_000_000_000
-_NARROWEST_VIEW_NANOSECONDS = 100_000
 
 
 @dataclass(frozen=True)
@@ -56,28 +53,3 @@ def _as_entry(recording: Recording, call: OpenCall) -> Finding:
         f"{name} is called here, and has not returned after {waited}", call.stack, call.thread, time=call.start
     )
     return Finding("open call", WAITING, message, (place,), "", "", process=thread.process, id=-call.thread)
-
-
-def work_span(recording: Recording, work_id: int) -> tuple[int, int] | None:
-    """When a piece of work ran on the GPU; failing that, when it was queued."""
-    work = recording.work
-    row = int(np.searchsorted(work["id"], np.uint64(max(0, work_id))))
-    if row == len(work["id"]) or work["id"][row] != work_id:
-        return None
-    prefix = "" if work["gpu_end"][row] == NO_TIME else "gpu_"
-    return int(work[f"{prefix}start"][row]), int(work[f"{prefix}end"][row])
-
-
-def scene_of(recording: Recording, finding: Finding) -> tuple[float, float]:
-    """The stretch of time that shows a finding together with the GPU work that it involves."""
-    times = [finding.time, *([recording.duration] if finding.severity == WAITING else [])]
-    for place in finding.places:
-        if span := work_span(recording, place.work):
-            times += [place.time, *span]
-    if len(times) == 1:
-        # Nothing else gives a scale, so take in the neighbouring work.
-        starts = recording.work["start"]
-        after = int(np.searchsorted(starts, finding.time))
-        times += starts[max(0, after - 2) : after + 2].tolist()
-    margin = max(0.4 * (max(times) - min(times)), _NARROWEST_VIEW_NANOSECONDS / 2)
-    return min(times) - margin, max(times) + margin

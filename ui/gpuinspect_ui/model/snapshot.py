@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import pyarrow.compute as pc
-
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import Recording
@@ -17,6 +15,7 @@ from gpuinspect_ui.model.lanes import Timeline, build_timeline
 from gpuinspect_ui.model.memory import MemoryHistory, memory_history
 from gpuinspect_ui.model.outcome import Outcome, judge
 from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, list_owners
+from gpuinspect_ui.model.scenes import busy_stretch
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
@@ -33,7 +32,7 @@ class Query:
 class Snapshot:
     recording: Recording
     query: Query
-    first_call: int  # its time
+    busy: tuple[int, int]
     summary: Summary
     outcome: Outcome
     findings: list[Finding]  # the outcome's entries that involve the owner
@@ -44,6 +43,9 @@ class Snapshot:
     timeline: Timeline
     allocations: AllocationTable
     output: str
+
+    def owner_row(self, owner: Owner) -> OwnerRow:
+        return next((row for row in self.owners if row.owner == owner), self.owners[0])
 
     def finding(self, finding_id: int | None) -> Finding | None:
         return next((finding for finding in self.findings if finding.id == finding_id), None)
@@ -65,7 +67,7 @@ def take_snapshot(
     return Snapshot(
         recording=recording,
         query=query,
-        first_call=pc.min(recording.table("events")["start"]).as_py() or 0,
+        busy=busy_stretch(recording),
         summary=summarize(recording),
         outcome=outcome,
         findings=[finding for finding in outcome.entries if owner.is_involved_in(finding)],

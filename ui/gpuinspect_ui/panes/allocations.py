@@ -18,13 +18,12 @@ from gpuinspect_ui.widgets import column, label, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
-_NUMERIC = ("Size", "Lifetime")
 _MEASURED_ROWS = 20
-_WIDEST_COLUMN, _WIDEST_REMARK = 190, 900
+_WIDEST_COLUMN, _WIDEST_REMARK = 170, 900
 
 
 def _alignment(title: str) -> Qt.AlignmentFlag:
-    side = Qt.AlignmentFlag.AlignRight if title in _NUMERIC else Qt.AlignmentFlag.AlignLeft
+    side = Qt.AlignmentFlag.AlignRight if title == "Size" else Qt.AlignmentFlag.AlignLeft
     return side | Qt.AlignmentFlag.AlignVCenter
 
 
@@ -82,6 +81,7 @@ class AllocationsPane(Pane):
         self.view.setAccessibleName("Allocations")
         self.view.setModel(self.model)
         self.view.setAlternatingRowColors(True)
+        self.view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.view.setTabKeyNavigation(False)
         self.view.setIconSize(QSize(10, 10))
         self.view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
@@ -122,7 +122,7 @@ class AllocationsPane(Pane):
         rows = range(0, len(table.rows), len(table.rows) // _MEASURED_ROWS + 1)
         for index, title in enumerate(TITLES):
             texts = max((metrics.horizontalAdvance(table.text(row, title)) for row in rows), default=0)
-            needed = max(texts + (30 if title == "Kind" else 14), metrics.horizontalAdvance(title) + 24)
+            needed = max(texts + (32 if title == "Kind" else 14), metrics.horizontalAdvance(title) + 20)
             needed = min(needed, _WIDEST_REMARK if title == "Remark" else _WIDEST_COLUMN)
             if needed > self._widths[index]:
                 self._widths[index] = needed

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import shlex
+from itertools import groupby
+from pathlib import PurePosixPath
 
 from PySide6.QtCore import QUrl
 
@@ -15,8 +18,8 @@ from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import theme
 from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured, escape
 
-_MOST_FRAMES = 40
-_LONGEST_FUNCTION = 100
+_LONG_FUNCTION = 40
+_BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
 def _heading(text: str) -> str:
@@ -28,17 +31,30 @@ def _link(target: str, text: str) -> str:
 
 
 def _table(rows: list[str], padding: int) -> str:
-    return f'<table width="100%" cellspacing="0" cellpadding="{padding}">{"".join(rows)}</table>'
+    return f'<table width="100%" style="margin-top:4px" cellspacing="0" cellpadding="{padding}">{"".join(rows)}</table>'
 
 
 def _row(cells: str, background: str = "") -> str:
     return f'<tr bgcolor="{background}">{cells}</tr>' if background else f"<tr>{cells}</tr>"
 
 
+def _shortened(function: str) -> str:
+    """A long C++ name without its template arguments, parameters and return type."""
+    if len(function) <= _LONG_FUNCTION:
+        return function
+    while (shorter := _BRACKETED.sub("", function)) != function:
+        function = shorter
+    return function.removesuffix(" const").rpartition(" ")[2].removeprefix("::")
+
+
 def _whereabouts(recording: Recording, place: Place) -> str:
     context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
     thread = recording.catalog.thread(place.thread).phrase if place.thread else ""
-    return "".join(f" · {part}" for part in (thread, context and context.label, stream and stream.name) if part)
+    return "".join(
+        " · " + part.replace(" ", "\xa0")
+        for part in (thread, context and context.label, stream and stream.name)
+        if part
+    )
 
 
 class DetailsPane(Pane):
@@ -86,14 +102,24 @@ class DetailsPane(Pane):
     def _stack(self, step: int, stack: int) -> str:
         colours, catalog = theme.colours, self.snapshot.recording.catalog
         frames, rows = catalog.frames(stack), []
-        for index, frame in enumerate(frames[:_MOST_FRAMES]):
-            chosen = frame is catalog.location(stack) if self.selection.frame is None else index == self.selection.frame
-            function = frame.function[:_LONGEST_FUNCTION] + "…" * (len(frame.function) > _LONGEST_FUNCTION)
-            name = coloured(function if frame.line else "", colours.text if frame.owner == "user" else colours.muted)
-            place = _link(f"{step}/{index}", frame.place) if frame.line else coloured(frame.place, colours.muted)
-            rows.append(_row(f"<td>{place} {name}</td>", colours.selected if chosen else ""))
-        if len(frames) > _MOST_FRAMES:
-            rows.append(_row(f"<td>and {counted(len(frames) - _MOST_FRAMES, 'outer frame')}</td>"))
+        chosen = catalog.location(stack)
+        if self.selection.frame is not None and self.selection.frame < len(frames):
+            chosen = frames[self.selection.frame]
+
+        def module_if_nameless(index: int) -> str | int:
+            frame = frames[index]
+            return index if frame.line or frame.function or frame.owner == "user" or frame is chosen else frame.module
+
+        for _, (index, *others) in groupby(range(len(frames)), module_if_nameless):
+            frame = frames[index]
+            if others:
+                text = coloured(f"{len(others) + 1} frames in {PurePosixPath(frame.module).name}", colours.muted)
+            elif frame.line:
+                name = coloured(_shortened(frame.function), colours.text if frame.owner == "user" else colours.muted)
+                text = f"{_link(f'{step}/{index}', frame.place)} {name}"
+            else:
+                text = coloured(frame.place, colours.text if frame.owner == "user" else colours.muted)
+            rows.append(_row(f"<td>{text}</td>", colours.selected if frame is chosen else ""))
         return _heading(f"Stack of step {step + 1}") + _table(rows, 1) if rows else ""
 
     def _summarize(self) -> str:

@@ -88,7 +88,7 @@ class FindingsPane(Pane):
 
     def _reveal(self) -> None:
         if self.list.selectedItems():
-            self.selection.reveal(self.snapshot.recording, self._listed[self.list.currentRow()])
+            self.selection.reveal(self.snapshot, self._listed[self.list.currentRow()])
 
     def _follow_selection(self) -> None:
         row = next((row for row, finding in enumerate(self._listed) if finding.id == self.selection.finding), -1)

@@ -85,6 +85,9 @@ class MemoryPane(Pane):
         self._nvml, self._buffer = self._add(pg.PlotCurveItem()), self._add(pg.PlotCurveItem())
         self._peak_mark = self._add(pg.ScatterPlotItem(symbol="d", size=10))
         self.peak_label, self.nvml_label, self.buffer_label = (self._add(pg.TextItem()) for _ in range(3))
+        for text in (self.peak_label, self.nvml_label, self.buffer_label):
+            text.textItem.document().setDocumentMargin(1)
+        self._peak_mark.setZValue(1)
         self._key = _Key(self.chart)
         self.totals, self.owner_filter = ElidedLabel("muted"), QToolButton()
         self.owner_filter.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
@@ -101,7 +104,7 @@ class MemoryPane(Pane):
 
     def refresh(self) -> None:
         colours, memory, owner = theme.colours, self.snapshot.memory, self.snapshot.query.owner
-        row = next(row for row in self.snapshot.owners if row.owner == owner)
+        row = self.snapshot.owner_row(owner)
         self.totals.show_text(f"{format_bytes(row.total.live)} live, {format_bytes(row.total.peak)} at the peak")
         self.owner_filter.setVisible(owner != EVERYONE)
         self.owner_filter.setText(f"Only {printable(row.label)[:40].replace('&', '&&')}")
@@ -156,11 +159,13 @@ class MemoryPane(Pane):
         peak_shown = memory.peak > 0 and 0 <= peak_x <= scale.width
         self._peak_mark.setData([peak_x], [memory.peak], brush=theme.colours.text, pen=theme.colours.base)
         self._peak_mark.setVisible(peak_shown)
-        self._annotate(self.peak_label, f" peak {format_bytes(memory.peak)} " * peak_shown, peak_x, memory.peak)
+        self._annotate(
+            self.peak_label, f"peak {format_bytes(memory.peak)}" * peak_shown, peak_x, memory.peak + top / 50
+        )
         nvml_text = f"NVML, {memory.nvml_scope}: up to {format_bytes(memory.nvml_peak)}"
         nvml_text += "" if shared else " (not to scale)"
         far_side = 0 if peak_shown and peak_x > scale.width * 0.4 else scale.width
-        self._annotate(self.nvml_label, nvml_text * (memory.nvml_peak > 0), far_side, top / _HEADROOM)
+        self._annotate(self.nvml_label, nvml_text * (memory.nvml_peak > 0), far_side, top / _HEADROOM * 1.02)
         self._draw_buffer(scale, top)
         self.chart.scene().prepareForPaint()  # or the frame would be painted twice
 
@@ -175,15 +180,16 @@ class MemoryPane(Pane):
                 text = f"life of buffer #{buffer} ({format_bytes(int(rows['size'][row]))})"
         self._buffer.setData(ends, [top * 0.03] * 2)
         self._buffer.setVisible(bool(text))
-        self.buffer_label.fill = pg.mkBrush(theme.colours.base)
         self._annotate(self.buffer_label, text, ends[0], top * 0.05)
 
     def _annotate(self, item: Any, text: str, x: float, y: float) -> None:
         item.setVisible(bool(text))
         item.setFont(small_font())
+        item.fill = pg.mkBrush(theme.colours.base)
         item.setText(text, theme.colours.text)
-        item.setAnchor((int(x + item.boundingRect().width() > self.scale().width), 1))
-        item.setPos(x, y)
+        leftwards = x + item.boundingRect().width() + 6 > self.scale().width
+        item.setAnchor((int(leftwards), 1))
+        item.setPos(x + (-6 if leftwards else 6), y)
 
 
 def _draw_steps(curves: list[Any], steps: Steps | None, edges: Integers, factor: float = 1) -> None:
@@ -191,6 +197,7 @@ def _draw_steps(curves: list[Any], steps: Steps | None, edges: Integers, factor:
         curve.setVisible(steps is not None)
     if steps:
         values = steps.highest_between(edges)
+        values[edges[1:] < steps.times[0]] = -1  # nothing is drawn before the first value
         changes = np.flatnonzero(np.diff(values, prepend=-1))
         for curve in curves:
             curve.setData(np.append(changes, len(values)), values[changes] * float(factor), stepMode="center")

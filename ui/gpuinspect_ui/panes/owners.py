@@ -79,6 +79,10 @@ class OwnersPane(Pane):
 
     def refresh(self) -> None:
         scale = max(1, self.snapshot.owners[0].total.peak)
+        # Only threads vanish: one is listed outside any context until it first uses one.
+        for owner in self.items.keys() - {row.owner for row in self.snapshot.owners}:
+            item = self.items.pop(owner)
+            (item.parent() or self.tree.invisibleRootItem()).removeChild(item)
         for row in self.snapshot.owners:
             item = self.items.get(row.owner) or self._add(row)
             item.setText(0, printable(row.label) + (" (gone)" if row.gone else ""))
@@ -109,8 +113,7 @@ class OwnersPane(Pane):
             self.selection.select_owner(owner)
 
     def _follow_selection(self) -> None:
-        rows = self.snapshot.owners
-        row = next((row for row in rows if row.owner == self.selection.query.owner), rows[0])
+        row = self.snapshot.owner_row(self.selection.query.owner)
         if self.tree.currentItem() is not self.items[row.owner]:
             self.tree.setCurrentItem(self.items[row.owner])
         self.kinds.headerItem().setText(0, "By kind" if row.owner == EVERYONE else f"By kind: {printable(row.label)}")

@@ -1,4 +1,4 @@
-"""The source around the selected step, as it was when the program ran."""
+"""The source around the selected step, or else the selected buffer's allocation, as it was when the program ran."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import html
 
 from pygments.lexers import get_lexer_by_name
 from pygments.styles import get_style_by_name
+from PySide6.QtCore import Qt
 
 from gpuinspect.trace.catalog import Frame
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -41,8 +42,10 @@ class SourcePane(Pane):
         self._drawn: object = None
         self._marked_fraction = 0.0
         self.lay_out("Source", [self.place, None], self.sheet)
-        self.sheet.verticalScrollBar().rangeChanged.connect(self._centre)
+        # The text is laid out after it is set, and again on every resize.
+        self.sheet.verticalScrollBar().rangeChanged.connect(self._centre, Qt.ConnectionType.QueuedConnection)
         selection.finding_changed.connect(self.refresh)
+        selection.buffer_changed.connect(self.refresh)
 
     def refresh(self) -> None:
         frame, colours = self._frame(), theme.colours
@@ -52,7 +55,7 @@ class SourcePane(Pane):
         self._drawn = (frame, lines, colours)
         self.place.show_text(frame.place if frame else "")
         if not frame or not lines:
-            reason = "The trace holds no source for this place." if frame else "A finding's line is shown here."
+            reason = "The trace holds no source for this place." if frame else "Select a finding or a buffer."
             self.sheet.show_html(coloured(reason, colours.muted))
             return
         rows = []
@@ -74,7 +77,9 @@ class SourcePane(Pane):
     def _frame(self) -> Frame | None:
         finding, catalog = self.snapshot.finding(self.selection.finding), self.snapshot.recording.catalog
         if not finding:
-            return None
+            buffers = self.snapshot.recording.allocations
+            stacks = buffers["stack"][buffers["id"] == self.selection.buffer]
+            return catalog.location(int(stacks[0])) if len(stacks) else None
         stack = finding.places[min(self.selection.step, len(finding.places) - 1)].stack
         frames, chosen = catalog.frames(stack), self.selection.frame
         return frames[chosen] if chosen is not None and chosen < len(frames) else catalog.location(stack)

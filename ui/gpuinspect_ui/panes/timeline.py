@@ -18,7 +18,7 @@ class TimelinePane(Pane):
         self.fit, self.follow = QToolButton(), QToolButton()
         for button, text, key, hint in (
             (self.follow, "Follow", "L", "Keep this zoom, and move along with the program"),
-            (self.fit, "Fit", "F", "Show the whole run. The wheel zooms, and dragging pans"),
+            (self.fit, "Fit", "F", "Show all the activity. The wheel zooms, and dragging pans"),
         ):
             button.setText(text)
             button.setShortcut(key)
@@ -31,7 +31,9 @@ class TimelinePane(Pane):
 
     def refresh(self) -> None:
         self.view.show_snapshot(self.snapshot)
-        self._legend.show_activities(self.snapshot.timeline.activities)
+        # Unfinished work comes and goes many times a second, and the legend must not.
+        kept = self._legend.activities if self.snapshot.recording.live else []
+        self._legend.show_activities(sorted({*kept, *self.snapshot.timeline.activities}))
         self.follow.setVisible(self.snapshot.recording.live)
 
     def _follow_axis(self) -> None:

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from gpuinspect.trace.recording import Recording
+from gpuinspect_ui.model.scenes import busy_stretch
 from gpuinspect_ui.sources.trace_file import TraceFile
 
 _LEAD_NANOSECONDS = 100_000_000
@@ -19,9 +20,7 @@ class Replay(TraceFile):
     def open(self) -> None:
         super().open()
         self._whole = self._reader.recording()
-        # Starting the program and CUDA takes a while, and shows nothing.
-        starts = [self._whole.columns(table, "start")["start"] for table in ("allocations", "work")]
-        first = min((int(times.min()) for times in starts if len(times)), default=self._whole.duration)
+        first, _ = busy_stretch(self._whole)
         self._origin = time.monotonic_ns() - max(0, first - _LEAD_NANOSECONDS)
 
     def poll(self) -> Recording | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 from PySide6.QtCore import QLineF, QPointF, QRectF, QSize, Qt
-from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QPainter, QPaintEvent
+from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QPainter, QPaintEvent, qGray
 from PySide6.QtWidgets import QWidget
 
 from gpuinspect.wording import printable
@@ -25,6 +26,7 @@ _BANDS = {
 }
 _OPEN_ENDED = (Activity.UNFINISHED, Activity.OPEN_CALL)
 _LABEL_WIDTH = 36
+_API_PREFIX = re.compile("^(cuda|cu)(?=[A-Z])")
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -57,14 +59,16 @@ def paint_spans(painter: QPainter, spans: Spans, scale: Scale, lane: QRectF, tit
         _paint_open_end(painter, QRectF(band.left() + first, band.top(), last + 1 - first, band.height()))
 
     metrics = painter.fontMetrics()
-    ink = QColor("#10141a" if colour.lightness() > 150 or colour.hue() < 210 else "#ffffff")
+    ink = QColor("#10141a" if qGray(colour.rgb()) > 120 else "#ffffff")
     indexes, widths = np.unique(touching[touching >= 0], return_counts=True)
     for index, width in zip(indexes[widths >= 8].tolist(), widths[widths >= 8].tolist(), strict=True):
         left = band.left() + int(np.argmax(touching == index))
         painter.setPen(QColor(theme.colours.base))
         painter.drawLine(QLineF(left - 1, band.top(), left - 1, band.bottom()))
         if width >= _LABEL_WIDTH and band.height() >= metrics.height() - 2:
-            text = metrics.elidedText(printable(title(index)), Qt.TextElideMode.ElideRight, width - 4)
+            text = printable(title(index))
+            if metrics.horizontalAdvance(text) > width - 4:
+                text = metrics.elidedText(_API_PREFIX.sub("", text), Qt.TextElideMode.ElideRight, width - 4)
             area = QRectF(left, band.top(), width, band.height())
             if spans.activity in _OPEN_ENDED:
                 painter.fillRect(painter.boundingRect(area, _CENTRED, text).adjusted(-3, 0, 3, 0), colour)

@@ -13,7 +13,7 @@ from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.wording import format_duration, printable
 from gpuinspect_ui.glyphs import paint_glyph
 from gpuinspect_ui.model.lanes import Lane, Spans
-from gpuinspect_ui.model.outcome import work_span
+from gpuinspect_ui.model.scenes import work_span
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.spans import span_buffer, span_details, span_title
 from gpuinspect_ui.selection import Selection
@@ -133,7 +133,7 @@ class TimelineView(QAbstractScrollArea):
 
     def _click(self, position: QPointF) -> None:
         if finding := self._finding_at(position):
-            self._selection.reveal(self._snapshot.recording, finding)
+            self._selection.reveal(self._snapshot, finding)
         else:
             span = self._span_at(position)
             self._selection.select_buffer(span_buffer(self._snapshot.recording, *span) if span else 0)
