@@ -48,6 +48,12 @@ def access_width(code: bytes) -> int:
     return 4 if opcode == 0x63 else operand if opcode in _SIZED_OPCODES else 1
 
 
+def is_atomic(code: bytes) -> bool:
+    """A lock prefix, or an exchange, which needs none."""
+    opcode = next((byte for byte in code if byte not in _PREFIXES and byte & 0xF0 != 0x40), 0)
+    return 0xF0 in code[:2] or opcode in (0x86, 0x87)
+
+
 def loops_back(code: bytes) -> bool:
     """Whether a short conditional jump backwards follows at once, as it does in a spin loop."""
     return any(0x72 <= code[at] <= 0x7F and 0xD0 <= code[at + 1] <= 0xFE - at for at in range(2, len(code) - 1))

@@ -6,6 +6,7 @@ from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.memory import add_use
 from gpuinspect.analysis.model import Access, Operand, Wait, Work
+from gpuinspect.analysis.signatures import Parameter
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
 from gpuinspect.trace.schema import Direction, Kind
@@ -77,7 +78,10 @@ class WorkTracker:
         if not launch.signature.is_plain or event.flags & Flag.UNSEEN or state.has_pointers_in_symbols:
             state.last_opaque_launch = event.seq
         if event.flags & Flag.UNSEEN:
-            text = "the arguments of some kernels could not be read (conditional graph nodes, or a driver before CUDA 12.4)"
+            text = (
+                "the arguments of some kernels could not be read (conditional graph nodes, or a driver "
+                "before CUDA 12.4)"
+            )
             state.ledger.remark("unseen arguments", event.start, text, gap=True)
         for value, index in launch.arguments:
             parameter = parameters[index]
@@ -87,9 +91,14 @@ class WorkTracker:
             if buffer and not buffer.freed:
                 extent = Extent(address, buffer.address + buffer.size - address)
                 work.accesses.append(Access(work, buffer, extent, parameter.writable, parameter))
-            # A word in a struct may be stale, and a pointer may be the end of the buffer before.
-            elif buffer and not parameter.is_struct and not state.memory.live.find(address - 1):
+            # A word in a struct may be stale.
+            elif buffer and not parameter.is_struct and not self._ends_a_range(work, address, parameter):
                 work.dangling.append((index, buffer))
+
+    def _ends_a_range(self, work: Work, address: int, parameter: Parameter) -> bool:
+        """Whether a pointer is the second of a (begin, end) pair, just past a buffer that is live."""
+        begin = work.accesses[-1] if work.accesses else None
+        return begin is not None and begin.buffer.end == address and begin.parameter == parameter
 
     def _add_operands(self, work: Work) -> None:
         state = self._state

@@ -271,4 +271,5 @@ class Replay:
         self._handled_segfault = None if event.flags & Flag.FATAL else event
 
     def _crash(self, event: Event) -> None:
-        any(rule.explain_crash(event) for rule in self._rules if rule.is_active)
+        if any(rule.explain_crash(event) for rule in self._rules if rule.is_active):
+            self._leave(event)

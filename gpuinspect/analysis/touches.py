@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuinspect.analysis.advice import Reason, why_unordered
 from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.instructions import access_width, loops_back
+from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
 from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.state import ProcessState
@@ -63,7 +64,7 @@ class Episode:
 class Touches:
     def __init__(self, state: ProcessState) -> None:
         self._state = state
-        self._episodes: dict[tuple[int, int, Access], Episode] = {}
+        self._episodes: dict[tuple[int, object, Access], Episode] = {}
         self._awaiting_evidence: dict[int, Touch] = {}
         self.undecided: dict[int, Episode] = {}  # by thread: its latest read, which may turn out to be polling
 
@@ -73,21 +74,29 @@ class Touches:
         if not buffer or len(event.payload) < INSTRUCTION_BYTES + 2 * EVIDENCE_BYTES or self._is_drivers_own(event):
             return None
         earlier = self.undecided.get(event.thread)
+        line = self._state.catalog.place(event.stack)
         if earlier and earlier.first.stack != event.stack:
             self.decide(event.thread)
         conflicts = self._conflicts(buffer, event, host_function)
         if not conflicts:
             return None
+        # A library's kernels and threads share its own buffers by arrangements that cannot be seen from here.
+        if self._state.inside_cuda_library(buffer.allocated) and self._state.inside_cuda_library(event):
+            self._complete(use.work for use in conflicts)
+            return None
         # A copy is certain, a kernel is not; and a kernel that may write says more than one that cannot.
         access = max(conflicts, key=lambda use: (use.parameter is None, use.writes, use.work.id))
-        key = event.thread, event.stack * 2 + bool(event.flags & Flag.WRITE), access
+        key = event.thread, (line, event.flags & Flag.WRITE), access
         new = key not in self._episodes
         if new:
             reason = why_unordered(self._state, access.work, event)
             self._episodes[key] = Episode(access, [use.work for use in conflicts], reason)
         episode = self._episodes[key]
         episode.touches.append(self._touch(event, buffer))
-        if not event.flags & (Flag.WRITE | Flag.SYSTEM_CALL):
+        if access.parameter and is_atomic(event.payload[:INSTRUCTION_BYTES]):
+            episode.is_polling = True
+            self._complete(episode.rivals)
+        elif not event.flags & (Flag.WRITE | Flag.SYSTEM_CALL):
             self.undecided[event.thread] = episode
             if len(episode.touches) == _READS_THAT_ARE_POLLING:
                 self.decide(event.thread)
@@ -104,8 +113,11 @@ class Touches:
         episode = self.undecided.pop(thread, None)
         if episode and self._is_polling(episode):
             episode.is_polling = True
-            for work in episode.rivals:
-                self._state.ordering.complete(work.point.frontier())
+            self._complete(episode.rivals)
+
+    def _complete(self, works: Iterable[Work]) -> None:
+        for work in works:
+            self._state.ordering.complete(work.point.frontier())
 
     def forget_finished(self) -> None:
         self._episodes = {key: episode for key, episode in self._episodes.items() if not key[2].work.point.is_done}
@@ -122,11 +134,9 @@ class Touches:
 
     def _conflicts(self, buffer: Buffer, event: Event, host_function: Work | None) -> list[Access]:
         touched = Extent(event.address, event.size or 1)
-        # A library's kernels and threads share its own buffers by arrangements that cannot be seen from here.
-        internal = self._state.inside_cuda_library(buffer.allocated)
         return [
             use
-            for uses in (buffer.copies, {} if internal else buffer.kernels)
+            for uses in (buffer.copies, buffer.kernels)
             for use in unfinished_uses(uses)
             if (use.writes or event.flags & Flag.WRITE)
             and use.extent.first_shared_byte(touched) is not None

@@ -183,7 +183,7 @@ class RecordedProcess:
     def _gpu_times(self, spans: NDArray[Any]) -> pa.Table:
         return self._table("gpu_times", spans, op=spans["op"].astype(np.uint8))
 
-    def _events(self, records: NDArray[Any], payloads: pa.BinaryArray) -> pa.Table:
+    def _events(self, records: NDArray[Any], payloads: pa.Array[Any]) -> pa.Table:
         ops = records["op"]
         if (ops == Op.PROCESS_EXIT).any():
             self._update(exited=True)

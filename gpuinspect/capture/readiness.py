@@ -30,7 +30,7 @@ class Check:
 
 def cupti_folders(program: str | None = None) -> list[Path]:
     """Folders that hold CUPTI: from the program's Python environment, a toolkit, then our own dependency."""
-    package_folders = []
+    package_folders: list[Path] = []
     if program and (found := shutil.which(program)):
         package_folders += Path(found).absolute().parent.parent.glob("lib/python3*/site-packages")
     toolkits = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX") if name in os.environ]

@@ -33,7 +33,7 @@ _BATCH_SLOTS = 1 << 16
 @dataclass(frozen=True)
 class Batch:
     records: NDArray[Any]
-    payloads: pa.BinaryArray
+    payloads: pa.Array[Any]
 
 
 class Spool:
@@ -78,7 +78,7 @@ class Spool:
         return False
 
     def read(self, writer_alive: bool) -> Batch:
-        """The next records, up to the first that is still being written. A dead writer's unfinished ones are skipped."""
+        """The next records, up to the first still being written. A dead writer's unfinished ones are skipped."""
         numbers = np.arange(self._position, self._position + min(self.backlog, _BATCH_SLOTS), dtype=np.uint64)
         places = (numbers % self._capacity).astype(np.intp)
         # Stamps first: a slot is whole only if it was stamped before it was copied.
@@ -101,8 +101,8 @@ class Spool:
         data = slots[
             np.repeat(heads + 1, sizes) + within // _PAYLOAD_PER_SLOT, _PAYLOAD_OFFSET + within % _PAYLOAD_PER_SLOT
         ]
-        buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
-        payloads = pa.BinaryArray.from_buffers(pa.binary(), len(heads), buffers)  # type: ignore[arg-type]
+        buffers = [None, pa.py_buffer(offsets.astype(np.int32).data), pa.py_buffer(data.data)]
+        payloads = pa.BinaryArray.from_buffers(pa.binary(), len(heads), buffers)
         self._position += count
         self._header[_TAIL] = self._position
         return Batch(records[heads], payloads)

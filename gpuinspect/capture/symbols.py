@@ -8,6 +8,8 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+from gpuinspect.capture.line_tables import FileCorrections
+
 _LINE = re.compile(r"(.*):(\d+|\?)(?: \(discriminator \d+\))?")
 
 
@@ -30,6 +32,7 @@ class Symbolizer:
     def __init__(self) -> None:
         self._program = find_addr2line()
         self._helpers: dict[str, subprocess.Popen[str] | None] = {}
+        self._corrections: dict[str, FileCorrections] = {}
         self._known: dict[tuple[str, int], list[Symbol]] = {}
 
     def close(self) -> None:
@@ -46,10 +49,17 @@ class Symbolizer:
         """The function at an address, after those that were inlined into it."""
         if (module, offset) not in self._known:
             try:
-                self._known[module, offset] = self._ask(module, offset) or [UNKNOWN]
+                self._known[module, offset] = self._corrected(module, offset, self._ask(module, offset)) or [UNKNOWN]
             except OSError:
                 self._known[module, offset] = [UNKNOWN]
         return self._known[module, offset]
+
+    def _corrected(self, module: str, offset: int, symbols: list[Symbol]) -> list[Symbol]:
+        if not symbols or not symbols[0].line:
+            return symbols
+        if module not in self._corrections:
+            self._corrections[module] = FileCorrections(module)
+        return [symbols[0]._replace(file=self._corrections[module].file_at(offset, symbols[0].file)), *symbols[1:]]
 
     def _helper(self, module: str) -> subprocess.Popen[str] | None:
         if module not in self._helpers and self._program:

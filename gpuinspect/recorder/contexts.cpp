@@ -18,6 +18,7 @@ namespace {
 struct State {
     std::mutex mutex;
     std::unordered_map<CUcontext, uint32_t> ids;  // a destroyed context stays: threads may still hold it
+    std::set<uint32_t> announced;
     std::set<int> devices;
     uint32_t last_id = 0;
 };
@@ -76,7 +77,10 @@ void created(CUcontext context, int device, bool primary, const Record& call) {
     uint32_t id;
     {
         const std::lock_guard held(state.mutex);
-        id = state.ids[context] = ++state.last_id;
+        // The runtime makes a primary context's handle current before the context exists.
+        uint32_t& known = state.ids[context];
+        if (!known || state.announced.count(known)) known = ++state.last_id;
+        state.announced.insert(id = known);
         generation++;
         new_device = state.devices.insert(device).second;
     }

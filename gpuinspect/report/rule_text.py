@@ -36,7 +36,8 @@ def explanation(rule: type[Rule]) -> str:
 def rules_page() -> str:
     parts = [
         "# Rules",
-        "<!-- Written by `python -m gpuinspect.report.rule_text > docs/rules.md`. Edit the rule's own text instead. -->",
+        "<!-- Written by `python -m gpuinspect.report.rule_text > docs/rules.md`. Edit the rule's own "
+        "text instead. -->",
         "An **error** is certain. A **warning** is likely, and says what is unknown. A **note** is legal but worth\n"
         "knowing. One cause gives one finding, with a count. `gpuinspect explain RULE` prints the same text.",
         "| Rule | Reports |\n| --- | --- |\n"

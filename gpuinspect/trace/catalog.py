@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -41,7 +42,7 @@ class Kernel:
     def short_name(self) -> str:
         """Without return type, namespaces and template arguments."""
         depth, plain = 0, ""
-        for letter in self.name:
+        for letter in re.sub(r"\[abi:[^]]*]", "", self.name):
             depth += letter in "<("
             plain += "" if depth else letter
             depth -= letter in ">)" and depth > 0

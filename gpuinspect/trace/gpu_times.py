@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def _keys(rows: Mapping[str, NDArray[Any]]) -> NDArray[np.int64]:
-    return rows["process"].astype(np.int64) << 40 | rows["op"].astype(np.int64) << 32 | rows["correlation"]
+    return np.asarray(rows["process"].astype(np.int64) << 40 | rows["op"].astype(np.int64) << 32 | rows["correlation"])
 
 
 def match_gpu_times(

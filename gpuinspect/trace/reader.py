@@ -80,9 +80,8 @@ class TraceReader:
             try:
                 if name == header.ENDING:
                     self.ending = header.decode(Ending, data)
-                elif found := _CHUNK_NAME.fullmatch(name):
-                    if found[1] in TABLES:
-                        yield found[1], _parse_chunk(found[1], data)
+                elif (found := _CHUNK_NAME.fullmatch(name)) and found[1] in TABLES:
+                    yield found[1], _parse_chunk(found[1], data)
             except (ValueError, KeyError, OSError, RecursionError, pa.ArrowException):
                 self._lost_chunks += 1
 

@@ -87,7 +87,8 @@ TABLES = {
     "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
     "events": _table(
         "process:u32 seq:u64 op:u8 flags:u16 thread:u32 context:u32 stack:u32 api:u32 result:i32 correlation:u32 "
-        "start:i64 end:i64 stream:u64 address:u64 source:u64 size:u64 handle:u64 value:u64 node_stack:u32 payload:bytes",
+        "start:i64 end:i64 stream:u64 address:u64 source:u64 size:u64 handle:u64 value:u64 "
+        "node_stack:u32 payload:bytes",
         time="start",
     ),
     # What the analysis made of it.
@@ -106,7 +107,8 @@ TABLES = {
         derived=True,
     ),
     "work": _table(
-        "id:u64 process:u32 context:u32 thread:u32 stream:u32 op:u8 api:u32 stack:u32 correlation:u32 start:i64 end:i64 "
+        "id:u64 process:u32 context:u32 thread:u32 stream:u32 op:u8 api:u32 stack:u32 correlation:u32 "
+        "start:i64 end:i64 "
         "kernel:u32 size:u64 direction:u8 source:u32 source_kind:u8 destination:u32 destination_kind:u8",
         time="start",
         derived=True,

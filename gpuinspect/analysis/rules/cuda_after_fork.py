@@ -31,7 +31,8 @@ class CudaAfterFork(Rule):
             "error",
             "a forked child called CUDA",
             [self.tell.failure(event, f"is called in a child forked from {parent}")],
-            "The parent had started CUDA before the fork, and that cannot be inherited. Even counting devices starts it.",
+            "The parent had started CUDA before the fork, and that cannot be inherited. Even counting "
+            "devices starts it.",
             'fork before the first CUDA call, or exec in the child; in Python, use the "spawn" start method',
             root="fork",
         )

@@ -61,7 +61,8 @@ class DeadContext(StalePointer):
         fix = f"keep the context until the last use, or make everything anew after {self.tell.api(end)}"
         if end.thread != places[0].thread:
             cause = (
-                f"{context.label.capitalize()} was destroyed by {self.tell.thread(end)}. Memory belongs to its context, "
+                f"{context.label.capitalize()} was destroyed by {self.tell.thread(end)}. Memory belongs "
+                "to its context, "
                 "not to the process, so the pointer outlived what it pointed to."
             )
             fix = (

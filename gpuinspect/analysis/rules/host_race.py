@@ -84,7 +84,10 @@ class HostRace(Rule):
         event, offset = touch.event, touch.event.address - buffer.address
         verb = "writes" if self.writes else "reads"
         if event.flags & Flag.SYSTEM_CALL:
-            return f"{self.tell.api(event)}() {verb} {format_bytes(event.size)} from byte {offset:,} of {buffer.describe()}"
+            return (
+                f"{self.tell.api(event)}() {verb} {format_bytes(event.size)} from byte {offset:,} of "
+                f"{buffer.describe()}"
+            )
         value = "" if self.writes else f" and gets {_shown(touch.seen)}"
         return f"{self.tell.thread(event)} {verb} byte {offset:,} of {buffer.describe()}{value}"
 
@@ -141,7 +144,8 @@ class GuardBudget:
     def review(self, time: int) -> None:
         names = [buffer.label for buffer in self._buffers.values() if buffer.id not in self._state.explained_buffers]
         text = (
-            f"not every host access to {', '.join(names[:3])}{' and others' if names[3:] else ''} was checked: the host "
+            f"not every host access to {', '.join(names[:3])}{' and others' if names[3:] else ''} was "
+            "checked: the host "
             "kept using pages with bytes in flight, so their guard was lifted to keep the program fast"
         )
         self._state.ledger.remark((self._state.process, "lifted"), time, text if names else "", gap=True)

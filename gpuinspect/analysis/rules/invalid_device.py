@@ -31,7 +31,8 @@ class InvalidDevice(Rule):
             process = self.state.catalog.processes.get(self.state.process)
             is_rank = process is not None and process.rank == wanted
             cause = (
-                f"{wanted} is this process's rank, which counts across the job, while devices count from 0 on each machine."
+                f"{wanted} is this process's rank, which counts across the job, while devices count from "
+                "0 on each machine."
                 if is_rank
                 else "Devices count from 0 on each machine. Is this number a rank, or meant for another machine?"
             )

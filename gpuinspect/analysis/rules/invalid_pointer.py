@@ -57,7 +57,10 @@ class InvalidPointer(Rule):
             if operand.kind == Kind.PAGEABLE and (extent.begin <= event.address < extent.end or not event.address):
                 inside = event.address - extent.begin
                 problem = f"ends after {exact_bytes(inside)}" if inside > 0 else "is not valid memory"
-                label = f"the process crashes inside {self.tell.api(call)}: its host {operand.role} at {extent.begin:#x} {problem}"
+                label = (
+                    f"the process crashes inside {self.tell.api(call)}: its host {operand.role} at "
+                    f"{extent.begin:#x} {problem}"
+                )
                 return self.report(
                     "error",
                     f"{self.tell.api(call)} crashed on its host {operand.role}",
@@ -94,8 +97,12 @@ class InvalidPointer(Rule):
             if twin := fitting[-1] if fitting else None:
                 places.append(self.tell.allocated(twin))
                 cause = (
-                    f"{twin.label.capitalize()} is live and has exactly this size, so this pointer is probably a second "
+                    f"{twin.label.capitalize()} is live and has exactly this size, so this pointer is "
+                    "probably a second "
                     "copy of its variable: a static in a header, a shadowing local, or a pointer passed by value."
                 )
-                fix = f"use the variable that is set at {self.tell.line(twin.allocated)}: declare it extern, or pass it by reference"
+                fix = (
+                    f"use the variable that is set at {self.tell.line(twin.allocated)}: declare it extern, or "
+                    "pass it by reference"
+                )
         return self.report("error", message, places, cause, fix, twin)

@@ -9,11 +9,21 @@ from gpuinspect.trace.schema import Kind
 
 _SUSPECTS_SHOWN = 5
 _FIXES = {
-    results.ILLEGAL_ADDRESS: "check the kernel's indices against its buffers' sizes, and that every pointer is device memory",
+    results.ILLEGAL_ADDRESS: (
+        "check the kernel's indices against its buffers' sizes, and that every pointer is device memory"
+    ),
     results.MISALIGNED_ADDRESS: "keep each access aligned to its own size, also after a header or an offset",
     702: "split the kernel into shorter launches, or use a GPU that drives no display",
     710: "the failed assertion is in the program's output",
 }
+
+
+def _is_oversized(work: Work) -> bool:
+    """Whether the launch is told of more elements than one of its buffers holds. Enough to put a suspect first."""
+    assert work.launch is not None
+    parameters = work.launch.signature.parameters
+    count = max((value for value, index in work.launch.arguments if parameters[index].is_integer), default=0)
+    return any(use.parameter and count * use.parameter.element_size > use.extent.width for use in work.accesses)
 
 
 class KernelFault(Rule):
@@ -46,11 +56,14 @@ class KernelFault(Rule):
             return True
         state.context_lost = True
         in_flight = [w for w in state.unfinished_work() if w.launch and w.stream.context.number == event.context]
+        # A kernel whose times were reported ran to its end.
+        in_flight = [work for work in in_flight if work.event.correlation not in state.timed_calls] or in_flight
         in_flight.sort(key=lambda work: work.id)
         flawed = [(work, flaw) for work in in_flight if (flaw := self._flaw(work, event.result))]
         if flawed and state.failed_allocation and "null" in flawed[0][1]:
             return True  # the pointer that the failed allocation never set
         suspects = list({self.key(work.event.stack, work.event.handle): work for work in in_flight}.values())
+        suspects.sort(key=lambda work: not _is_oversized(work))
         returned = self.tell.step(
             event, f"{self.tell.api(event)} is only the first call to return {results.describe(event.result)}"
         )
@@ -93,7 +106,10 @@ class KernelFault(Rule):
                 continue
             argument = f"as argument {index + 1} ({parameter.type})"
             if result == results.MISALIGNED_ADDRESS and value % parameter.alignment:
-                return f"is given an address that is {value % parameter.alignment} past a multiple of {parameter.alignment} {argument}"
+                return (
+                    f"is given an address that is {value % parameter.alignment} past a multiple of "
+                    f"{parameter.alignment} {argument}"
+                )
             if result != results.ILLEGAL_ADDRESS:
                 continue
             if not value:

@@ -104,7 +104,8 @@ class Leak(Rule):
                 "warning",
                 f"memory from one line piles up: {amount}{rate}",
                 [place],
-                "Each buffer is dropped for the next and not used again. Whether the program still holds the pointers is unknown.",
+                "Each buffer is dropped for the next and not used again. Whether the program still holds "
+                "the pointers is unknown.",
                 f"call {free_call(first)} on every path, early returns included, or allocate once and reuse the buffer",
                 first,
             )

@@ -30,7 +30,10 @@ class NullOutParameter(Rule):
         at_result = event.address - event.source in range(8) or (not event.address and event.source >> 47)
         if not event.api or event.handle not in (Op.ALLOCATE, Op.ALIAS) or not at_result:
             return False
-        label = f"the process crashes inside {self.tell.api(event)}, which is given {event.source:#x} as the place for its result"
+        label = (
+            f"the process crashes inside {self.tell.api(event)}, which is given {event.source:#x} as the "
+            "place for its result"
+        )
         return self._report(self.tell.step(event, label), event, "garbage")
 
     def _report(self, place: Place, event: Event, value: str) -> bool:

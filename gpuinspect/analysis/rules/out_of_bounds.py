@@ -49,7 +49,10 @@ class OutOfBounds(Rule):
             amount = f"{extent.height * extent.depth:,} rows of {exact_bytes(extent.width)}, {extent.pitch:,} apart,"
         verb = "writes" if operand.role == "destination" else "reads"
         start = f", starting {exact_bytes(offset)} past its base" if offset else ""
-        detail = f"{verb} {amount} {'into' if verb == 'writes' else 'from'} {buffer.label} of {exact_bytes(buffer.size)}{start}"
+        detail = (
+            f"{verb} {amount} {'into' if verb == 'writes' else 'from'} {buffer.label} of "
+            f"{exact_bytes(buffer.size)}{start}"
+        )
         cause = f"The range ends {exact_bytes(extent.end - buffer.end)} past the end of the buffer."
         fix = f"keep it within the buffer, or allocate at least {exact_bytes(extent.end - buffer.address)}"
         ratio, rest = divmod(event.size, buffer.size)

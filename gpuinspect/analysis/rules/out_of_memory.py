@@ -76,7 +76,10 @@ class OutOfMemory(Rule):
         if len(event.payload) == _MEMORY_INFO.size and not on_host:
             free, total = _MEMORY_INFO.unpack(event.payload)
             rest = format_bytes(max(0, total - free - held.total()))
-            cause = f"{format_bytes(free)} of {format_bytes(total)} was free. {cause} Contexts and other processes hold {rest}."
+            cause = (
+                f"{format_bytes(free)} of {format_bytes(total)} was free. {cause} Contexts and other "
+                f"processes hold {rest}."
+            )
         if event.op == Op.ALLOCATE and event.size > total:
             suspicion = f"is {event.size - 2**64:,} as a signed number" if event.size >= 2**63 else "could never fit"
             cause += f" The size {suspicion}: look for a negative, overflowed or uninitialized factor."

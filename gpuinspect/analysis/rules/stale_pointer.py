@@ -29,15 +29,15 @@ class StalePointer(Rule):
         for operand in work.operands:
             # Where the driver accepts a freed address, it has usually gone to something that was never announced.
             # But a pool keeps its memory mapped, and a graph does not check its nodes again.
-            buffer = operand.buffer
+            stale = operand.buffer
             if (
-                buffer
-                and self.is_gone(buffer)
-                and (buffer.origin == Origin.STREAM_ORDERED or work.event.flags & Flag.NODE)
+                stale
+                and self.is_gone(stale)
+                and (stale.origin == Origin.STREAM_ORDERED or work.event.flags & Flag.NODE)
                 and operand.actual != Side.HOST
             ):
-                use = self.tell.work(work, f"has {buffer.describe()} as its {operand.role}")
-                self.report_use("error", [use, *self.tell.node(work)], buffer)
+                use = self.tell.work(work, f"has {stale.describe()} as its {operand.role}")
+                self.report_use("error", [use, *self.tell.node(work)], stale)
 
     def explain_failure(self, event: Event) -> bool:
         if event.result in results.STICKY:

@@ -20,7 +20,7 @@ class StrayContext(Rule):
 
     def review(self, time: int, final: bool) -> None:
         contexts = self.state.contexts.values()
-        if not final or not any(context.did_work for context in contexts):
+        if not final or not any(context.did_work and not context.destroyed for context in contexts):
             return
         holding = {buffer.context for buffer in self.state.memory.live if buffer.last_use}
         for context in contexts:

@@ -32,6 +32,11 @@ def _changes_nothing(first: Work, second: Work) -> bool:
     return fields[0] == fields[1]
 
 
+def _is_staged_upload(work: Work) -> bool:
+    """A blocking copy from pageable memory, which returns just before its last bytes land."""
+    return work.event.op == Op.COPY and work.operands[1].kind == Kind.PAGEABLE and not work.event.flags & Flag.ASYNC
+
+
 class StreamRace(Rule):
     """Two streams use the same bytes, one of them writes, and nothing orders them.
 
@@ -40,7 +45,8 @@ class StreamRace(Rule):
 
     Between copies and memsets this is an error. A launch shows only pointers, so a kernel is compared with a copy only
     when that copy covers the whole buffer, which gives a warning, and never with another kernel. Using stream-ordered
-    memory on another stream, with no wait for its allocation, is reported too.
+    memory on another stream, with no wait for its allocation, is reported too. The tail of a blocking upload from
+    pageable memory, which a non-blocking stream does not wait for, is a note.
     """
 
     name = "stream-race"
@@ -94,10 +100,8 @@ class StreamRace(Rule):
             cause += " Which bytes the kernel touches is unknown: a launch shows pointers, not their use."
         elif earlier.writes and later.writes and _changes_nothing(first, second):
             severity, cause = "note", f"{cause} Both write the same bytes, so the order may not matter."
-        elif (
-            first.event.op == Op.COPY and first.operands[1].kind == Kind.PAGEABLE and not first.event.flags & Flag.ASYNC
-        ):
-            severity = "warning"
+        if _is_staged_upload(first):
+            severity, cause = "note", f"{reason.cause} Only the last staged piece can be late, by microseconds."
         places = [
             self.tell.work(second, f"{_verb(later)} {buffer.describe()} on {second.stream.phrase}", in_one_graph),
             self.tell.work(
@@ -109,8 +113,12 @@ class StreamRace(Rule):
         ]
         fix = stream_wait(self.state, first, second.event, second.stream)
         if in_one_graph:
-            fix = "add the dependency: during capture with an event between the two streams, or with cudaGraphAddDependencies"
-        message = f"a {noun(second)} and a {noun(first)} use the same memory on two streams, in no fixed order"
+            fix = (
+                "add the dependency: during capture with an event between the two streams, or with "
+                "cudaGraphAddDependencies"
+            )
+        pair = f"a {noun(second)} and {'another' if noun(first) == noun(second) else 'a'} {noun(first)}"
+        message = f"{pair} use the same memory on two streams, in no fixed order"
         self.report(
             severity,
             message,

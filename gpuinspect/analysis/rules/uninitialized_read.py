@@ -67,7 +67,8 @@ class UninitializedRead(Rule):
             "warning",
             "device memory that nothing had written was copied to the host",
             [self.tell.work(access.work, f"reads {amount} of {buffer.describe()}"), self.tell.allocated(buffer)],
-            "No copy or memset wrote these bytes, and no kernel was given the buffer to write. Whether the host uses them is unknown.",
+            "No copy or memset wrote these bytes, and no kernel was given the buffer to write. Whether "
+            "the host uses them is unknown.",
             "check that the kernel that should fill it runs and is given this buffer, or clear it with cudaMemset",
             buffer,
             root=buffer,

@@ -10,8 +10,8 @@ from gpuinspect.trace.findings import Place
 class UseAfterFree(StalePointer):
     """A copy, a kernel or the host used memory after it was freed.
 
-    Some copy of the pointer outlived the buffer: a view kept across a resize, or a graph that was captured with it. With
-    stream-ordered memory it also happens when one stream frees what another is still using.
+    Some copy of the pointer outlived the buffer: a view kept across a resize, or a graph that was captured with it.
+    With stream-ordered memory it also happens when one stream frees what another is still using.
 
     A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. Once
     another allocation has taken the same address, a stale pointer cannot be told from a good one.
