@@ -20,15 +20,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         window = MainWindow(QSettings(f"{folder}/settings.ini", QSettings.Format.IniFormat))
         try:
-            window.resize(1600, 950)
+            window.setGeometry(100, 100, 1600, 950)  # away from the pointer
             window.show()
             window.open_trace(find_sample("pipeline").trace)
             while not window.workspace:
                 if window.banner.isVisible():
                     sys.exit(window.banner.message.text())
                 QTest.qWait(20)
-            snapshot = window.workspace.findings.snapshot
-            window.workspace.selection.reveal(snapshot, snapshot.findings[0])
             QTest.qWait(200)
             window.grab().save(str(Path(__file__).with_name("window.png")))
         finally:

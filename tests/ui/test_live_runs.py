@@ -1,6 +1,7 @@
 """Programs launched from the window, under the real recorder and the stand-in driver."""
 
 import shlex
+import shutil
 
 import psutil
 import pytest
@@ -79,7 +80,7 @@ def test_a_hang_shows_the_open_call_and_its_line(user, on_stand_in, tmp_path):
     user.click_tool(window.stop_action)
     user.wait(lambda: not window.document.running)
     assert "spin" in window.workspace.details.sheet.toPlainText()
-    assert "@hangs" in window.workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[0]
+    assert "@hangs" in window.workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[1]
     assert {Activity.OPEN_CALL, Activity.UNFINISHED} <= set(window.document.snapshot.timeline.activities)
 
 
@@ -121,6 +122,17 @@ def test_a_run_that_cannot_start_gives_one_message(user, tmp_path, program, outp
     user.wait(user.window.banner.isVisible)
     assert user.window.banner.message.text().startswith(message)
     assert user.window.start_page.isVisible()
+
+
+def test_a_killed_collector_leaves_an_incomplete_trace_and_no_program(user, command, tmp_path):
+    user.window.run(LiveRun(command, tmp_path))
+    collector, *others = wait_until_running(user)
+    spools = next(other for other in others if other.cmdline() == command).environ()["GPUINSPECT_SPOOL"]
+    collector.kill()
+    user.wait(lambda: user.window.badge.text() == "INCOMPLETE")
+    assert "the trace is incomplete" in user.window.workspace.findings.headline.text()
+    user.wait(lambda: not any(other.is_running() and other.status() != psutil.STATUS_ZOMBIE for other in others))
+    shutil.rmtree(spools)  # only the collector knows this folder
 
 
 def test_a_program_without_cuda_is_not_called_clean(user, tmp_path):

@@ -51,7 +51,9 @@ def test_clicking_a_finding_zooms_selects_its_buffer_and_marks_its_line(user, pi
     assert time.start < finding.time < time.end and time.span < pipeline.duration / 10
     assert workspace.allocations.view.selectedIndexes()[0].data() == f"#{finding.buffer}"
     _, marked = workspace.source.sheet.toPlainText().split("▶\n")
-    assert "float pixel = result[0];" in marked.splitlines()[0]
+    assert "float pixel = result[0];" in marked.splitlines()[1]
+    sheet = workspace.source.sheet
+    assert sheet.viewport().rect().contains(sheet.cursorRect(sheet.document().find("▶")))
     assert "thread worker-1 · context " in workspace.details.sheet.toPlainText()
 
 
@@ -106,7 +108,7 @@ def test_a_clean_program_says_what_happened(user):
     assert "why it is fine" in workspace.observations.sheet.toPlainText()
     assert any("thread" in remark for remark in cells(workspace, "Remark"))
     user.click(workspace.allocations.view.viewport(), QPoint(20, 8))
-    assert "cudaMalloc" in workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[0]
+    assert "cudaMalloc" in workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[1]
 
 
 def test_nothing_observed_is_not_a_clean_bill(user, edited_pipeline):

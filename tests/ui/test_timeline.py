@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 import pytest
-from PySide6.QtCore import QPoint, QPointF, Qt
-from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QApplication
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
+from PySide6.QtGui import QHelpEvent, QWheelEvent
+from PySide6.QtWidgets import QApplication, QToolTip
 
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.selection import TimeAxis
@@ -68,8 +68,20 @@ def test_a_copy_has_a_tooltip_and_selects_its_buffer(user):
     workspace.selection.time.show(start, end)
     tooltip = view.describe(area.center())
     assert all(fact in tooltip for fact in ("H→D 128 MiB", "GiB/s", "(pinned) →", "thread loader", "pipeline.cu:"))
-    user.click(view.viewport(), area.center().toPoint())
+    point = area.center().toPoint()
+    QApplication.sendEvent(view.viewport(), QHelpEvent(QEvent.Type.ToolTip, point, view.mapToGlobal(point)))
+    assert QToolTip.text() == tooltip
+    QToolTip.hideText()
+    user.click(view.viewport(), point)
     assert f"buffer #{workspace.selection.buffer} (device)" in tooltip
+
+
+def test_the_memory_chart_names_the_bytes_under_the_pointer(user):
+    memory = user.open("pipeline").memory
+    point = QPoint(round(memory.scale().x(memory.snapshot.memory.peak_time)) + 3, 60)
+    QApplication.sendEvent(memory.chart.viewport(), QHelpEvent(QEvent.Type.ToolTip, point, memory.mapToGlobal(point)))
+    assert all(fact in QToolTip.text() for fact in ("pinned: 384 MiB", "mapped: 64 MiB", "NVML"))
+    QToolTip.hideText()
 
 
 def test_clicking_a_marker_reveals_its_finding(user, pipeline):

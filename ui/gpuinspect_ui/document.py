@@ -35,7 +35,7 @@ class Document(QObject):
         self.snapshot: Snapshot | None = None
         self.running = source.running
         self.stopping = False
-        self.save_to: Path | None = None  # a save that is still to be done
+        self._pending_saves: list[Path] = []
         self._was_saved = False
         self._suppressions = suppressions
         self._query = Query()
@@ -48,7 +48,7 @@ class Document(QObject):
     @property
     def unsaved(self) -> bool:
         """Whether closing would lose a recording."""
-        return isinstance(self.source, LiveRun) and not (self._was_saved or self.save_to)
+        return isinstance(self.source, LiveRun) and not (self._was_saved or self._pending_saves)
 
     def start(self) -> None:
         self._worker.start()
@@ -64,7 +64,7 @@ class Document(QObject):
 
     def save(self, path: Path) -> None:
         """As soon as the recording has ended."""
-        self.save_to = path
+        self._pending_saves.append(path)
         self._wake.set()
 
     def close(self) -> None:
@@ -107,8 +107,8 @@ class Document(QObject):
                     tried, snapshot = (recording, query), self._next_snapshot(recording, query, snapshot)
                 self._publish(snapshot, self.source.running)
             if not self.source.running:
-                if self.save_to:
-                    self._save(self.save_to)
+                while self._pending_saves:
+                    self._save(self._pending_saves[0])
                 if closing:
                     return
             # Resting as long as we worked leaves the interpreter to the window half of the time.
@@ -137,11 +137,12 @@ class Document(QObject):
             with self.source.path.open("rb") as trace, replacing(path) as copy:
                 shutil.copyfileobj(trace, copy)
         except OSError as error:
-            self.save_to = None
+            self._pending_saves.pop(0)
             message = f"cannot save {path}: {error.strerror}"
             if self._closing:
                 print(f"gpuinspect: {message}", file=sys.stderr)
             self.failed.emit(message)
         else:
-            self._was_saved, self.save_to = True, None
+            self._was_saved = True
+            self._pending_saves.pop(0)
             self.saved.emit(path)

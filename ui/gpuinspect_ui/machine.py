@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from dataclasses import dataclass
 
@@ -32,4 +33,5 @@ class MachineProbe(QObject):
             checks = check_machine()
         except Exception as error:  # a broken driver must not keep anyone from viewing traces
             checks = [Check("Machine", False, f"it could not be checked: {error}", required=False)]
-        self.finished.emit(Machine(checks))
+        with contextlib.suppress(RuntimeError):  # the window has closed meanwhile
+            self.finished.emit(Machine(checks))

@@ -63,7 +63,9 @@ class StatusBar(QStatusBar):
 
     def show_state(self, document: Document | None, loading: Document | None) -> None:
         state = describe_state(document)[1] if document else ""
-        self.state.show_text(f"Starting {loading.source.title}…" if loading else state)
+        if loading:
+            state = f"{'Starting' if loading.running else 'Opening'} {loading.source.title}…"
+        self.state.show_text(state)
         self._busy.setVisible(bool(loading or (document and document.running and document.stopping)))
         facts = []
         if document and document.snapshot:

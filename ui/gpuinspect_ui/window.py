@@ -165,7 +165,8 @@ class MainWindow(QMainWindow):
         if self.document and self.document.running:
             self._close_document()  # so that two programs never compete for the GPU
         self._loading = document = Document(source, self._suppressions)
-        document.save_to = save_to
+        if save_to:
+            document.save(save_to)
         document.changed.connect(self._show_change)
         document.failed.connect(self._show_failure)
         document.saved.connect(self._show_saved)

@@ -84,7 +84,7 @@ class MemoryPane(Pane):
         }
         self._nvml, self._buffer = self._add(pg.PlotCurveItem()), self._add(pg.PlotCurveItem())
         self._peak_mark = self._add(pg.ScatterPlotItem(symbol="d", size=10))
-        self.peak_label, self.nvml_label, self.buffer_label = (self._add(pg.TextItem()) for _ in range(3))
+        self.peak_label, self.nvml_label, self.buffer_label, self._empty = (self._add(pg.TextItem()) for _ in range(4))
         for text in (self.peak_label, self.nvml_label, self.buffer_label):
             text.textItem.document().setDocumentMargin(1)
         self._peak_mark.setZValue(1)
@@ -149,7 +149,8 @@ class MemoryPane(Pane):
         top = highest * (_HEADROOM if shared else 1.25 * _HEADROOM)
         self._plot.setRange(xRange=(0, scale.width), yRange=(0, top))
         step = 2 ** max(0, math.ceil(math.log2(top * 24 / max(24, self._plot.height()))))
-        self._axis.setTicks([[(value, format_bytes(value)) for value in range(0, int(top * 0.95) + 1, step)]])
+        ticks = range(0, int(top * 0.95) + 1, step) if memory.peak or memory.nvml_peak else [0]
+        self._axis.setTicks([[(value, format_bytes(value)) for value in ticks]])
         for kind, curves in self._layers.items():
             _draw_steps(curves, memory.stacked.get(kind), edges)
 
@@ -166,6 +167,9 @@ class MemoryPane(Pane):
         nvml_text += "" if shared else " (not to scale)"
         far_side = 0 if peak_shown and peak_x > scale.width * 0.4 else scale.width
         self._annotate(self.nvml_label, nvml_text * (memory.nvml_peak > 0), far_side, top / _HEADROOM * 1.02)
+        self._empty.setText("" if memory.peak else "No allocation was observed.", theme.colours.muted)
+        self._empty.setAnchor((0.5, 0.5))
+        self._empty.setPos((scale.width - scale.left) / 2, top / 2)
         self._draw_buffer(scale, top)
         self.chart.scene().prepareForPaint()  # or the frame would be painted twice
 

@@ -15,17 +15,18 @@ from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import code_font, theme
 from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured
 
+_ARROW = "▶"
 _REACH = 30
 _LONGEST_LINE = 400
+_DEEPEST_INDENT = 32
 
 
 def _highlight(file: str, lines: list[str]) -> list[str]:
-    """Markup for each line, without the indentation that all of them share."""
-    lines = [line.expandtabs(4).replace("\r", "").replace("\n", "")[:_LONGEST_LINE] for line in lines]
-    indent = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
+    """Markup for each line, without its indentation."""
+    lines = [line.lstrip().replace("\r", "").replace("\n", "")[:_LONGEST_LINE] for line in lines]
     lexer = get_lexer_by_name("python" if file.endswith(".py") else "cuda", stripnl=False)
     style, markup = get_style_by_name(theme.colours.syntax), [""]
-    for token, text in lexer.get_tokens("".join(line[indent:] + "\n" for line in lines)):
+    for token, text in lexer.get_tokens("".join(line + "\n" for line in lines)):
         colour = style.style_for_token(token)["color"] or theme.colours.text[1:]
         first, *others = (f'<span style="color:#{colour}">{html.escape(part)}</span>' for part in text.split("\n"))
         markup[-1] += first
@@ -40,7 +41,6 @@ class SourcePane(Pane):
         self.sheet.setFont(code_font())
         self.sheet.document().setDocumentMargin(4)
         self._drawn: object = None
-        self._marked_fraction = 0.0
         self.lay_out("Source", [self.place, None], self.sheet)
         # The text is laid out after it is set, and again on every resize.
         self.sheet.verticalScrollBar().rangeChanged.connect(self._centre, Qt.ConnectionType.QueuedConnection)
@@ -58,21 +58,24 @@ class SourcePane(Pane):
             reason = "The trace holds no source for this place." if frame else "Select a finding or a buffer."
             self.sheet.show_html(coloured(reason, colours.muted))
             return
-        rows = []
-        for (number, _), code in zip(lines, _highlight(frame.file, [text for _, text in lines]), strict=False):
+        rows, letter = [], self.sheet.fontMetrics().horizontalAdvance("0")
+        digits_width = letter * (len(str(lines[-1][0])) + 1)
+        for (number, text), code in zip(lines, _highlight(frame.file, [text for _, text in lines]), strict=False):
             marked = number == frame.line
             background = f' bgcolor="{colours.tint(colours.warning, 0.25)}"' if marked else ""
-            margin = coloured(f"{number:>{len(str(lines[-1][0]))}} ", colours.muted)
-            arrow = f'<td width="14">{coloured("▶" * marked, colours.warning)}</td>'
-            rows.append(f'<tr{background}>{arrow}<td style="white-space:pre">{margin}{code}</td></tr>')
-            if marked:
-                self._marked_fraction = (len(rows) - 0.5) / len(lines)
+            margin = f'<td width="14">{coloured(_ARROW * marked, colours.warning)}</td>'
+            margin += f'<td width="{digits_width}">{coloured(str(number), colours.muted)}</td>'
+            # The pane is narrow: indentation is halved, and a line that wraps hangs below its own start.
+            indent = min(len(text.expandtabs(4)) - len(text.expandtabs(4).lstrip()), _DEEPEST_INDENT) * letter // 2
+            style = f"white-space:pre-wrap; margin:0 0 0 {indent + 3 * letter}px; text-indent:{-3 * letter}px"
+            rows.append(f'<tr{background}>{margin}<td><p style="{style}">{code}</p></td></tr>')
         self.sheet.show_html(f'<table width="100%" cellspacing="0">{"".join(rows)}</table>')
         self._centre()
 
     def _centre(self) -> None:
         bar = self.sheet.verticalScrollBar()
-        bar.setValue(round((bar.maximum() + bar.pageStep()) * self._marked_fraction - bar.pageStep() / 2))
+        if not (arrow := self.sheet.document().find(_ARROW)).isNull():
+            bar.setValue(bar.value() + self.sheet.cursorRect(arrow).bottom() - bar.pageStep() // 2)
 
     def _frame(self) -> Frame | None:
         finding, catalog = self.snapshot.finding(self.selection.finding), self.snapshot.recording.catalog

@@ -59,7 +59,7 @@ def paint_spans(painter: QPainter, spans: Spans, scale: Scale, lane: QRectF, tit
         _paint_open_end(painter, QRectF(band.left() + first, band.top(), last + 1 - first, band.height()))
 
     metrics = painter.fontMetrics()
-    ink = QColor("#10141a" if qGray(colour.rgb()) > 120 else "#ffffff")
+    ink = QColor("#10141a" if qGray(colour.rgb()) > 115 else "#ffffff")
     indexes, widths = np.unique(touching[touching >= 0], return_counts=True)
     for index, width in zip(indexes[widths >= 8].tolist(), widths[widths >= 8].tolist(), strict=True):
         left = band.left() + int(np.argmax(touching == index))
