@@ -65,6 +65,7 @@ class RecordedProcess:
         self._stacks: dict[int, int] = {}
         self._threads: dict[int, tuple[int, int, int]] = {}  # id in the trace, number for display, start
         self._inherited_names: set[str] = set()
+        self._has_events = False
 
     def convert(self, batch: Batch) -> dict[str, pa.Table]:
         """The events and GPU times. Other rows go to the definitions."""
@@ -77,6 +78,12 @@ class RecordedProcess:
                 self._define(dict(zip(batch.records.dtype.names or (), record.tolist(), strict=True)), payload)
         is_event = np.flatnonzero(batch.records["op"] >= FIRST_EVENT)
         kept = is_event[~_needless_entries(batch.records[is_event])]
+        exits = batch.records["op"][kept] == Op.PROCESS_EXIT
+        if exits.any():
+            self._update(exited=True)
+        # An exit alone, as when CUPTI was not to be had, must not pass for a process that was checked.
+        self._has_events |= not exits.all()
+        kept = kept if self._has_events else kept[:0]
         return {
             "gpu_times": self._gpu_times(np.concatenate(spans) if spans else np.empty(0, _GPU_SPAN)),
             "events": self._events(batch.records[kept], batch.payloads.take(kept)),
@@ -185,8 +192,6 @@ class RecordedProcess:
 
     def _events(self, records: NDArray[Any], payloads: pa.Array[Any]) -> pa.Table:
         ops = records["op"]
-        if (ops == Op.PROCESS_EXIT).any():
-            self._update(exited=True)
         handles = records["handle"].copy()
         named = (ops == Op.LAUNCH) | ((ops == Op.ALLOCATE) & (records["value"] == Origin.SYMBOL))
         handles[named] = _translate(handles[named], lambda local: self._names.get(local, 0))

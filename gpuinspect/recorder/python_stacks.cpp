@@ -104,9 +104,8 @@ void start() {
     const std::string version = get_version();
     int major = 0, minor = 0;
     sscanf(version.c_str(), "%d.%d", &major, &minor);
-    // Free-threaded and reference-tracing builds lay their objects out differently.
-    const bool standard =
-        version.find("free-threading") == std::string::npos && !dlsym(RTLD_DEFAULT, "_Py_ForgetReference");
+    // Free-threaded builds lay their objects out differently, and so did reference-tracing ones before 3.13.
+    const bool standard = !dlsym(RTLD_DEFAULT, minor < 13 ? "_Py_ForgetReference" : "_Py_DecRefShared");
     const bool readable =
         major == 3 && standard && look_up(code_type, "PyCode_Type") && look_up(is_initialized, "Py_IsInitialized") &&
         look_up(this_thread_state, "PyGILState_GetThisThreadState") && look_up(address_to_line, "PyCode_Addr2Line") &&

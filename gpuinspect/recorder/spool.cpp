@@ -107,7 +107,8 @@ void* map_new_file(const std::string& path) {
     file = ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     struct stat status;
     // The lock lives as long as the mapping does: it tells the collector that this process still runs.
-    if (file < 0 || fstat(file, &status) || flock(file, LOCK_EX) || ftruncate(file, bytes)) return MAP_FAILED;
+    if (file < 0 || !capacity || fstat(file, &status) || flock(file, LOCK_EX) || ftruncate(file, bytes))
+        return MAP_FAILED;
     inode = status.st_ino;
     if (!back(1)) return MAP_FAILED;
     void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -123,7 +124,7 @@ bool open() {
     capacity = choose_capacity();
     const std::string stem = std::string(folder) + "/" + std::to_string(getpid()) + "-" + std::to_string(now());
     errno = EFBIG;
-    void* memory = capacity ? map_new_file(stem + ".failed") : MAP_FAILED;
+    void* memory = map_new_file(stem + ".failed");
     if (memory == MAP_FAILED) {
         // The file keeps its name, which tells the collector.
         fprintf(stderr, "gpuinspect: process %d runs unrecorded: no room for a spool in %s (%m)\n", getpid(), folder);

@@ -5,6 +5,10 @@
 
 #include "wrapping.h"
 
+// The linker gathers what NEXT declares between these two.
+extern "C" gpuinspect::shim::Hidden __start_hidden_definitions[], __stop_hidden_definitions[];
+asm(".hidden __start_hidden_definitions, __stop_hidden_definitions");
+
 namespace gpuinspect::shim {
 
 const ShimHooks* hooks;
@@ -13,6 +17,12 @@ namespace {
 
 pid_t attached_process;
 alignas(16) __thread char slot[THREAD_SLOT_BYTES] __attribute__((tls_model("initial-exec")));
+
+__attribute__((constructor)) void look_up_hidden_definitions() {
+    for (Hidden* next = __start_hidden_definitions; next != __stop_hidden_definitions; next++)
+        next->definition = dlsym(RTLD_NEXT, next->symbol);
+    dlerror();  // an older libc lacks some
+}
 
 void attach(const ShimHooks* recorder) {
     attached_process = getpid();

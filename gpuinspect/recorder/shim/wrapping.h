@@ -6,15 +6,22 @@
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-// The definition of `name` that the shim's own hides. Looked up on first use, without a static-guard call.
-#define NEXT(name)                                                       \
-    ({                                                                   \
-        static void* next_definition;                                    \
-        if (!next_definition) next_definition = dlsym(RTLD_NEXT, #name); \
-        reinterpret_cast<decltype(&name)>(next_definition);              \
+// The definition of `name` that the shim's own hides. All are looked up on loading, since dlsym is not safe in a
+// signal handler and discards a message from dlerror(). Only the constructors that run before ours come sooner.
+#define NEXT(name)                                                                   \
+    ({                                                                               \
+        static gpuinspect::shim::Hidden hidden                                       \
+            __attribute__((section("hidden_definitions"), used)) = {#name, nullptr}; \
+        if (!hidden.definition) hidden.definition = dlsym(RTLD_NEXT, #name);         \
+        reinterpret_cast<decltype(&name)>(hidden.definition);                        \
     })
 
 namespace gpuinspect::shim {
+
+struct alignas(16) Hidden {
+    const char* symbol;
+    void* definition;
+};
 
 extern const ShimHooks* hooks;
 
