@@ -17,7 +17,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from gpuinspect.capture.readiness import check_recorder
 from gpuinspect.recorder import build
 
 STAND_IN = Path(__file__).parent / "recorder" / "stand_in"
-PROGRAMS = Path(__file__).parent / "recorder" / "programs"
+PROGRAMS = Path(__file__).resolve().parent / "recorder" / "programs"
 GPUINSPECT = [sys.executable, "-m", "gpuinspect"]
 
 
@@ -148,13 +148,49 @@ def record(start_recording: Callable[..., Recording]) -> Callable[..., Run]:
     return lambda *command, **settings: start_recording(*command, **settings).finish()
 
 
+@dataclass
+class Outcome:
+    """One scenario's part in a recording of several."""
+
+    output: str
+    exit_code: int
+    findings: list[dict[str, Any]]
+
+    @property
+    def problems(self) -> list[dict[str, Any]]:
+        return [finding for finding in self.findings if finding["severity"] != "note"]
+
+
 @pytest.fixture(scope="session")
-def marked_line() -> Callable[[str], tuple[str, int]]:
-    """The name of the file, and the number of the line, in `recorder/programs/` that ends in `@MARK`."""
+def record_scenarios(stand_in: StandIn, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str, Outcome]]:
+    """`record_scenarios(program, names)`: runs each as a child of one recorded shell, since starting costs most."""
+    script = """ulimit -c 0; program=$1; shift
+        for name; do "$program" $name > $name 2>&1 & wait $!; echo $name $! $?; done"""
+
+    def run(program: Path, names: Iterable[str]) -> dict[str, Outcome]:
+        folder = tmp_path_factory.mktemp("scenarios")
+        command = ["sh", "-c", script, "sh", str(program), *names]
+        whole = Recording(command, ["--timeout", "50"], folder / "all.gputrace", stand_in.environment).finish()
+        assert whole.exit_code == 0, whole.stdout + whole.stderr
+        return {
+            name: Outcome(
+                (folder / name).read_text(),
+                int(status),
+                [finding for finding in whole.report["findings"] if finding["pid"] == int(pid)],
+            )
+            for name, pid, status in map(str.split, whole.stdout.splitlines())
+        }
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def marks_of() -> Callable[..., list[str | None]]:
+    """For findings or other places in a report: the `@MARK` that ends each one's line in `recorder/programs/`."""
     marks = {
-        line.rpartition(" @")[2]: (path.name, number)
+        (str(path), number): line.rpartition(" @")[2]
         for path in PROGRAMS.glob("*.*")
         for number, line in enumerate(path.read_text().splitlines(), 1)
         if " @" in line
     }
-    return marks.__getitem__
+    return lambda *places: [marks.get((place["location"]["file"], place["location"]["line"])) for place in places]

@@ -92,6 +92,11 @@ SCENARIO_BEFORE_CUDA(fork_before_cuda) {
     wait(nullptr);
 }
 
+SCENARIO(replaces_itself) {
+    CU(cuMemFree(on_device(300)));
+    execl(program_arguments[0], program_arguments[0], "fork_before_cuda", nullptr);
+}
+
 SCENARIO(prints_its_pid) {
     on_device(400);
     printf("%d\n", getpid());

@@ -1,5 +1,6 @@
 // Correct programs that use memory on or beside guarded pages. Each must behave as it does unrecorded.
 #include <aio.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -35,6 +36,13 @@ SCENARIO(same_page) {
     REQUIRE(errno == EDOM);
     SYNC();
     printf("%d %d %d\n", memory[63], memory[64], memory[PAGE - 1]);
+}
+
+SCENARIO(busy_beside_a_copy) {
+    volatile int* counter = reinterpret_cast<int*>(partly_in_flight() + 64);
+    for (int i = 0; i < 1'000'000; i++) *counter = *counter + 1;
+    SYNC();
+    printf("%d\n", *counter);
 }
 
 SCENARIO(across_pages) {
@@ -222,6 +230,24 @@ SCENARIO(locks) {
     pthread_mutex_lock(&shared->mutex);
     std::thread([&] { printf("%s\n", strerror(pthread_mutex_timedlock(&shared->mutex, &long_ago))); }).join();
     SYNC();
+}
+
+// Any look-up of a symbol by the shim would free this message.
+SCENARIO(loader_error_message) {
+    REQUIRE(!dlopen("libmissing.so", RTLD_NOW));
+    dprintf(1, "%s\n", dlerror());
+}
+
+SCENARIO(cancelled_in_a_system_call) {
+    static int ends[2];
+    REQUIRE(pipe(ends) == 0);
+    pthread_t thread;
+    void* result;
+    pthread_create(
+        &thread, nullptr, [](void* into) { return read(ends[0], into, 1) ? into : nullptr; }, partly_in_flight() + 64);
+    REQUIRE(pthread_cancel(thread) == 0 && pthread_join(thread, &result) == 0);
+    SYNC();
+    printf("%d\n", result == PTHREAD_CANCELED);
 }
 
 SCENARIO(freed_while_guarded) {

@@ -1,4 +1,6 @@
 // Hosts that touch memory too early.
+#include <signal.h>
+
 #include <thread>
 
 #include "scenario.h"
@@ -80,6 +82,12 @@ SCENARIO(system_call_read) {
     SYNC();
 }
 
+SCENARIO(printf_read) {
+    const char* memory = partly_in_flight();
+    printf("[%s]\n", memory);  // @printf_read
+    SYNC();
+}
+
 SCENARIO(stdio_write) {
     char* source = pinned<char>(16 * PAGE);
     const CUdeviceptr destination = on_device(16 * PAGE);
@@ -110,14 +118,17 @@ SCENARIO(whole_buffer_read) {
     printf("%d\n", sum);
 }
 
-// Stays alive, with one finding, until it gets a line of input, its input ends, or it is stopped.
-SCENARIO(early_read_then_wait) {
-    early_read();
-    puts("waiting");
-    wait_for_line();
+SCENARIO(read_on_small_signal_stack) {
+    const stack_t stack{plain_pages(4 * PAGE), 0, 4 * PAGE};
+    REQUIRE(sigaltstack(&stack, nullptr) == 0);
+    const char* memory = partly_in_flight();
+    printf("%d\n", memory[0]);  // @read_on_small_signal_stack
+    SYNC();
 }
 
-// The same for a launcher that gives it no input: it ends once the file named by its next argument exists.
+SCENARIO(wild_read) { printf("%d\n", *plain_pages(PAGE, PROT_NONE)); }
+
+// Stays alive, with one finding, until the file named by its next argument exists.
 SCENARIO(live) {
     const CUdeviceptr device = on_device(1 << 20);
     char* host = pinned<char>(1 << 20);

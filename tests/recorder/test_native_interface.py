@@ -1,0 +1,64 @@
+"""What the two libraries show to a program, and the vocabulary that they share with Python."""
+
+import re
+import subprocess
+
+import pytest
+
+from gpuinspect.capture.spool import RECORD
+from gpuinspect.recorder import RECORDER, SHIM
+from gpuinspect.trace import events
+
+HEADER = re.sub(r"//.*", "", RECORDER.with_name("records.h").read_text())
+GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "ld-linux-x86-64.so.2"}
+
+
+def output_of(*command):
+    return subprocess.check_output(command, text=True)
+
+
+def constants(text):
+    pairs = re.findall(r"\b([A-Z_]+) = (\d+)(?:ull)?(?: << (\d+))?[,;]", text)
+    return {name: int(value) << int(shift or 0) for name, value, shift in pairs}
+
+
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize("library", [SHIM, RECORDER], ids=["shim", "recorder"])
+def test_library_needs_glibc_alone(library):
+    needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", output_of("readelf", "--dynamic", library)))
+    assert "libc.so.6" in needed
+    assert needed <= GLIBC
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_recorder_exports_only_its_entry_point():
+    assert output_of("nm", "--dynamic", "--defined-only", RECORDER).split()[2::3] == ["InitializeInjection"]
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_shim_exports_only_its_entry_point_and_names_from_glibc():
+    names = output_of("nm", "--dynamic", "--defined-only", SHIM).split()[2::3]
+    assert [name for name in names if name.startswith("_Z") or "gpuinspect" in name] == ["gpuinspect_shim_v1"]
+
+
+@pytest.mark.parametrize("name", ["Op", "Flag", "Origin", "Side"])
+def test_enums_agree(name):
+    mirror = getattr(events, name)
+    in_header = constants(re.search(rf"enum (?:class )?{name} .*?}}", HEADER, re.S)[0])
+    assert in_header == {member: getattr(mirror, member) for member in dir(mirror) if member.isupper()}
+
+
+def test_constants_agree():
+    in_header = constants("".join(re.findall(r"^constexpr .*", HEADER, re.M)))
+    del in_header["PAYLOAD_OFFSET"]
+    assert in_header == {name: getattr(events, name) for name in in_header}
+
+
+def test_record_layouts_agree():
+    sizes = {"uint64_t": 8, "uint32_t": 4, "int32_t": 4, "uint16_t": 2, "uint8_t": 1, "Op": 1}
+    fields = [
+        (name, sizes[kind] * int(count or 1))
+        for kind, names in re.findall(r"(\w+) (.*);", re.search(r"struct Record {(.*?)}", HEADER, re.S)[1])
+        for name, count in re.findall(r"(\w+)(?:\[(\d+)\])?", names)
+    ]
+    assert fields == [(name, RECORD[name].itemsize) for name in RECORD.names]
