@@ -13,7 +13,7 @@ def _escaped_width(opcode: int, prefix: int, wide: bool, operand: int, vector: i
     if opcode in _FLOAT_OPCODES:
         return {0xF3: 4, 0xF2: 8}.get(prefix, vector)
     if opcode in _INTEGER_VECTOR_OPCODES:
-        return vector
+        return vector if prefix else 8  # MMX
     if opcode in (0x2C, 0x2D, 0x5A):
         return 4 if prefix == 0xF3 else 8
     if opcode in (0x2E, 0x2F):

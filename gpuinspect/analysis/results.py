@@ -14,6 +14,8 @@ MISALIGNED_ADDRESS = 716
 
 # After one of these the context is lost, and every later call repeats it.
 STICKY = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
+# With these a free rejects its argument. Others are about the moment: no GPU, or a capture under way.
+BAD_POINTER = frozenset({INVALID_VALUE, 17, INVALID_HANDLE, 713})
 # Answers rather than mistakes.
 NORMAL = frozenset({UNLOADING, 600, 704})
 # What programs get when they try whether something is available.

@@ -27,6 +27,12 @@ _CHUNK_NAME = re.compile(r"(\w+)/(\d{6,12})\.parquet")
 _MEMBER_START = re.compile(rb"PK\x03\x04.{26}(\w{1,32}/\d{6,12}\.parquet|end\.json)", re.DOTALL)
 _SEARCH_BYTES = 1 << 20
 _NULLABLE = {"end", "rank", "program_used", "utilization", "line"}
+# The one kind of damage that a new analysis repairs.
+OUTDATED = "another version of gpuinspect analysed the trace, and part of that could not be read"
+
+
+class _OutdatedChunk(Exception):
+    """Whole, but derived by an analysis that had other columns."""
 
 
 class TraceReader:
@@ -42,6 +48,7 @@ class TraceReader:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
         self._offset = 0
         self._lost_chunks = 0
+        self._is_outdated = False
         self._tables: dict[str, list[pa.Table]] = defaultdict(list)
         self.ending: Ending | None = None
         try:
@@ -70,6 +77,7 @@ class TraceReader:
     def recording(self, live: bool = False) -> Recording:
         """`live`: a collector is still writing, so a missing end is no sign of damage."""
         damage = [f"{counted(self._lost_chunks, 'part')} of the file could not be read"] if self._lost_chunks else []
+        damage += [OUTDATED] if self._is_outdated else []
         tables = {name: tuple(chunks) for name, chunks in self._tables.items()}
         return Recording(self.manifest, tables, self.ending, tuple(damage), live and self.ending is None)
 
@@ -82,6 +90,8 @@ class TraceReader:
                     self.ending = header.decode(Ending, data)
                 elif (found := _CHUNK_NAME.fullmatch(name)) and found[1] in TABLES:
                     yield found[1], _parse_chunk(found[1], data)
+            except _OutdatedChunk:
+                self._is_outdated = True
             except (ValueError, KeyError, OSError, RecursionError, pa.ArrowException):
                 self._lost_chunks += 1
 
@@ -152,7 +162,10 @@ class TraceReader:
 
 def _parse_chunk(name: str, data: bytes) -> pa.Table:
     schema = TABLES[name].schema
-    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).select(schema.names).cast(schema)
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    if TABLES[name].derived and not set(schema.names) <= set(table.column_names):
+        raise _OutdatedChunk
+    table = table.select(schema.names).cast(schema)
     if any(table[column].null_count for column in schema.names if column not in _NULLABLE):
         raise ValueError("a required value is missing")
     return table
