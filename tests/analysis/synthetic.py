@@ -1,0 +1,148 @@
+"""Made-up programs, written as the events that the recorder would give for them.
+
+Each call gets a line of its own in `main.cu`, unless `line` names one. Keyword arguments are fields of the event.
+"""
+
+from collections import defaultdict
+
+import pyarrow as pa
+
+from gpuinspect.analysis import analyze
+from gpuinspect.trace.events import ARGUMENT, DIMENSIONS, EVIDENCE_BYTES, LEGACY_STREAM, Flag, Op, Origin, Side
+from gpuinspect.trace.header import Ending, Manifest
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import TABLES
+
+PAGEABLE = 0x5500_0000_0000  # ordinary host memory
+MILLISECOND = 1_000_000
+_SIDES = {Origin.PINNED: Side.PINNED, Origin.MANAGED: Side.MANAGED}
+_LOAD = bytes.fromhex("8b07").ljust(16, b"\x90")
+
+
+def _blank(kind):
+    if pa.types.is_integer(kind):
+        return 0
+    return [] if pa.types.is_list(kind) else {pa.string(): "", pa.binary(): b"", pa.bool_(): False}[kind]
+
+
+_BLANK_ROWS = {name: {field.name: _blank(field.type) for field in spec.schema} for name, spec in TABLES.items()}
+
+
+class Program:
+    def __init__(self):
+        self.rows = defaultdict(list)
+        self.time = 0
+        self.line = 0  # of the latest call
+        self.process = 1
+        self._next_line = 1000
+        self._next_address = 0x7F00_0000_0000
+        self._sides = {}
+        self._known = {}
+        self.create_context(1)
+
+    def _define(self, table, key, id_column="id", **values):
+        if (table, key) not in self._known:
+            self._known[table, key] = len(self.rows[table]) + 1
+            self.rows[table].append({**_BLANK_ROWS[table], id_column: self._known[table, key], **values})
+        return self._known[table, key]
+
+    def call(self, op, api="cudaCall", line=None, thread=1, **fields):
+        self.time += 1000
+        self._next_line += 1
+        self.line = line or self._next_line
+        pid = 100 * self.process
+        process = self._define("processes", pid, pid=pid, command=["main"], rank=None, end=None, start=self.time)
+        name = "main" if thread == 1 else f"thread {thread}"
+        seq = len(self.rows["events"]) + 1
+        event = {
+            "process": process,
+            "seq": seq,
+            "correlation": seq,
+            "op": op,
+            "thread": self._define("threads", (pid, thread), process=process, tid=pid + thread - 1, name=name),
+            "context": 1,
+            "stack": self._define(
+                "frames", self.line, "stack", function="main", file="main.cu", line=self.line, module="a", owner="user"
+            ),
+            "api": self._define("names", api, text=api) if api else 0,
+            "start": self.time,
+            "end": self.time + 500,
+        }
+        self.rows["events"].append({**_BLANK_ROWS["events"], **event, **fields})
+        self.rows["events"][-1]["flags"] |= Flag.RUNTIME
+        return seq
+
+    def create_context(self, number, device=0):
+        self.call(Op.CONTEXT_CREATE, "cudaSetDevice", context=number, value=device, flags=Flag.PRIMARY)
+
+    def create_stream(self, handle, non_blocking=False, **fields):
+        self.call(Op.STREAM_CREATE, "cudaStreamCreate", stream=handle, flags=Flag.NON_BLOCKING * non_blocking, **fields)
+        return handle
+
+    def allocate(self, size=1024, origin=Origin.DEVICE, address=None, **fields):
+        self._next_address += 1 << 32
+        address = address or self._next_address
+        self._sides[address >> 32] = _SIDES.get(origin, Side.DEVICE)
+        self.call(Op.ALLOCATE, "cudaMalloc", address=address, size=size, value=origin, source=PAGEABLE, **fields)
+        return address
+
+    def free(self, address, **fields):
+        self.call(Op.FREE, "cudaFree", address=address, **fields)
+
+    def free_async(self, address, stream):
+        self.free(address, value=Origin.STREAM_ORDERED, flags=Flag.ASYNC, stream=stream)
+
+    def copy(self, destination, source, size=1024, stream=None, **fields):
+        """Asynchronous if a stream is given."""
+        actual = [self._sides.get(address >> 32, Side.HOST) for address in (destination, source)]
+        fields = {"flags": Flag.ASYNC if stream else 0, "value": actual[0] << 16 | actual[1] << 24, **fields}
+        api = "cudaMemcpyAsync" if stream else "cudaMemcpy"
+        self.call(Op.COPY, api, address=destination, source=source, size=size, stream=stream or LEGACY_STREAM, **fields)
+
+    def launch(self, name, *pointers, stream=LEGACY_STREAM, declared="float*", **fields):
+        """256 threads, so the launch looks sized for a buffer of the default size."""
+        count = len(pointers)
+        kernel = self._define(
+            "kernels", (name, count), name=name, parameter_sizes=[8] * count, parameter_types=[declared] * count
+        )
+        payload = DIMENSIONS.pack(1, 1, 1, 256, 1, 1, 0) + b"".join(map(ARGUMENT.pack, pointers, range(count)))
+        return self.call(Op.LAUNCH, "cudaLaunchKernel", stream=stream, handle=kernel, payload=payload, **fields)
+
+    def report_gpu_time(self, launch):
+        row = {"process": self.process, "correlation": launch, "op": Op.LAUNCH, "start": self.time, "end": self.time}
+        self.rows["gpu_times"].append({**_BLANK_ROWS["gpu_times"], **row})
+
+    def synchronize(self, context=1, **fields):
+        self.call(Op.SYNC_CONTEXT, "cudaDeviceSynchronize", context=context, handle=context, **fields)
+
+    def touch(self, address, write=False, **fields):
+        """A host access that the guard trapped."""
+        payload = _LOAD + bytes(2 * EVIDENCE_BYTES)
+        self.call(Op.HOST_ACCESS, "", address=address, flags=Flag.WRITE * write, payload=payload, **fields)
+
+    def exit(self):
+        self.call(Op.PROCESS_EXIT, "")
+        self.rows["processes"][self.process - 1].update(end=self.time, exited=True)
+
+    def take_tables(self, sent):
+        """The rows after those that `sent` counts, which it then counts too."""
+        tables = {
+            name: pa.Table.from_pylist(self.rows[name][sent.get(name, 0) :], spec.schema)
+            for name, spec in TABLES.items()
+            if not spec.derived
+        }
+        sent.update({name: len(self.rows[name]) for name in tables})
+        return tables
+
+    def analyzed(self, **ending):
+        chunks = {name: [table] for name, table in self.take_tables({}).items()}
+        return analyze(Recording(Manifest(["main"]), chunks, Ending(duration=self.time + 1000, **ending)))
+
+
+def lines(recording, finding):
+    return [recording.catalog.location(place.stack).line for place in finding.places]
+
+
+def verdicts(recording):
+    """Each finding's severity, rule and line."""
+    return [(finding.severity, finding.rule, lines(recording, finding)[0]) for finding in recording.findings]

@@ -1,0 +1,71 @@
+"""The x86-64 decoder, on encodings from the GNU assembler."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
+
+# Masked and broadcasting instructions count as one byte: too few is safe, too many is not.
+WIDTHS = [
+    ("8a 07", 1),  # mov al,byte [rdi]
+    ("66 8b 07", 2),  # mov ax,word [rdi]
+    ("8b 07", 4),  # mov eax,dword [rdi]
+    ("48 8b 07", 8),  # mov rax,qword [rdi]
+    ("44 89 47 04", 4),  # mov dword [rdi+0x4],r8d
+    ("c6 07 01", 1),  # mov byte [rdi],0x1
+    ("66 c7 07 01 00", 2),  # mov word [rdi],0x1
+    ("48 c7 07 01 00 00 00", 8),  # mov qword [rdi],0x1
+    ("0f b6 07", 1),  # movzx eax,byte [rdi]
+    ("0f b7 07", 2),  # movzx eax,word [rdi]
+    ("48 0f bf 07", 2),  # movsx rax,word [rdi]
+    ("48 63 07", 4),  # movsxd rax,dword [rdi]
+    ("03 07", 4),  # add eax,dword [rdi]
+    ("80 3f 00", 1),  # cmp byte [rdi],0x0
+    ("83 3f 00", 4),  # cmp dword [rdi],0x0
+    ("48 0f af 07", 8),  # imul rax,qword [rdi]
+    ("f0 0f c1 07", 4),  # lock xadd dword [rdi],eax
+    ("f0 48 0f b1 0f", 8),  # lock cmpxchg qword [rdi],rcx
+    ("f3 0f 10 07", 4),  # movss xmm0,dword [rdi]
+    ("f2 0f 10 07", 8),  # movsd xmm0,qword [rdi]
+    ("0f 10 07", 16),  # movups xmm0,xmmword [rdi]
+    ("f3 0f 6f 07", 16),  # movdqu xmm0,xmmword [rdi]
+    ("66 0f 6e 07", 4),  # movd xmm0,dword [rdi]
+    ("f3 0f 7e 07", 8),  # movq xmm0,qword [rdi]
+    ("66 0f d6 07", 8),  # movq qword [rdi],xmm0
+    ("0f 6f 07", 8),  # movq mm0,qword [rdi]
+    ("f3 0f 58 07", 4),  # addss xmm0,dword [rdi]
+    ("f3 0f 5a 07", 4),  # cvtss2sd xmm0,dword [rdi]
+    ("f2 0f 2a 07", 4),  # cvtsi2sd xmm0,dword [rdi]
+    ("66 0f 2e 07", 8),  # ucomisd xmm0,qword [rdi]
+    ("c5 fa 10 07", 4),  # vmovss xmm0,dword [rdi]
+    ("c5 fe 6f 07", 32),  # vmovdqu ymm0,ymmword [rdi]
+    ("c4 c1 7c 10 00", 32),  # vmovups ymm0,ymmword [r8]
+    ("62 e1 fe 48 6f 07", 64),  # vmovdqu64 zmm16,zmmword [rdi]
+    ("62 e1 fe 28 6f 07", 32),  # vmovdqu64 ymm16,ymmword [rdi]
+    ("62 f1 7f 49 6f 07", 1),  # vmovdqu8 zmm0{k1},zmmword [rdi]
+    ("62 f1 74 58 58 07", 1),  # vaddps zmm0,zmm1,dword bcst [rdi]
+    ("c4 e2 7d 18 07", 1),  # vbroadcastss ymm0,dword [rdi]
+    ("f3 a4", 1),  # rep movs byte es:[rdi],byte ds:[rsi]
+]
+
+
+def test_common_instructions_have_their_widths():
+    assert [(code, access_width(bytes.fromhex(code))) for code, _ in WIDTHS] == WIDTHS
+
+
+@settings(max_examples=200, derandomize=True, database=None)
+@given(st.binary(max_size=16))
+def test_any_bytes_have_a_width(code):
+    assert access_width(code) in (1, 2, 4, 8, 16, 32, 64)
+
+
+@pytest.mark.parametrize(("code", "atomic"), [("f0 0f c1 07", True), ("48 87 07", True), ("8b 47 f0", False)])
+def test_locked_instructions_and_exchanges_are_atomic(code, atomic):
+    assert is_atomic(bytes.fromhex(code)) == atomic
+
+
+def test_only_a_jump_backwards_is_a_spin_loop():
+    load_and_test = bytes.fromhex("8b 07 85 c0")
+    assert loops_back(load_and_test + bytes.fromhex("74 fa"))
+    assert not loops_back(load_and_test + bytes.fromhex("74 06"))

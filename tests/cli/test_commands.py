@@ -1,0 +1,97 @@
+"""The commands that need no trace of the user's, and what each refuses."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuinspect import __version__
+from gpuinspect.analysis.rules import RULE_NAMES
+from gpuinspect.report.rule_text import rules_page
+from gpuinspect.samples import SAMPLES
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+TRACE = SAMPLES[1].trace
+
+
+def test_version(cli):
+    assert cli("--version") == (0, f"gpuinspect {__version__}\n", "")
+
+
+@pytest.mark.parametrize("command", ["run", "record", "report", "demo", "doctor", "explain"])
+def test_help_lists_and_describes_each_command(cli, command):
+    assert f"\n  {command} " in cli("--help").out
+    code, out, _ = cli(command, "--help")
+    assert code == 0
+    assert out.startswith(f"usage: gpuinspect {command}")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--nonsense"], "unrecognized arguments: --nonsense"),
+        (["reprot"], "did you mean `gpuinspect report`?"),
+        (["missing.gputrace"], "cannot read missing.gputrace"),
+        (["x" * 300], "cannot read xxx"),
+        (["report"], "required: FILE"),
+        (["report", TRACE, "--format", "yaml"], "invalid choice"),
+        (["report", TRACE, "-o", "out.xyz"], "no report format goes with .xyz"),
+        (["report", TRACE, "-o", "missing/out.txt"], "cannot write missing/out.txt"),
+        (["report", TRACE, "--error-exitcode", "256"], "not an exit code"),
+        (["report", TRACE, "--suppress", "missing.toml"], "cannot read missing.toml"),
+        (["report", "line\nbreak\x1b[2J"], r"cannot read line\nbreak\x1b[2J"),
+        (["record", "--", "true"], "required: -o"),
+        (["record", "-o", "out.gputrace"], "no program was given"),
+        (["record", "-o", "out.gputrace", "--timeout", "nan", "--", "true"], "not a positive number"),
+        (["run", "--"], "no program was given"),
+        (["demo", "nonsense"], "`gpuinspect demo --list`"),
+        (["explain", "leek"], "did you mean leak?"),
+        (["explain", "zzz"], "`gpuinspect explain` lists them"),
+    ],
+)
+def test_a_usage_error_is_one_line_that_names_the_cause(cli, words, cause):
+    assert cause in cli(*words).refusal()
+
+
+@needs_linux
+@pytest.mark.parametrize("words", [[], [TRACE]])
+def test_without_a_display_the_window_points_to_reports(cli, words):
+    message = cli(*words).refusal()
+    assert "there is no display" in message
+    assert "`gpuinspect report FILE`" in message
+
+
+@needs_linux
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_without_a_display_the_demo_prints_its_report(cli, sample):
+    code, out, err = cli("demo", sample.name)
+    assert (code, out) == (0, cli("report", sample.trace).out)
+    assert "there is no display" in err
+    assert ("  fix: " in out) != sample.name.startswith("clean_")
+
+
+def test_the_demo_lists_samples_that_exist(cli):
+    listed = dict(line.split(maxsplit=1) for line in cli("demo", "--list").out.splitlines())
+    assert "pipeline" in listed
+    assert set(map(Path, listed.values())) == set(TRACE.parent.glob("*.gputrace"))
+    assert all(sample.source.is_file() for sample in SAMPLES)
+
+
+def test_the_doctors_exit_code_follows_its_checks(cli):
+    code, out, _ = cli("doctor")
+    assert all(subject in out for subject in ("Recorder", "Driver", "CUPTI", "Window"))
+    assert (code, "Ready to record" in out) == ((1, False) if "\nFAIL" in out else (0, True))
+
+
+def test_explain_lists_and_describes_every_rule(cli):
+    assert [line.split()[0] for line in cli("explain").out.splitlines()] == list(RULE_NAMES)
+    for rule in RULE_NAMES:
+        code, out, _ = cli("explain", rule.upper().replace("-", "_"))
+        faulty, fixed = out.partition("\nFaulty:\n")[2].split("\nFixed:\n")
+        assert (code, out.splitlines()[0]) == (0, rule)
+        assert faulty.strip() not in ("", fixed.strip())
+
+
+def test_the_rules_page_is_up_to_date():
+    page = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    assert page == rules_page(), "run: python -m gpuinspect.report.rule_text > docs/rules.md"
