@@ -22,6 +22,7 @@ class Lifetimes:
     def __init__(self, state: ProcessState) -> None:
         self._state = state
         self._being_freed: dict[int, list[Buffer]] = {}  # by thread
+        self._unwritten: dict[Buffer, None] = {}
         self._remarked: list[Buffer] = []
         self._listed_contexts: set[Context] = set()
 
@@ -43,12 +44,12 @@ class Lifetimes:
         self._write_context(context, event)
         owned = [b for b in self._live() if b.context is context and b.origin not in _OUTLIVES_CONTEXT]
         for buffer in owned:
-            self._release(buffer, event)
+            self.release(buffer, event)
         return owned
 
     def allocate(self, event: Event) -> Buffer | None:
         state = self._state
-        if not event.address or not event.size or event.value > max(Origin) or event.address + event.size >= 2**63:
+        if not event.address or not event.size or event.value >= Origin.BLOCK or event.address + event.size >= 2**63:
             return None
         origin, context = Origin(event.value), state.context(event.context)
         own = origin not in (Origin.SYMBOL, Origin.IMPORTED)
@@ -59,7 +60,7 @@ class Lifetimes:
             return None
         # Another thread's free has not returned yet, or a graph is launched again.
         for stale in overlapped:
-            self._release(stale, event._replace(op=Op.FREE))
+            self.release(stale, event._replace(op=Op.FREE))
         buffer_id = state.ledger.next_id("allocations") if own else 0
         buffer = Buffer(buffer_id, event, origin, _kind(event, origin), event.address, event.size, context)
         buffer.shared_outside = not own
@@ -73,7 +74,7 @@ class Lifetimes:
             state.memory.add(buffer)
         if own and not context.first_use:
             self.use_context(context, event)
-        self._write_buffer(buffer)
+        self.write(buffer)
         return buffer if own else None
 
     def begin_free(self, event: Event) -> None:
@@ -86,7 +87,7 @@ class Lifetimes:
     def free(self, event: Event) -> list[Buffer]:
         targets = self._being_freed.pop(event.thread) if event.thread in self._being_freed else self._targets(event)
         for buffer in targets:
-            self._release(buffer, event)
+            self.release(buffer, event)
         return targets
 
     def add_alias(self, event: Event) -> None:
@@ -107,9 +108,9 @@ class Lifetimes:
         """A thread other than the allocating one uses the buffer, in the buffer's own context."""
         state = self._state
         buffer.users[event.thread] = None
-        if not buffer.id or len(buffer.users) > _MOST_USERS_NAMED + 1:
+        if not buffer.id or buffer.segment or len(buffer.users) > _MOST_USERS_NAMED + 1:
             return
-        self._write_buffer(buffer)
+        self.write(buffer)
         is_new_line = all(other.allocated.stack != buffer.allocated.stack for other in self._remarked)
         if is_new_line and len(self._remarked) < _MOST_HANDOVER_REMARKS and not state.is_library_cache(buffer):
             self._remarked.append(buffer)
@@ -121,8 +122,9 @@ class Lifetimes:
 
     def end_process(self, time: int) -> None:
         """Its memory no longer counts beside that of the processes that run on."""
-        for buffer in self._live():
-            self._write_buffer(buffer, time)
+        for buffer in (*self._live(), *self._state.memory.blocks):
+            if buffer.id:
+                self._write_row(buffer, time)
 
     def _live(self) -> list[Buffer]:
         return [*self._state.memory.live, *(array for array in self._state.memory.arrays.values() if not array.freed)]
@@ -134,12 +136,15 @@ class Lifetimes:
         buffer = memory.arrays.get(event.address) if event.value == Origin.ARRAY else memory.live.find(event.address)
         return [buffer] if buffer and not buffer.freed else []
 
-    def _release(self, buffer: Buffer, event: Event) -> None:
+    def release(self, buffer: Buffer, event: Event) -> None:
+        if buffer.pool and not buffer.segment and not buffer.freed:
+            for block in self._state.memory.blocks.overlapping(buffer.address, buffer.end):
+                self.release(block, event)
         if not buffer.freed and buffer.origin != Origin.ARRAY:
             # Registered memory is ordinary memory again, and an import may have been opened twice.
             self._state.memory.release(buffer, remember=bool(buffer.id) and buffer.origin != Origin.REGISTERED)
         buffer.freed = event
-        self._write_buffer(buffer)
+        self.write(buffer)
 
     def _handover(self, buffer: Buffer) -> str:
         thread = self._state.catalog.thread
@@ -150,20 +155,28 @@ class Lifetimes:
             "legal since CUDA 4.0"
         )
 
-    def _write_buffer(self, buffer: Buffer, process_end: int | None = None) -> None:
-        if not buffer.id:
-            return
+    def write(self, buffer: Buffer) -> None:
+        """Its row is written with the next batch, so that a short life takes one row and not two."""
+        if buffer.id:
+            self._unwritten[buffer] = None
+
+    def flush(self) -> None:
+        for buffer in self._unwritten:
+            self._write_row(buffer)
+        self._unwritten.clear()
+
+    def _write_row(self, buffer: Buffer, process_end: int | None = None) -> None:
         made, end = buffer.allocated, buffer.freed
         remarks = [self._handover(buffer)] if buffer.users else []
         remarks += [f"went with {buffer.context.label}"] if buffer.died_with_context else []
         remarks += ["still allocated when its process ended"] if process_end else []
         end_time = end.start if end else process_end
-        self._state.ledger.rows["allocations"].append(
+        self._state.ledger.rows["blocks" if buffer.segment else "allocations"].append(
             (
                 *(buffer.id, made.process, buffer.context.id, made.thread, buffer.kind, buffer.origin),
-                *(buffer.address, buffer.size, made.api, made.stack, made.end),
+                *(buffer.address, made.handle if buffer.segment else buffer.size, made.api, made.stack, made.end),
                 *(end_time and max(end_time, made.end + 1), end.thread if end else 0, end.stack if end else 0),
-                "; ".join(remarks),
+                *("; ".join(remarks), buffer.pool, *((buffer.segment.id, buffer.size) if buffer.segment else ())),
             )
         )
 

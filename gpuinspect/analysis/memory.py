@@ -50,6 +50,8 @@ class Memory:
     def __init__(self) -> None:
         self.live = AddressMap()
         self.freed = AddressMap()
+        self.blocks = AddressMap()
+        self.freed_blocks = AddressMap()
         self.arrays: dict[int, Buffer] = {}  # by handle, freed ones too
         self._aliased: set[Buffer] = set()
 
@@ -58,7 +60,21 @@ class Memory:
             self.freed.remove(stale)
         self.live.add(buffer)
 
+    def add_block(self, block: Buffer) -> list[Buffer]:
+        """Returns the freed blocks whose place it takes."""
+        earlier = self.freed_blocks.overlapping(block.address, block.end)
+        for stale in earlier:
+            self.freed_blocks.remove(stale)
+        self.blocks.add(block)
+        return earlier
+
     def release(self, buffer: Buffer, remember: bool) -> None:
+        if buffer.segment:
+            self.blocks.remove(buffer)
+            self.freed_blocks.add(buffer)
+            return
+        for stale in self.freed_blocks.overlapping(buffer.address, buffer.end) if buffer.pool else ():
+            self.freed_blocks.remove(stale)
         self.live.remove(buffer)
         self._aliased.discard(buffer)
         if remember:
@@ -73,7 +89,8 @@ class Memory:
     def resolve(self, address: int) -> tuple[Buffer | None, int]:
         """The live or freed buffer at an address, and that address as the host would write it."""
         if buffer := self.live.find(address):
-            return buffer, address
+            # A pointer into a pool stands for its block, never for the whole segment.
+            return (self.blocks.find(address) or self.freed_blocks.find(address) if buffer.pool else buffer), address
         for buffer in self._aliased:
             if 0 <= address - buffer.alias < buffer.size:
                 return buffer, buffer.address + address - buffer.alias

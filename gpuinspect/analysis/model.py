@@ -61,6 +61,9 @@ class Buffer:
     size: int
     context: Context
     name: str = ""  # a symbol's
+    pool: int = 0  # the name's id, for a pool's block and for its segment
+    segment: Buffer | None = None  # a block's
+    inherited: list[Access] = field(default_factory=list)  # unfinished uses of the blocks that were here before
     ready: Point | None = None  # where a stream-ordered allocation takes effect
     freed: Event | None = None  # by a free, or by the end of its context
     alias: int = 0  # its other address, for the GPU
@@ -84,7 +87,7 @@ class Buffer:
         return f"the device variable {self.name}" if self.name else "an imported buffer"
 
     def describe(self) -> str:
-        return f"{self.label} ({format_bytes(self.size)}, {self.kind.label})"
+        return f"{self.label} ({format_bytes(self.size)}, {self.kind.label}{', from a pool' if self.segment else ''})"
 
     @property
     def died_with_context(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuinspect.analysis import results
+from gpuinspect.analysis.blocks import Blocks
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Mark, Stream, Wait, Work
 from gpuinspect.analysis.ordering import UNKNOWN, Frontier, merged
@@ -13,7 +14,7 @@ from gpuinspect.analysis.queued_work import WorkTracker
 from gpuinspect.analysis.rules import RULES
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.touches import Touches
+from gpuinspect.analysis.touches import RunningFunction, Touches
 from gpuinspect.trace.events import Event, Flag, Op, Origin
 
 _NEVER_RECORDED = Mark({}, None, None)
@@ -29,6 +30,7 @@ class Replay:
         self.state = state
         self.lifetimes = Lifetimes(state)
         self._work = WorkTracker(state, self.lifetimes)
+        self._blocks = Blocks(state, self.lifetimes)
         self._touches = Touches(state)
         self._rules = [rule(state) for rule in RULES]
         self._on_work = self._listeners("on_work")
@@ -36,7 +38,7 @@ class Replay:
         self._on_free = self._listeners("on_free")
         self._awaited: dict[int, Wait] = {}  # by thread, as of its open call's entry
         self._host_functions: dict[int, Work] = {}  # by token, until they run
-        self._running_function: dict[int, Work] = {}  # by thread
+        self._running_function: dict[int, RunningFunction] = {}  # by thread
         self._shared_events: set[int] = set()
         self._handled_segfault: Event | None = None
         self._handlers: dict[int, Callable[[Event], object]] = {
@@ -57,6 +59,8 @@ class Replay:
             Op.SYNC_CONTEXT: self._finish_wait,
             Op.ALLOCATE: self._allocate,
             Op.FREE: self._free,
+            Op.BLOCK_ALLOCATE: self._allocate,
+            Op.BLOCK_FREE: self._free_block,
             Op.ALIAS: self.lifetimes.add_alias,
             Op.EXPORT: self.lifetimes.export,
             Op.SYNC_MEMOPS: self.lifetimes.make_blocking_calls_finish,
@@ -105,6 +109,7 @@ class Replay:
                 self._crash(self._handled_segfault)
         self._touches.forget_finished()
         self._notify("review", time, final)
+        self.lifetimes.flush()
 
     def _listeners(self, hook: str) -> list[Callable[..., Any]]:
         return [getattr(rule, hook) for rule in self._rules if getattr(type(rule), hook) is not getattr(Rule, hook)]
@@ -132,7 +137,7 @@ class Replay:
             return
         self._notify("on_failure", event)
         any(rule.explain_failure(event) for rule in self._rules if rule.is_active)
-        if event.op == Op.ALLOCATE:
+        if event.op == Op.ALLOCATE and event.result not in results.PROBING:
             self.state.failed_allocation = event
 
     def _wait_of(self, event: Event) -> Wait | None:
@@ -224,16 +229,18 @@ class Replay:
 
     def _run_host_function(self, event: Event) -> None:
         if work := self._host_functions.pop(event.handle, None):
-            self._running_function[event.thread] = work
+            self._running_function[event.thread] = RunningFunction(work, event.seq)
             self.state.ordering.complete(work.point.frontier())
 
     def _access_from_host(self, event: Event) -> None:
         function = self._running_function.get(event.thread) if event.value else None
-        if not self.state.events_lost and (episode := self._touches.add(event, function)):
+        # After a fault every wait fails, though nothing runs any more.
+        unreliable = self.state.events_lost or self.state.context_lost
+        if not unreliable and (episode := self._touches.add(event, function)):
             self._notify("on_episode", episode)
 
     def _allocate(self, event: Event) -> None:
-        if buffer := self.lifetimes.allocate(event):
+        if buffer := (self.lifetimes if event.op == Op.ALLOCATE else self._blocks).allocate(event):
             for listener in self._on_allocate:
                 listener(buffer)
 
@@ -244,6 +251,11 @@ class Replay:
         for buffer in self.lifetimes.free(event):
             for listener in self._on_free:
                 listener(buffer, point)
+
+    def _free_block(self, event: Event) -> None:
+        if block := self._blocks.free(event):
+            for listener in self._on_free:
+                listener(block, None)
 
     def _destroy_context(self, event: Event) -> None:
         for buffer in self.lifetimes.destroy_context(event):

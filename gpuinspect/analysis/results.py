@@ -19,7 +19,7 @@ BAD_POINTER = frozenset({INVALID_VALUE, 17, INVALID_HANDLE, 713})
 # Answers rather than mistakes.
 NORMAL = frozenset({UNLOADING, 600, 704})
 # What programs get when they try whether something is available.
-PROBING = frozenset({35, NO_DEVICE, 215, 217, 500, 705, 712, 801, 910})
+PROBING = frozenset({35, NO_DEVICE, 215, 217, 500, 705, 712, 800, 801, 910})
 
 _NAMES = {
     1: "invalid argument",

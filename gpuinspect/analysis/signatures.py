@@ -18,6 +18,7 @@ _SCALAR_SIZES = {
 }
 _VECTOR = re.compile(r"([a-z]+|__half)([1-4])")
 _QUALIFIERS = re.compile(r" (const|volatile|restrict|__restrict)\b")
+_POINTER_ARRAY = re.compile(r"^[\w:]*[aA]rray<char\*")  # how PyTorch passes an elementwise kernel's tensors
 # Types in which programs keep addresses.
 _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 
@@ -28,6 +29,7 @@ class Parameter:
     is_pointer: bool  # declared as one
     may_be_pointer: bool  # the value itself, or a word inside it
     is_struct: bool
+    is_exact: bool  # every word that looks like a pointer is one: not so in a struct with unset members
     is_integer: bool
     writable: bool
     signals: bool  # volatile or atomic: meant to be shared while the kernel runs
@@ -55,6 +57,7 @@ def _parameter(size: int, declared: str) -> Parameter:
         is_pointer=is_pointer,
         may_be_pointer=size >= 8 and bare != "double",
         is_struct=not is_pointer and (size > 8 or (size == 8 and bool(bare) and bare not in _SCALAR_SIZES)),
+        is_exact=size <= 8 or not bare or bool(_POINTER_ARRAY.search(bare)),
         is_integer=not is_pointer and size <= 8 and bare not in ("float", "double", "bool"),
         writable=not re.search(r" const( volatile)?\*$", declared),
         signals="volatile" in declared or "atomic" in declared,

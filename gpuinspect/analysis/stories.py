@@ -99,6 +99,8 @@ class Teller:
             return [self.allocated(buffer)]
         if buffer.died_with_context:
             label = f"{self.api(end)} destroys {buffer.context.label}, and {buffer.label} with it"
+        elif buffer.segment:
+            label = f"{buffer.label} goes back to its pool here"
         else:
             label = f"{buffer.label} is freed here by {self.api(end)}"
         return [self.step(end, label), self.allocated(buffer)]

@@ -5,18 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuinspect.analysis.advice import Reason, why_unordered
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
 from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Access, Buffer, Work
+from gpuinspect.analysis.ordering import covers
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import EVIDENCE_BYTES, INSTRUCTION_BYTES, Event, Flag
 
 _READS_THAT_ARE_POLLING = 8
 _LOOP = re.compile(r"\b(while|do)\b|\bfor ?\( ?;")
 _QUEUES_WORK = re.compile(r"<<<|\bcu(da)?(Launch|Memcpy|GraphLaunch)")
+
+
+class RunningFunction(NamedTuple):
+    work: Work
+    began: int  # a sequence number
+
+    def comes_before(self, other: Work) -> bool:
+        """What was queued since it began counts too: the function passes for complete, so its edges are gone."""
+        return covers(other.point.frontier(), self.work.point) or other.event.seq > self.began
 
 
 @dataclass(slots=True)
@@ -68,9 +79,9 @@ class Touches:
         self._awaiting_evidence: dict[int, Touch] = {}
         self.undecided: dict[int, Episode] = {}  # by thread: its latest read, which may turn out to be polling
 
-    def add(self, event: Event, host_function: Work | None) -> Episode | None:
+    def add(self, event: Event, host_function: RunningFunction | None) -> Episode | None:
         """The episode, if this access begins one."""
-        buffer = self._state.memory.live.find(event.address)
+        buffer = self._state.memory.resolve(event.address)[0]
         if not buffer or len(event.payload) < INSTRUCTION_BYTES + 2 * EVIDENCE_BYTES or self._is_drivers_own(event):
             return None
         earlier = self.undecided.get(event.thread)
@@ -132,15 +143,15 @@ class Touches:
             self._awaiting_evidence[event.handle] = touch
         return touch
 
-    def _conflicts(self, buffer: Buffer, event: Event, host_function: Work | None) -> list[Access]:
+    def _conflicts(self, buffer: Buffer, event: Event, host_function: RunningFunction | None) -> list[Access]:
         touched = Extent(event.address, event.size or 1)
         return [
             use
-            for uses in (buffer.copies, buffer.kernels)
-            for use in unfinished_uses(uses)
-            if (use.writes or event.flags & Flag.WRITE)
+            for use in (*unfinished_uses(buffer.copies), *unfinished_uses(buffer.kernels), *buffer.inherited)
+            if not use.work.point.is_done
+            and (use.writes or event.flags & Flag.WRITE)
             and use.extent.first_shared_byte(touched) is not None
-            and not (host_function and host_function.point.precedes(use.work.point))
+            and not (host_function and host_function.comes_before(use.work))
         ]
 
     def _is_drivers_own(self, event: Event) -> bool:

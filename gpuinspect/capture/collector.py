@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -59,7 +59,9 @@ def record(launch: Launch, path: Path) -> Ending:
 class _Collector:
     def __init__(self, launch: Launch, folder: Path, trace: TraceFile, nvml: Nvml, symbolizer: Symbolizer) -> None:
         self._launch, self._folder, self._trace, self._nvml, self._symbolizer = launch, folder, trace, nvml, symbolizer
-        self._clock_origin = time.monotonic_ns()
+        # What was in use before the program began, in case NVML does not say which share is the program's.
+        self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
+        self._clock_origin, self._started_ns = time.monotonic_ns(), time.time_ns()
         self._definitions = Definitions()
         self._analyzer = Analyzer()
         self._running: dict[Spool, RecordedProcess] = {}
@@ -75,7 +77,7 @@ class _Collector:
         output = ProgramOutput(not self._launch.supervised, self._now)
         with self._handling_signals():
             self._program = Program(self._launch, self._folder, output)
-            self._trace.begin(manifest)
+            self._trace.begin(replace(manifest, started_ns=self._started_ns))
             try:
                 status = self._follow(output)
             except BaseException:
@@ -183,11 +185,13 @@ class _Collector:
             )
 
     def _sample(self) -> None:
-        if self._now() < self._next_sample:
+        if self._now() < self._next_sample or not self._running:
             return
         self._next_sample = self._now() + SAMPLE_NANOSECONDS
         pids = {process.row.pid for process in self._running.values()}
         for uuid in sorted(self._devices):
+            if before := self._usage_before.pop(uuid, None):
+                self._definitions.add_row("samples", 0, uuid, *astuple(before))
             if usage := self._nvml.usage(uuid, pids):
                 self._definitions.add_row("samples", self._now(), uuid, *astuple(usage))
 

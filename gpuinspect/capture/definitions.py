@@ -57,7 +57,10 @@ class Definitions:
         if new:
             for frame in frames:
                 self.add_row("frames", stack_id, *astuple(frame))
-                if frame.owner == "user" and frame.line:
+            # An installed application has no frame of the user's own, and its findings point into it.
+            outside_cuda = [frame for frame in frames if frame.owner != "cuda" and frame.line]
+            for frame in [frame for frame in frames if frame.owner == "user"] or outside_cuda[:1]:
+                if frame.line:
                     self._save_source(frame.file, frame.line)
         return stack_id
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpuinspect.trace.catalog import Frame
 
-_TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so")
+_TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/workload/")
 _CUDA_MODULE = re.compile(r"/libcuda(rt)?(-\w+)?\.so")
 _INSTALLED = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python\d|/libpython\d|/bin/python[\d.]*$|^<frozen "
@@ -41,6 +41,8 @@ def _owner(frame: Frame) -> str:
     # A statically linked runtime has no lines, which tells it from a user's own cudaCheck().
     if _CUDA_FUNCTION.match(frame.function) or (not frame.line and _RUNTIME_API.match(frame.function)):
         return "cuda"
+    if "/gpuinspect/assets/examples/" in frame.file:
+        return "user"
     if _INSTALLED.search(frame.file) or _INSTALLED.search(frame.module) or not (frame.file or frame.module):
         return "library"
     return "library" if not frame.line and _LIBRARY_FUNCTION.match(frame.function) else "user"

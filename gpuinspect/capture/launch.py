@@ -16,6 +16,7 @@ import psutil
 from gpuinspect import recorder
 from gpuinspect.capture.output import ProgramOutput
 from gpuinspect.capture.readiness import cupti_folders
+from gpuinspect.capture.targets import WORKLOAD_FOLDER
 from gpuinspect.errors import GpuInspectError
 
 GRACE_SECONDS = 3.0
@@ -37,9 +38,12 @@ def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     environment = {
         **os.environ,
         "CUDA_INJECTION64_PATH": str(recorder.RECORDER),
+        "GPUINSPECT_RECORDER": str(recorder.RECORDER),
+        "PYTHONPATH": ":".join(filter(None, [str(WORKLOAD_FOLDER / "site"), os.environ.get("PYTHONPATH")])),
         "GPUINSPECT_SPOOL": str(spool_folder),
         "GPUINSPECT_CUPTI_PATH": ":".join(map(str, cupti_folders(launch.command[0]))),
     }
+    environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
     if launch.native_stacks:
         environment["GPUINSPECT_NATIVE"] = "1"
     if not launch.host_guard:

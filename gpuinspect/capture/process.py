@@ -135,15 +135,30 @@ class RecordedProcess:
                 self.device_uuids.add(identity)
                 row = (handle % 2**32, identity, _text(payload[16:]), record["size"], record["value"] % 2**32)
                 self._definitions.add_row("devices", self.row.id, *row)
+            case Op.RANGE:
+                times = self._time(record["start"]), self._time(record["end"])
+                name, depth = self._names.get(record["api"], 0), min(record["value"], 255)
+                self._definitions.add_row("ranges", self.row.id, self._thread(record["thread"]), name, depth, *times)
+            case Op.THREAD_STATE:
+                state, _, detail = _text(payload).partition("\n")
+                time = self._time(record["start"])
+                self._definitions.add_row("thread_states", self._thread(record["thread"]), time, state, detail)
             case Op.GAP:
                 self._definitions.add_row("gaps", self.row.id, _text(payload), bool(record["flags"] & Flag.FATAL))
+
+    def _thread(self, local_id: int) -> int:
+        return self._threads.get(local_id, (0,))[0]
 
     def _time(self, clock: int) -> int:
         return max(0, clock - self._clock_origin)
 
     def _define_thread(self, local_id: int, tid: int, name: str, time: int) -> None:
         thread_id = self._definitions.id_of("threads", (self, local_id))[0]
-        _, number, start = self._threads.setdefault(local_id, (thread_id, len(self._threads) + 1, time))
+        # The main thread goes by its name, and the others count from 1.
+        others = sum(1 for _, number, _ in self._threads.values() if number)
+        _, number, start = self._threads.setdefault(
+            local_id, (thread_id, 0 if tid == self.row.pid else others + 1, time)
+        )
         if tid == self.row.pid:
             self._inherited_names.add(name)
             name = "main"
@@ -174,7 +189,7 @@ class RecordedProcess:
             for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
                 if not word & PYTHON_FRAME:
                     found += self._native_frames(word)
-                elif frame := self._python_frames.get(word ^ PYTHON_FRAME):
+                elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
                     found.append(frame)
             self._stacks[key] = self._definitions.stack(frames.assign_owners(found, bool(runtime_call)))
         return self._stacks[key]
@@ -205,7 +220,7 @@ class RecordedProcess:
             "events",
             records,
             seq=records["stamp"],
-            thread=_translate(records["thread"], lambda local: self._threads.get(local, (0,))[0]),
+            thread=_translate(records["thread"], self._thread),
             api=_translate(records["api"], lambda local: self._names.get(local, 0)),
             handle=handles,
             payload=payloads,

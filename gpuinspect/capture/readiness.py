@@ -147,8 +147,6 @@ def _check_program(program: str) -> None:
         return
     if Path(program).is_dir():
         raise GpuInspectError(f"{program} is a folder, not a program")
-    if Path(program).is_file() and program.endswith(".py"):
-        raise GpuInspectError(f"{program} is a script: run it as `python {program}`")
     if Path(program).is_file():
         advice = f"write ./{program}" if os.access(program, os.X_OK) else "it is not executable"
         raise GpuInspectError(f"cannot run {program}: {advice}")

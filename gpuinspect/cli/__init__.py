@@ -8,10 +8,10 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from gpuinspect.cli import demo, doctor, explain, record, report, run, view
+from gpuinspect.cli.options import options_first
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.version import VERSION
 from gpuinspect.wording import printable
@@ -31,12 +31,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         parser = _Parser(prog=f"gpuinspect {words[0]}", description=command.__doc__, allow_abbrev=False)
         command.add_arguments(parser)
         parser.set_defaults(main=command.main)
-        return parser.parse_args(words[1:])
-    if words and not Path(words[0]).exists() and (close := difflib.get_close_matches(words[0], _COMMANDS, 1, 0.75)):
+        return parser.parse_args(options_first(words[1:]) if command in (run, record) else words[1:])
+    if words and not os.path.exists(words[0]) and (close := difflib.get_close_matches(words[0], _COMMANDS, 1, 0.75)):
         raise GpuInspectError(f"there is no command or file named {words[0]}; did you mean `gpuinspect {close[0]}`?")
     parser = _Parser(
         prog="gpuinspect",
-        usage="gpuinspect [FILE]\n       gpuinspect COMMAND ...",
+        usage="gpuinspect [FILE ...]\n       gpuinspect COMMAND ...",
         description="See what a CUDA program does with memory, and why it goes wrong.",
         epilog="commands:\n" + "\n".join(f"  {name:<9}{command.__doc__}" for name, command in _COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,

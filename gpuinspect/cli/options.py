@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuinspect.capture.targets import is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
@@ -29,20 +32,39 @@ def _exit_code(text: str) -> int:
     return int(text)
 
 
+def _thread_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < int(text) <= 1024):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of threads from 1 to 1024")
+    return int(text)
+
+
 def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the program after this long")
     parser.add_argument("--no-host-guard", action="store_true", help="do not watch host accesses, and preload nothing")
     parser.add_argument("--native", action="store_true", help="add native frames to every Python stack")
     parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help="the program and its arguments"
+        "--threads", type=_thread_count, metavar="N", help="with FILE.py:FUNCTION, call it on N threads"
     )
+    parser.add_argument("--python", metavar="INTERPRETER", help="for a script or a function (default: python on PATH)")
+    help_text = "a program and its arguments, a script, or FILE.py:FUNCTION"
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help=help_text)
+
+
+def options_first(words: Sequence[str]) -> list[str]:
+    """In `work.py:step --threads 4` the options are ours, though they follow the target. The file's come after --."""
+    ours = list(takewhile(lambda word: word != "--", words))
+    target = next((word for word in ours if is_function(word)), None)
+    if target is None:
+        return list(words)
+    ours.remove(target)
+    return [*ours, "--", target, *words[len(ours) + 2 :]]
 
 
 def launch_command(options: argparse.Namespace) -> list[str]:
     command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise GpuInspectError("no program was given: put its command after --")
-    return command
+    return resolve_command(command, options.threads, options.python)
 
 
 def add_suppress_option(parser: argparse.ArgumentParser) -> None:

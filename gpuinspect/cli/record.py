@@ -6,12 +6,20 @@ import argparse
 import sys
 from pathlib import Path
 
+from gpuinspect.capture.output_names import expand
 from gpuinspect.cli import options as shared
 from gpuinspect.errors import TraceError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the trace to write")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="the trace to write; %%r is the rank, %%p the process id and %%h the host",
+    )
     parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)  # for the window
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
@@ -24,6 +32,7 @@ def main(options: argparse.Namespace) -> int:
     command = shared.launch_command(options)
     suppressions = [] if options.supervised else shared.suppressions(options)
     require_recordable(command)
+    options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
     from gpuinspect.capture.collector import record
     from gpuinspect.capture.launch import Launch

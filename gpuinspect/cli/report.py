@@ -12,7 +12,7 @@ _FORMATS_BY_SUFFIX = {".json": "json", ".txt": "text", ".log": "text", "": "text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the trace")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the trace, or those of a job's ranks")
     parser.add_argument("--format", choices=("text", "json"), help="by default text, or what OUT's suffix says")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here instead of to standard output")
     shared.add_error_exitcode_option(parser)
@@ -33,14 +33,14 @@ def main(options: argparse.Namespace) -> int:
     from gpuinspect.suppressions import apply_suppressions
 
     is_json, suppressions = _format(options) == "json", shared.suppressions(options)
-    recording = open_trace(options.file)
+    recording = open_trace(*options.files)
     verdict = apply_suppressions(recording, suppressions)
     text = render_json(recording, verdict) if is_json else render_text(recording, verdict)
     if not options.output:
         print(text, end="")
     else:
         try:
-            if options.output.exists() and options.output.samefile(options.file):
+            if options.output.exists() and any(map(options.output.samefile, options.files)):
                 raise GpuInspectError(f"{options.output} is the trace itself; choose another name for the report")
             options.output.write_text(text, encoding="utf-8", errors="backslashreplace")
         except OSError as error:

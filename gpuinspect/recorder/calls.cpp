@@ -333,7 +333,8 @@ const Api* describe(bool runtime, const char* listed_name) {
     const Decoder decoder = found == all_decoders().end() ? Decoder{} : found->second;
     remove_version(name);
     auto has = [&name](const char* part) { return name.find(part) != std::string::npos; };
-    const bool allocates = has("Alloc") || has("Malloc") || has("HostRegister") || has("MemMap") || has("ArrayCreate");
+    const bool allocates =
+        has("Alloc") || has("Malloc") || has("HostRegister") || has("MemMap") || has("MemCreate") || has("ArrayCreate");
     return new Api{name,
                    decoder,
                    runtime,

@@ -11,6 +11,7 @@ namespace gpuinspect {
     X(cuptiGetCallbackName)           \
     X(cuptiGetDeviceId)               \
     X(cuptiGetTimestamp)              \
+    X(cuptiActivityDisable)           \
     X(cuptiActivityEnable)            \
     X(cuptiActivityRegisterCallbacks) \
     X(cuptiActivityFlushAll)          \

@@ -21,6 +21,9 @@ namespace {
 constexpr size_t BUFFER_BYTES = 256 * 1024;
 constexpr auto FLUSH_PERIOD = std::chrono::milliseconds(100);
 
+constexpr CUpti_ActivityKind KINDS[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                                        CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
+
 const Cupti* cupti;
 
 struct Flusher {
@@ -98,22 +101,29 @@ void stop() {
     if (process::is_forked_child()) return;
     {
         const std::lock_guard held(flusher.mutex);
-        flusher.stopping = true;
+        if (std::exchange(flusher.stopping, true)) return;
     }
     flusher.wake.notify_one();
     if (flusher.thread.joinable()) flusher.thread.join();
     const calls::OwnCalls own;
-    cupti->cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (cupti) cupti->cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
 }
 
 }  // namespace
 
+void release() {
+    if (cupti && !flusher.stopping) {
+        const calls::OwnCalls own;
+        for (const auto kind : KINDS) cupti->cuptiActivityDisable(kind);
+    }
+    stop();
+}
+
 void start(const Cupti& library) {
+    if (flusher.stopping) return;
     cupti = &library;
     bool enabled = cupti->cuptiActivityRegisterCallbacks(provide_buffer, take_buffer) == CUPTI_SUCCESS;
-    for (const auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-                            CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET})
-        enabled = enabled && cupti->cuptiActivityEnable(kind) == CUPTI_SUCCESS;
+    for (const auto kind : KINDS) enabled = enabled && cupti->cuptiActivityEnable(kind) == CUPTI_SUCCESS;
     if (!enabled) return spool::write_gap("GPU start and end times are missing: CUPTI refused to collect them");
 
     // The program's signals must never land on our thread.

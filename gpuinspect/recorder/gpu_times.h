@@ -6,5 +6,7 @@
 namespace gpuinspect::gpu_times {
 
 void start(const Cupti& cupti);
+// For good, because another tool is about to take CUPTI's activity buffers.
+void release();
 
 }  // namespace gpuinspect::gpu_times

@@ -1,6 +1,5 @@
 #include "process.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "calls.h"
 #include "guard/guard.h"
@@ -69,10 +69,10 @@ void after_fork_in_child() {
 
 bool start_once() {
     if (!intern::start() || !spool::open()) return false;
-    const auto find_shim = reinterpret_cast<const Shim* (*)()>(dlsym(RTLD_DEFAULT, "gpuinspect_shim_v1"));
-    const Shim* shim = find_shim ? find_shim() : nullptr;
-    threads::start(shim);
+    const Shim* shim = threads::find_shim();
+    threads::start();
     define_process();
+    write_gap_when_recording(nullptr);
     stacks::start();
     guard::start(shim, on_exit);
     if (!shim && !getenv("GPUINSPECT_NO_HOST_GUARD"))
@@ -94,6 +94,15 @@ void ensure_spool() {
     static std::mutex mutex;
     const std::lock_guard held(mutex);
     if (!std::exchange(tried_spool, true) && spool::open()) define_process();
+}
+
+void write_gap_when_recording(const char* text) {
+    static std::mutex mutex;
+    static auto& waiting = *new std::vector<std::string>;
+    const std::lock_guard held(mutex);
+    if (text) waiting.emplace_back(text);
+    if (!spool::is_open()) return;
+    for (const std::string& gap : std::exchange(waiting, {})) spool::write_gap(gap.c_str());
 }
 
 void give_up(const char* reason) {

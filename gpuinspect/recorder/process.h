@@ -8,6 +8,8 @@ bool start();
 // A forked child has no spool until it calls CUDA, and most never do.
 void ensure_spool();
 bool is_forked_child();
+// Kept until CUDA starts, if it has not yet. Null only writes what was kept.
+void write_gap_when_recording(const char* text);
 // Lifts the guard for good and says why nothing more is recorded.
 void give_up(const char* reason);
 

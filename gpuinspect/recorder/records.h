@@ -18,6 +18,8 @@ enum class Op : uint8_t {
     DEFINE_DEVICE = 8,
     GPU_TIME = 9,
     GAP = 10,
+    RANGE = 11,
+    THREAD_STATE = 12,
     // Events.
     CONTEXT_CREATE = 16,
     CONTEXT_DESTROY = 17,
@@ -52,6 +54,8 @@ enum class Op : uint8_t {
     GUARD_LIFTED = 46,
     SEGFAULT = 47,
     SYNC_MEMOPS = 48,
+    BLOCK_ALLOCATE = 49,
+    BLOCK_FREE = 50,
 };
 
 enum Flag : uint16_t {
@@ -89,6 +93,7 @@ enum class Origin : uint8_t {
     ARRAY = 7,
     IMPORTED = 8,
     SYMBOL = 9,
+    BLOCK = 10,
 };
 
 // One end of a copy, as the program declared it or as the driver knows it.

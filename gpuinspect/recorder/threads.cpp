@@ -1,11 +1,13 @@
 #include "threads.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 
 #include "intern.h"
 #include "spool.h"
@@ -26,13 +28,12 @@ void define(Thread& thread, const char* name) {
     record.thread = thread.id;
     record.start = spool::now();
     record.handle = syscall(SYS_gettid);
-    record.value = thread.named_by_workload;
     spool::write_text(record, name);
 }
 
 void refresh_name(Thread& thread, uint64_t now) {
     thread.named_at = now;
-    if (thread.named_by_workload) return;
+    if (thread.given_name[0]) return thread.id ? void() : define(thread, thread.given_name);
     uint64_t name[3] = {};
     prctl(PR_GET_NAME, name);
     const uint64_t hash = intern::mix(intern::mix(1, name[0]), name[1]);
@@ -49,15 +50,19 @@ void on_exit(void*) {
 
 }  // namespace
 
-void start(const Shim* preloaded) {
-    shim = preloaded;
-    pthread_key_create(&exit_key, on_exit);
+const Shim* find_shim() {
+    static const Shim* const found = [] {
+        const auto get = reinterpret_cast<const Shim* (*)()>(dlsym(RTLD_DEFAULT, "gpuinspect_shim_v1"));
+        return shim = get ? get() : nullptr;
+    }();
+    return found;
 }
+
+void start() { pthread_key_create(&exit_key, on_exit); }
 
 void after_fork() {
     Thread& thread = current();
     thread.id = thread.context = 0;
-    thread.named_by_workload = false;
     thread.hold_count = 0;
 }
 
@@ -81,8 +86,10 @@ Record record(Op op) {
 void watch_exit() { pthread_setspecific(exit_key, &exit_key); }
 
 void set_name(const char* name) {
-    current().named_by_workload = true;
-    define(current(), name);
+    find_shim();
+    Thread& thread = current();
+    strncpy(thread.given_name, name, sizeof thread.given_name - 1);
+    if (thread.id) define(thread, thread.given_name);
 }
 
 }  // namespace gpuinspect::threads

@@ -14,7 +14,7 @@ struct Thread {
     uint32_t context;
     uint64_t named_at;
     uint64_t name_hash;
-    bool named_by_workload;
+    char given_name[64];  // by the program's language, which says more than the name that the kernel keeps
 
     int call_depth;           // CUDA calls that have been entered and not left
     const Record* open_call;  // the innermost of them that is understood
@@ -37,7 +37,8 @@ static_assert(sizeof(Thread) <= THREAD_SLOT_BYTES);
 
 namespace threads {
 
-void start(const Shim* shim);
+const Shim* find_shim();  // null if it was not preloaded
+void start();
 void after_fork();
 
 Thread& current();
@@ -45,7 +46,7 @@ Thread& current();
 Record record(Op op);
 // Not for signal handlers: arranges for the thread's end to be recorded.
 void watch_exit();
-// A name from the program's language, which says more than the one that the kernel keeps.
+// May be called before the recorder has started.
 void set_name(const char* name);
 
 }  // namespace threads

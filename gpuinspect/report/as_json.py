@@ -7,8 +7,10 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.breakdown import breakdowns
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.totals import summarize
 
@@ -43,7 +45,8 @@ def _place(recording: Recording, place: Place) -> dict[str, Any]:
 
 
 def _finding(recording: Recording, finding: Finding) -> dict[str, Any]:
-    process = recording.catalog.processes.get(finding.process)
+    processes = list(filter(None, map(recording.catalog.processes.get, (finding.process, *finding.also_in))))
+    process = processes[0] if processes else None
     return {
         "rule": finding.rule,
         "severity": finding.severity,
@@ -52,6 +55,7 @@ def _finding(recording: Recording, finding: Finding) -> dict[str, Any]:
         "cause": finding.cause or None,
         "fix": finding.fix,
         "pid": process.pid if process else None,
+        "processes": [{"pid": found.pid, "rank": found.rank} for found in processes],
         **_place(recording, finding.places[0]),
         "related": [_place(recording, place) for place in finding.places[1:]],
     }
@@ -78,6 +82,37 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
             for call in recording.open_calls
         ],
         "remarks": recording.remarks,
+        "gpus": [
+            {
+                "name": gpu.name,
+                "uuid": gpu.uuid,
+                "seconds": gpu.time / 1e9,
+                "used_bytes": gpu.used,
+                "total_bytes": gpu.total,
+                "parts": gpu.parts,
+                "estimated": gpu.estimated,
+            }
+            for gpu in breakdowns(recording)
+        ],
+        "processes": [
+            {
+                "pid": use.process.pid,
+                "rank": use.process.rank,
+                "devices": [{"ordinal": device.ordinal, "uuid": device.uuid} for device in use.devices],
+                "peak_device_bytes": use.peak_device_bytes,
+            }
+            for use in process_uses(recording)
+        ],
+        "managed_threads": [
+            {
+                "name": managed.thread.name,
+                "state": managed.state,
+                "traceback": managed.traceback or None,
+                "contexts": [recording.contexts[i].number for i in managed.contexts if i in recording.contexts],
+                "peak_device_bytes": managed.peak_device_bytes,
+            }
+            for managed in managed_threads(recording)
+        ],
     }
 
 

@@ -6,7 +6,9 @@ import shlex
 from collections import Counter
 
 from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
+from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.totals import summarize
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
@@ -29,9 +31,8 @@ def _whereabouts(recording: Recording, place: Place) -> str:
 
 def finding_lines(recording: Recording, finding: Finding) -> list[str]:
     catalog = recording.catalog
-    process = catalog.processes.get(finding.process)
     extras = [f"{finding.count:,} times"] if finding.count > 1 else []
-    extras += [f"in {process.label}"] if process and len(catalog.processes) > 1 else []
+    extras += [f"in {processes}"] if (processes := recording.processes_of(finding)) else []
     lines = [f"{finding.severity}[{finding.rule}]: {finding.message}" + (f" ({', '.join(extras)})" if extras else "")]
     where = [catalog.place(place.stack) for place in finding.places]
     width = min(max(map(len, where)), _WIDEST_PLACE)
@@ -47,6 +48,7 @@ def _summary_lines(recording: Recording) -> list[str]:
     gpus = Counter(name for _, name in {(device.uuid, device.name) for device in recording.catalog.devices.values()})
     facts = [format_duration(recording.duration), *([ending.describe()] if ending else [])]
     facts += [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items())]
+    pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
     peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
     return [
         shlex.join(recording.manifest.command),
@@ -55,7 +57,32 @@ def _summary_lines(recording: Recording) -> list[str]:
         f"{counted(summary.threads, 'thread')}, {counted(summary.kernels, 'kernel')}, "
         f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
         f"  {counted(summary.allocations, 'allocation')}" + (f"; peak {peaks}" if peaks else ""),
+        *([f"  {counted(summary.blocks, 'pool block')}; peak {pools}"] if pools else []),
     ]
+
+
+def _owner_sections(recording: Recording) -> list[list[str]]:
+    sections = []
+    for gpu in breakdowns(recording):
+        title = f"At {format_duration(gpu.time)}, nvidia-smi showed {format_bytes(gpu.used)} in use on {gpu.name}:"
+        parts = [f"  {format_bytes(size):>9}  {PART_LABELS[part]}" for part, size in gpu.parts.items() if size]
+        note = (
+            ["  The last parts are estimated from what was in use before the program began."] if gpu.estimated else []
+        )
+        sections.append([title, *parts, *note])
+    if len(uses := process_uses(recording)) > 1:
+        sections.append(["Processes:"])
+        for use in uses:
+            gpus = ", ".join(f"GPU {device.ordinal} ({device.uuid[:12]})" for device in use.devices) or "no GPU"
+            sections[-1].append(f"  {use.process.label}: {gpus}, peak {format_bytes(use.peak_device_bytes)}")
+    if threads := managed_threads(recording):
+        sections.append(["Managed threads:"])
+        for managed in threads:
+            contexts = [recording.contexts[i].label for i in managed.contexts if i in recording.contexts]
+            facts = [managed.state, *contexts, f"peak {format_bytes(managed.peak_device_bytes)}"]
+            sections[-1].append(f"  {managed.thread.name}: {', '.join(facts)}")
+            sections[-1] += [f"    {line}" for line in managed.traceback.splitlines()]
+    return sections
 
 
 def _open_call_lines(recording: Recording) -> list[str]:
@@ -77,7 +104,7 @@ def conclusion(recording: Recording, verdict: Verdict) -> str:
 
 
 def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
-    sections = [_summary_lines(recording)] if with_summary else []
+    sections = [_summary_lines(recording), *_owner_sections(recording)] if with_summary else []
     sections += [finding_lines(recording, finding) for finding in verdict.findings]
     for title, lines in (
         ("Calls that had not returned:", _open_call_lines(recording)),

@@ -19,6 +19,8 @@ class Op(IntEnum):
     DEFINE_DEVICE = 8
     GPU_TIME = 9
     GAP = 10
+    RANGE = 11
+    THREAD_STATE = 12
     CONTEXT_CREATE = 16
     CONTEXT_DESTROY = 17
     CONTEXT_SET = 18
@@ -52,6 +54,8 @@ class Op(IntEnum):
     GUARD_LIFTED = 46
     SEGFAULT = 47
     SYNC_MEMOPS = 48
+    BLOCK_ALLOCATE = 49
+    BLOCK_FREE = 50
 
 
 class Origin(IntEnum):
@@ -65,6 +69,7 @@ class Origin(IntEnum):
     ARRAY = 7
     IMPORTED = 8
     SYMBOL = 9
+    BLOCK = 10
 
 
 class Side(IntEnum):

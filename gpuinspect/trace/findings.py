@@ -34,24 +34,32 @@ class Finding:
     count: int = 1
     process: int = 0
     id: int = 0
+    also_in: tuple[int, ...] = ()  # other processes with the same finding; filled in on reading
 
     @property
     def time(self) -> int:
         return self.places[0].time
 
     def encode(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({name: value for name, value in asdict(self).items() if name != "also_in"})
 
     @staticmethod
     def decode(text: str) -> Finding:
         """Raises ValueError if the text is not a finding."""
         try:
             fields = json.loads(text)
-            finding = Finding(**{**fields, "places": tuple(Place(**place) for place in fields["places"])})
+            finding = Finding(
+                **{**fields, "also_in": (), "places": tuple(Place(**place) for place in fields["places"])}
+            )
         except (TypeError, KeyError, RecursionError) as error:
             raise ValueError("not a finding") from error
         texts = {"rule", "severity", "message", "cause", "fix", "label"}
-        values = [item for part in (finding, *finding.places) for item in vars(part).items() if item[0] != "places"]
+        values = [
+            item
+            for part in (finding, *finding.places)
+            for item in vars(part).items()
+            if item[0] not in ("places", "also_in")
+        ]
         if finding.severity not in SEVERITIES or not finding.places:
             raise ValueError("not a finding")
         if any(type(value) is not (str if name in texts else int) for name, value in values):

@@ -18,6 +18,8 @@ class Manifest:
     command: list[str] = field(default_factory=list)
     directory: str = ""
     started: str = ""  # ISO 8601, UTC
+    started_ns: int = 0  # the same, since 1970
+    merged: int = 0  # how many traces were joined into this one, if any
     driver: str = ""
     host_guard: bool = True
     analysis_version: int = 0

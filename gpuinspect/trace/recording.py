@@ -13,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
+from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog, Process
+from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
 from gpuinspect.trace.gpu_times import match_gpu_times
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES, join_chunks, to_rows
+from gpuinspect.wording import number_ranges
 
 Columns = dict[str, NDArray[Any]]
 NO_TIME = -1  # in `columns`, for what has not ended or was not measured
@@ -68,6 +70,7 @@ class Recording:
     ending: Ending | None
     damage: tuple[str, ...] = ()
     live: bool = False
+    now: int | None = None  # how far a live recording or a replay has got, if that is known from outside
 
     @cached_property
     def _tables(self) -> dict[str, pa.Table]:
@@ -97,6 +100,15 @@ class Recording:
         return catalog
 
     @cached_property
+    def processes(self) -> dict[int, Process]:
+        """Those that did something. A launcher such as mpirun only starts the driver, to count the GPUs."""
+        events = self.columns("events", "process", "op")
+        active = set(np.unique(events["process"][~np.isin(events["op"], [Op.THREAD_EXIT, Op.PROCESS_EXIT])]).tolist())
+        return {
+            key: process for key, process in self.catalog.processes.items() if key in active
+        } or self.catalog.processes
+
+    @cached_property
     def contexts(self) -> dict[int, Context]:
         return {row[0]: Context(*row) for row in to_rows(self.table("contexts"))}
 
@@ -108,6 +120,17 @@ class Recording:
     def allocations(self) -> Columns:
         """In the order of their ids, as in `table("allocations")`."""
         return self.columns("allocations")
+
+    @cached_property
+    def blocks(self) -> Columns:
+        """What pools carved out of the allocations that have a `pool`. `size` is what the pool itself counts."""
+        return self.columns("blocks")
+
+    @cached_property
+    def holdings(self) -> Columns:
+        """Memory as the program sees it: pool blocks, and the allocations that are no pool's segments."""
+        own = self.allocations["pool"] == 0
+        return {name: np.concatenate([rows[own], self.blocks[name]]) for name, rows in self.allocations.items()}
 
     @cached_property
     def work(self) -> Columns:
@@ -132,13 +155,36 @@ class Recording:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The gravest first, then in order of time."""
+        """The gravest first, then in order of time. The same finding in several processes is one."""
         findings = []
         for *_, severity, text in to_rows(self.table("findings")):
             with contextlib.suppress(ValueError):
                 if severity != WITHDRAWN:
                     findings.append(Finding.decode(text))
-        return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), finding.time, finding.id))
+        findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.time, finding.id))
+        merged: dict[object, Finding] = {}
+        for finding in findings:
+            location = self.catalog.location(finding.places[0].stack)
+            key: object = finding.rule, finding.severity, location and (location.file, location.place)
+            first = merged.get(key)
+            if first and finding.process not in (first.process, *first.also_in):
+                merged[key] = replace(
+                    first, count=first.count + finding.count, also_in=(*first.also_in, finding.process)
+                )
+            else:
+                merged[finding.id if first else key] = finding
+        return list(merged.values())
+
+    def processes_of(self, finding: Finding) -> str:
+        """Where a finding occurred, as in "ranks 0–3, 6". Empty if the trace has only one process."""
+        known = self.processes
+        processes = [known[process] for process in (finding.process, *finding.also_in) if process in known]
+        ranks = {process.rank for process in processes if process.rank is not None}
+        if len(known) < 2 or not processes:
+            return ""
+        if len(ranks) == len(processes) > 1:
+            return f"ranks {number_ranges(ranks)}"
+        return processes[0].label if len(processes) == 1 else f"pids {number_ranges({p.pid for p in processes})}"
 
     @cached_property
     def remarks(self) -> list[str]:
@@ -153,6 +199,8 @@ class Recording:
     def duration(self) -> int:
         if self.ending:
             return self.ending.duration
+        if self.now is not None:
+            return self.now
         latest = (pc.max(self.table(name)[spec.time]).as_py() for name, spec in TABLES.items() if spec.time)
         return max((time for time in latest if time is not None), default=0)
 
@@ -214,6 +262,4 @@ class Recording:
                 )
                 table = table.set_column(table.column_names.index("end"), "end", ended)
             chunks[name] = (table,)
-        earlier = replace(self, chunks=chunks, ending=None, live=True)
-        vars(earlier)["duration"] = time
-        return earlier
+        return replace(self, chunks=chunks, ending=None, live=True, now=time)

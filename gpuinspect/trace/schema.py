@@ -70,6 +70,11 @@ def _table(columns: str, key: str = "", time: str = "", derived: bool = False) -
     return TableSpec(pa.schema([(name, _TYPES[kind]) for name, kind in pairs]), key, time, derived)
 
 
+_MEMORY = (
+    "id:u32 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 start:i64 "
+    "end:i64 end_thread:u32 end_stack:u32 remark:text pool:u32"
+)
+
 TABLES = {
     # What was recorded. Definitions come first, so that a cut file never refers to what it lacks.
     "names": _table("id:u32 text:text"),
@@ -84,6 +89,8 @@ TABLES = {
     "gaps": _table("process:u32 text:text fatal:bool"),
     "samples": _table("time:i64 uuid:text used:i64 total:i64 program_used:i64 utilization:i32", time="time"),
     "output": _table("time:i64 stream:u8 text:text", time="time"),
+    "thread_states": _table("thread:u32 time:i64 state:text detail:text", time="time"),
+    "ranges": _table("process:u32 thread:u32 name:u32 depth:u8 start:i64 end:i64", time="end"),
     "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
     "events": _table(
         "process:u32 seq:u64 op:u8 flags:u16 thread:u32 context:u32 stack:u32 api:u32 result:i32 correlation:u32 "
@@ -99,13 +106,8 @@ TABLES = {
         derived=True,
     ),
     "streams": _table("id:u32 process:u32 context:u32 name:text start:i64", "id", "start", derived=True),
-    "allocations": _table(
-        "id:u32 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 "
-        "start:i64 end:i64 end_thread:u32 end_stack:u32 remark:text",
-        "id",
-        "start",
-        derived=True,
-    ),
+    "allocations": _table(_MEMORY, "id", "start", derived=True),
+    "blocks": _table(f"{_MEMORY} segment:u32 requested:u64", "id", "start", derived=True),
     "work": _table(
         "id:u64 process:u32 context:u32 thread:u32 stream:u32 op:u8 api:u32 stack:u32 correlation:u32 "
         "start:i64 end:i64 "

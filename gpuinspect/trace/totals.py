@@ -22,6 +22,8 @@ class Summary:
     transfers: int
     transferred_bytes: int
     peak_bytes: dict[str, int]
+    blocks: int
+    peak_block_bytes: dict[str, int]  # by pool
 
 
 def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -36,11 +38,11 @@ def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArr
 
 def summarize(recording: Recording) -> Summary:
     allocations, work = recording.allocations, recording.columns("work", "op", "size")
-    copies = work["op"] == Op.COPY
+    blocks, copies = recording.blocks, work["op"] == Op.COPY
     return Summary(
-        processes=len(recording.catalog.processes),
+        processes=len(recording.processes),
         contexts=len(recording.contexts),
-        threads=len(recording.catalog.threads),
+        threads=sum(thread.process in recording.processes for thread in recording.catalog.threads.values()),
         allocations=len(allocations["id"]),
         kernels=int(np.count_nonzero(work["op"] == Op.LAUNCH)),
         transfers=int(np.count_nonzero(copies)),
@@ -48,5 +50,10 @@ def summarize(recording: Recording) -> Summary:
         peak_bytes={
             kind.label: int(live_bytes(allocations, allocations["kind"] == kind)[1].max(initial=0))
             for kind in ALLOCATION_KINDS
+        },
+        blocks=len(blocks["id"]),
+        peak_block_bytes={
+            recording.catalog.name(pool): int(live_bytes(blocks, blocks["pool"] == pool)[1].max(initial=0))
+            for pool in np.unique(blocks["pool"]).tolist()
         },
     )

@@ -15,8 +15,6 @@ ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = [ROOT / "tests/gpu/programs", ROOT / "assets/examples"]
 RECORDINGS = ROOT / "tests/recordings"
 LABEL = re.compile(r"EXPECT: ([\w|-]+)( \(deep\))?")
-# Its fault is in a block of PyTorch's pool, and only the pool's segments are recorded.
-OUT_OF_SIGHT = {"torch_side_stream_block_reused"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def cases():
         if labels or source.name.startswith("clean_"):
             found.append(Case(source, "ok"))
         for number, match in labels[:1]:
-            if not match[2] and source.stem not in OUT_OF_SIGHT:
+            if not match[2]:
                 found.append(Case(source, "bug", tuple(match[1].split("|")), number))
     return found
 

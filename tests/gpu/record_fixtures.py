@@ -16,12 +16,16 @@ import labelled
 from gpuinspect.samples import SAMPLES
 
 FOLDER = Path("/tmp/examples")
+COMMANDS = {
+    "managed_threads": ["managed_threads.py:step", "--threads", "4"],
+    "mpi_halo": ["--", "mpirun", "-n", "2", "python", "mpi_halo.py"],
+}
 
 
 def record(source, arguments, trace):
-    command = ["python", source.name] if source.suffix == ".py" else [f"./{source.stem}"]
+    command = COMMANDS.get(source.stem) or ["--", source.name if source.suffix == ".py" else f"./{source.stem}"]
     gpuinspect = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "100", "-o", trace]
-    subprocess.run([*gpuinspect, "--", *command, *arguments], cwd=FOLDER, capture_output=True, check=False)
+    subprocess.run([*gpuinspect, *command, *arguments], cwd=FOLDER, capture_output=True, check=False)
     trace.chmod(0o644)
 
 

@@ -26,9 +26,7 @@ def outcomes(stand_in, record_scenarios):
 
 
 @pytest.mark.parametrize("name", RACES)
-def test_race_is_one_error_on_its_line(outcomes, marks_of, request, name):
-    if name == "host_function_on_other_stream":
-        request.applymarker(pytest.mark.xfail(reason="the analysis orders a running host function before all work"))
+def test_race_is_one_error_on_its_line(outcomes, marks_of, name):
     outcome, (rule, output) = outcomes[name], RACES[name]
     assert (outcome.output, outcome.exit_code) == (f"{output}\n", 0)
     assert [(finding["rule"], finding["severity"]) for finding in outcome.problems] == [(rule, "error")]

@@ -32,7 +32,11 @@ def test_library_needs_glibc_alone(library):
 
 @pytest.mark.usefixtures("stand_in")
 def test_recorder_exports_only_its_entry_point():
-    assert output_of("nm", "--dynamic", "--defined-only", RECORDER).split()[2::3] == ["InitializeInjection"]
+    exported = output_of("nm", "--dynamic", "--defined-only", RECORDER).split()[2::3]
+    assert [name for name in exported if not name.startswith("gpuinspect_")] == [
+        "InitializeInjection",
+        "InitializeInjectionNvtx2",
+    ]
 
 
 @pytest.mark.usefixtures("stand_in")

@@ -133,7 +133,7 @@ class GuardBudget:
         self._buffers: dict[int, Buffer] = {}
 
     def lifted(self, event: Event) -> None:
-        buffer = self._state.memory.live.find(event.address)
+        buffer = self._state.memory.resolve(event.address)[0]
         if (
             buffer
             and len(self._buffers) < _MOST_OPEN

@@ -59,7 +59,7 @@ class KernelFault(Rule):
         # A kernel whose times were reported ran to its end.
         in_flight = [work for work in in_flight if work.event.correlation not in state.timed_calls] or in_flight
         in_flight.sort(key=lambda work: work.id)
-        flawed = [(work, flaw) for work in in_flight if (flaw := self._flaw(work, event.result))]
+        flawed = self._flawed(in_flight, event.result)
         if flawed and state.failed_allocation and "null" in flawed[0][1]:
             return True  # the pointer that the failed allocation never set
         suspects = list({self.key(work.event.stack, work.event.handle): work for work in in_flight}.values())
@@ -96,6 +96,13 @@ class KernelFault(Rule):
         return self.report(
             "error", f"a kernel faulted with {results.describe(event.result)}", places, cause.strip(), fix
         )
+
+    def _flawed(self, in_flight: list[Work], result: int) -> list[tuple[Work, str]]:
+        """Less what the same kernel has survived before, such as null for an optional argument."""
+        recent = {work for stream in self.state.streams.values() for work in stream.recent if work.launch}
+        survived = {(work.event.handle, self._flaw(work, result)) for work in recent.difference(in_flight)}
+        flaws = ((work, self._flaw(work, result)) for work in in_flight)
+        return [(work, flaw) for work, flaw in flaws if flaw and (work.event.handle, flaw) not in survived]
 
     def _flaw(self, work: Work, result: int) -> str | None:
         """The most damning of the launch's pointer arguments, in words."""

@@ -4,6 +4,7 @@ from itertools import pairwise
 from gpuinspect.analysis.model import Buffer, Work
 from gpuinspect.analysis.ordering import Point
 from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rules.block_piles import BlockPiles
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import free_call
 from gpuinspect.trace.events import Origin
@@ -16,12 +17,24 @@ _WARM_UP = 2_000_000_000
 _REVIEW_PERIOD = 1_000_000_000
 
 
+def _amount(buffers: list[Buffer], noun: str) -> str:
+    return f"{counted(len(buffers), noun)} ({format_bytes(sum(b.size for b in buffers))}, {buffers[0].kind.label})"
+
+
+def _rate(buffers: list[Buffer]) -> str:
+    """Empty until they have been growing for long enough to have one."""
+    times = [buffer.allocated.start for buffer in buffers]
+    period, growth = max(times) - min(times), sum(buffer.size for buffer in buffers[1:])
+    return f", growing by {format_bytes(growth / period * 1e9)} a second" if period >= _WARM_UP else ""
+
+
 class Leak(Rule):
     """Memory that one line allocates is never freed.
 
     It is a warning when that line's buffers pile up: each is used, dropped for the next one, and not touched again.
     While the program runs, the warning appears with its rate once the pile has grown for two seconds, and goes away
     if the buffers are freed after all. Memory that is merely left at exit is a note.
+    Arrays of CuPy and PyTorch count from sixteen and 1 MiB on, as in a list that grows in a loop.
 
     What a library or pool keeps for itself is no leak, and neither is what a crash, a stop or a kernel fault leaves.
     """
@@ -45,18 +58,24 @@ class Leak(Rule):
         self._work_before: dict[Buffer, int] = {}
         self._work_count = 0
         self._next_review = 0
+        self._piles = BlockPiles(state, _WARM_UP)
 
     def on_work(self, work: Work) -> None:
         self._work_count += 1
+        self._piles.on_work(work)
 
     def on_allocate(self, buffer: Buffer) -> None:
-        if not self.state.is_library_cache(buffer):
+        if buffer.segment:
+            self._piles.add(buffer)
+        elif not self.state.is_library_cache(buffer):
             key = self.key(buffer.allocated.stack)
             self._unfreed.setdefault(key, {})[buffer] = None
             self._work_before[buffer] = self._work_count
             self._changed.add(key)
 
     def on_free(self, buffer: Buffer, point: Point | None) -> None:
+        if buffer.segment:
+            self._piles.remove(buffer)
         # A reset at the end tidies up, but the buffers have piled up all the same.
         if not buffer.died_with_context and self._work_before.pop(buffer, None) is not None:
             key = self.key(buffer.allocated.stack)
@@ -77,6 +96,23 @@ class Leak(Rule):
             ]
             state.ledger.put(key, self._judge(buffers, ended_well) if buffers and self.is_active else None)
         self._changed.clear()
+        piles: dict[Hashable, list[Buffer]] = {}
+        for stack, pile in self._piles.review(final):
+            piles.setdefault(self.key(stack, "blocks"), []).extend(pile or ())
+        for key, blocks in piles.items():
+            state.ledger.put(key, self._tell_pile(blocks) if blocks and self.is_active else None)
+
+    def _tell_pile(self, blocks: list[Buffer]) -> Finding:
+        first = min(blocks, key=lambda block: block.id)
+        return self.finding(
+            "warning",
+            f"arrays from one line pile up: {_amount(blocks, 'array')}{_rate(blocks)}",
+            [self.tell.step(first.allocated, f"{counted(len(blocks), 'array')} from here were all alive at once")],
+            "None is used again after the next one exists, so a list or a cache probably holds on to them. Whether "
+            "that is meant is unknown.",
+            "keep only what is needed: a Python number, a copy on the host, or in PyTorch a detached tensor",
+            first,
+        )
 
     def _piled_before_reset(self, buffer: Buffer) -> bool:
         latest = next(reversed(self._unfreed[self.key(buffer.allocated.stack)]))
@@ -94,12 +130,9 @@ class Leak(Rule):
     def _judge(self, buffers: list[Buffer], ended_well: bool) -> Finding | None:
         first, last = buffers[0], buffers[-1]
         abandoned = sum(self._is_abandoned(buffer, successor) for buffer, successor in pairwise(buffers))
-        total, period = sum(buffer.size for buffer in buffers), last.allocated.start - first.allocated.start
-        growing = abandoned >= _ABANDONED_WHILE_RUNNING and period >= _WARM_UP
-        amount = f"{counted(len(buffers), 'buffer')} ({format_bytes(total)}, {first.kind.label})"
+        amount, rate = _amount(buffers, "buffer"), _rate(buffers) if abandoned >= _ABANDONED_WHILE_RUNNING else ""
         place = self.tell.step(first.allocated, f"{self.tell.api(first.allocated)} here made {amount}, never freed")
-        if growing or (ended_well and abandoned >= _ABANDONED_AT_EXIT):
-            rate = f", growing by {format_bytes((total - first.size) / period * 1e9)} a second" if growing else ""
+        if rate or (ended_well and abandoned >= _ABANDONED_AT_EXIT):
             return self.finding(
                 "warning",
                 f"memory from one line piles up: {amount}{rate}",

@@ -29,7 +29,9 @@ class OutOfBounds(Rule):
     def on_work(self, work: Work) -> None:
         for operand in work.operands:
             buffer = operand.live
-            if buffer and operand.extent.end > buffer.end and buffer.origin not in _OPEN_ENDED:
+            # A pool rounds a block up, and tells the program so.
+            slack = max(0, buffer.allocated.handle - buffer.size) if buffer and buffer.segment else 0
+            if buffer and operand.extent.end > buffer.end + slack and buffer.origin not in _OPEN_ENDED:
                 self._report(work.event, operand, buffer)
 
     def explain_failure(self, event: Event) -> bool:

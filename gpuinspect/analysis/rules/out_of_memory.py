@@ -42,9 +42,11 @@ class OutOfMemory(Rule):
         if not self._unanswered or buffer.allocated.thread not in self._unanswered:
             return
         key, failure = self._unanswered.pop(buffer.allocated.thread)
-        retried = self.key(buffer.allocated.stack) == key or (
-            self.state.is_library_cache(buffer) and buffer.size >= failure.size
-        )
+        # Where one helper makes all allocations, only its callers tell a second attempt from the next request.
+        before, now = ([f.place for f in self.state.catalog.frames(e.stack)] for e in (failure, buffer.allocated))
+        same_line, by_pool = self.key(buffer.allocated.stack) == key, self.state.is_library_cache(buffer)
+        large_enough = buffer.size >= failure.size
+        retried = before == now or (same_line and by_pool) or ((same_line or by_pool) and large_enough)
         if retried and (finding := self.state.ledger.finding(key)):
             message = "an allocation ran out of memory, and a second attempt succeeded"
             self.state.ledger.put(key, replace(finding, severity="note", message=message))
@@ -61,8 +63,12 @@ class OutOfMemory(Rule):
         device = self.state.context(event.context).device
         held: Counter[int] = Counter()
         examples: dict[int, Buffer] = {}
-        for buffer in self.state.memory.live:
-            if buffer.id and buffer.kind in kinds and (on_host or buffer.context.device == device):
+        cached = 0
+        for buffer in (*self.state.memory.live, *self.state.memory.blocks):
+            if not buffer.id or buffer.kind not in kinds or not (on_host or buffer.context.device == device):
+                continue
+            cached += 0 if not buffer.pool else -buffer.size if buffer.segment else buffer.size
+            if buffer.segment or not buffer.pool:
                 held[buffer.allocated.stack] += buffer.size
                 examples.setdefault(buffer.allocated.stack, buffer)
         for stack, size in held.most_common(_HOLDERS_SHOWN):
@@ -71,11 +77,12 @@ class OutOfMemory(Rule):
         cause = (
             f"The process holds {format_bytes(held.total())} of {'page-locked host' if on_host else 'device'} memory."
         )
+        cause += f" Its pools keep {format_bytes(cached)} more, unused." if cached else ""
         fix = "free what is no longer needed before this call, or work in smaller pieces"
         total = 2**48
         if len(event.payload) == _MEMORY_INFO.size and not on_host:
             free, total = _MEMORY_INFO.unpack(event.payload)
-            rest = format_bytes(max(0, total - free - held.total()))
+            rest = format_bytes(max(0, total - free - held.total() - cached))
             cause = (
                 f"{format_bytes(free)} of {format_bytes(total)} was free. {cause} Contexts and other "
                 f"processes hold {rest}."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import ClassVar
 
 from gpuinspect.analysis import results
@@ -9,6 +11,16 @@ from gpuinspect.analysis.model import Buffer, Work
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.trace.events import Event, Flag, Origin, Side
 from gpuinspect.trace.findings import Place
+
+_FRAMEWORK_KERNEL = re.compile(
+    r"\b(at|at_cuda_detail|c10|cutlass|cub|cudnn|flash)::|cublas|cudnn|nccl|gemm|gemv|splitK"
+)
+
+
+def _is_by_design(work: Work, buffer: Buffer) -> bool:
+    """A graph's own pool keeps its freed blocks for it, and frameworks drop temporaries just before they launch."""
+    by_framework = work.launch is not None and _FRAMEWORK_KERNEL.search(work.launch.signature.kernel.name)
+    return buffer.segment is not None and bool(work.event.flags & Flag.NODE or by_framework)
 
 
 class StalePointer(Rule):
@@ -22,22 +34,29 @@ class StalePointer(Rule):
 
     def on_work(self, work: Work) -> None:
         for index, buffer in work.dangling:
-            if self.is_gone(buffer) and work.launch:
+            if self.is_gone(buffer) and work.launch and not _is_by_design(work, buffer):
                 declared = work.launch.signature.parameters[index].is_pointer
                 if declared or (buffer.address, index) in work.launch.arguments:
                     self._report_argument("warning", work, index, buffer)
+        for role, stale in self._stale_operands(work):
+            use = self.tell.work(work, f"has {stale.describe()} as its {role}")
+            self.report_use("error", [use, *self.tell.node(work)], stale)
+
+    def _stale_operands(self, work: Work) -> Iterator[tuple[str, Buffer]]:
         for operand in work.operands:
             # Where the driver accepts a freed address, it has usually gone to something that was never announced.
             # But a pool keeps its memory mapped, and a graph does not check its nodes again.
             stale = operand.buffer
             if (
                 stale
+                and stale.freed
+                and stale.freed.seq < work.event.seq
                 and self.is_gone(stale)
-                and (stale.origin == Origin.STREAM_ORDERED or work.event.flags & Flag.NODE)
+                and (stale.origin in (Origin.STREAM_ORDERED, Origin.BLOCK) or work.event.flags & Flag.NODE)
+                and not _is_by_design(work, stale)
                 and operand.actual != Side.HOST
             ):
-                use = self.tell.work(work, f"has {stale.describe()} as its {operand.role}")
-                self.report_use("error", [use, *self.tell.node(work)], stale)
+                yield operand.role, stale
 
     def explain_failure(self, event: Event) -> bool:
         if event.result in results.STICKY:
@@ -53,9 +72,9 @@ class StalePointer(Rule):
     def _explain_fault(self) -> bool:
         """The GPU faulted while a kernel with a stale argument was in flight, which removes the doubt."""
         for work in self.state.unfinished_work():
-            stale = work.dangling or [(-1, o.buffer) for o in work.operands if o.buffer and o.actual != Side.HOST]
+            stale = work.dangling or [(-1, buffer) for _, buffer in self._stale_operands(work)]
             for index, buffer in stale:
-                if self.is_gone(buffer):
+                if self.is_gone(buffer) and not buffer.segment:
                     self.state.context_lost = True
                     return index < 0 or self._report_argument("error", work, index, buffer)
         return False

@@ -44,9 +44,11 @@ class StreamRace(Rule):
     with non-blocking ones; and an event only stands for the work that was queued before it was recorded.
 
     Between copies and memsets this is an error. A launch shows only pointers, so a kernel is compared with a copy only
-    when that copy covers the whole buffer, which gives a warning, and never with another kernel. Using stream-ordered
-    memory on another stream, with no wait for its allocation, is reported too. The tail of a blocking upload from
-    pageable memory, which a non-blocking stream does not wait for, is a note.
+    when that copy covers the whole buffer, which gives a warning, and never with another kernel. The tail of a
+    blocking upload from pageable memory, which a non-blocking stream does not wait for, is a note.
+
+    Also reported are stream-ordered memory used on another stream with no wait for its allocation, and a block that
+    CuPy's or PyTorch's pool hands on while another stream still has it.
     """
 
     name = "stream-race"
@@ -63,6 +65,8 @@ class StreamRace(Rule):
 
     def on_work(self, work: Work) -> None:
         for access in work.accesses:
+            if access.buffer.inherited and self._check_reuse(access):
+                return
             if earlier := self._rival(access):
                 self._report_race(earlier, access)
                 return
@@ -128,6 +132,37 @@ class StreamRace(Rule):
             buffer,
             root=(self.key(places[1].stack), second.stream, severity == "note"),
         )
+
+    def _check_reuse(self, access: Access) -> bool:
+        """A block's first use fills it, so that is a write even if the launch does not say so."""
+        work, block = access.work, access.buffer
+        on_own_stream = work.event.stream == block.allocated.stream
+        if work.event.flags & Flag.NODE or (access.parameter and not access.parameter.is_exact and not on_own_stream):
+            return False
+        inherited, block.inherited = block.inherited, []
+        for earlier in inherited:
+            first, previous = earlier.work, earlier.buffer
+            if first.event.flags & Flag.NODE or (earlier.parameter and not earlier.parameter.is_exact):
+                continue
+            if first.point.may_race_with(work.point):
+                is_torch = self.state.catalog.name(block.pool) == "PyTorch"
+                return self.report(
+                    "warning" if earlier.parameter else "error",
+                    f"a pool reused a block while a {noun(first)} on another stream still had it",
+                    [
+                        self.tell.work(work, f"fills {block.describe()} on {work.stream.phrase}"),
+                        self.tell.work(
+                            first, f"{_verb(earlier)} the same memory, as {previous.label}, on {first.stream.phrase}"
+                        ),
+                        *self.tell.life(previous),
+                    ],
+                    "A pool hands a dropped array's memory on at once. It trusts the next owner to be on the same "
+                    "stream, and knows nothing of work on others.",
+                    f"keep the array alive until {first.stream.phrase} is done with it"
+                    + (", or call tensor.record_stream(stream) before dropping it" if is_torch else ""),
+                    block,
+                )
+        return False
 
     def _report_early_use(self, access: Access) -> None:
         work, buffer = access.work, access.buffer

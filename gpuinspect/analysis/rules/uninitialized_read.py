@@ -6,7 +6,7 @@ from gpuinspect.analysis.stories import exact_bytes
 from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.schema import Direction, Kind
 
-_TRACKED = (Origin.DEVICE, Origin.PITCHED, Origin.STREAM_ORDERED)
+_TRACKED = (Origin.DEVICE, Origin.PITCHED, Origin.STREAM_ORDERED, Origin.BLOCK)
 
 
 class UninitializedRead(Rule):
@@ -59,7 +59,7 @@ class UninitializedRead(Rule):
 
     def _check(self, access: Access) -> None:
         buffer = access.buffer
-        if buffer.shared_outside or self.state.last_opaque_launch > buffer.allocated.seq:
+        if (buffer.segment or buffer).shared_outside or self.state.last_opaque_launch > buffer.allocated.seq:
             return
         offset = access.extent.begin - buffer.address
         amount = exact_bytes(access.work.event.size) + (f" from byte {offset:,}" if offset else "")

@@ -30,6 +30,15 @@ class UseAfterFree(StalePointer):
 
     def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
         assert buffer.freed is not None
+        if buffer.segment:
+            return self.report(
+                severity,
+                "an array's memory was used after it went back to its pool",
+                [*use, *self.tell.life(buffer)],
+                "A raw pointer does not keep its array alive, and the pool gives the memory to the next one.",
+                "keep a reference to the array for as long as its pointer is in use",
+                buffer,
+            )
         in_graph = len(use) > 1
         return self.report(
             severity,

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuinspect.errors import GpuInspectError, TraceError
@@ -84,7 +85,7 @@ class LiveRun(Source):
         if recording.live:
             # A program that sleeps or hangs may add nothing to its trace, and yet its time passes.
             self._began_at = min(self._began_at or now, now - recording.duration)
-            vars(recording)["duration"] = now - self._began_at
+            return replace(recording, now=now - self._began_at)
         return recording
 
     def stop(self) -> None:

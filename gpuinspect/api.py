@@ -1,0 +1,70 @@
+"""Reading traces from notebooks and tests."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gpuinspect import analysis
+from gpuinspect.errors import GpuInspectError
+from gpuinspect.report.as_json import build_report
+from gpuinspect.report.as_text import render_text
+from gpuinspect.report.tables import TABLE_BUILDERS
+from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
+from gpuinspect.trace.recording import Recording
+
+StrPath = str | os.PathLike[str]
+
+
+class Trace:
+    """An opened trace. Get one from `open_trace`. Printing it gives the text report."""
+
+    def __init__(self, recording: Recording, verdict: Verdict) -> None:
+        self._recording = recording
+        self._verdict = verdict
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """What `gpuinspect report --format json` prints."""
+        return build_report(self._recording, self._verdict)
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """As in the JSON report, gravest first."""
+        return list(self.report["findings"])
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(self.report["summary"])
+
+    @property
+    def complete(self) -> bool:
+        return self._recording.complete
+
+    @property
+    def gaps(self) -> list[str]:
+        """What was not observed. No findings means little unless this is empty."""
+        return list(self._recording.gaps)
+
+    def table(self, name: str) -> pa.Table:
+        """One of "allocations", "blocks", "transfers", "kernels" and "ranges". `.to_pandas()` gives a data frame."""
+        if name not in TABLE_BUILDERS:
+            raise GpuInspectError(f"there is no table named {name!r}; the tables are {', '.join(TABLE_BUILDERS)}")
+        return TABLE_BUILDERS[name](self._recording)
+
+    def __str__(self) -> str:
+        return render_text(self._recording, self._verdict)
+
+
+def open_trace(path: StrPath, *more: StrPath, suppress: Iterable[StrPath] = ()) -> Trace:
+    """Opens a trace, or merges those of a job's ranks. `suppress` names TOML files of suppressions.
+
+    Raises GpuInspectError if a file cannot be read.
+    """
+    recording = analysis.open_trace(Path(path), *map(Path, more))
+    return Trace(recording, apply_suppressions(recording, load_suppressions([Path(file) for file in suppress])))

@@ -1,0 +1,137 @@
+"""A recording's tables for people and data frames: names instead of ids. Their columns are part of the public API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gpuinspect.trace.events import Op
+from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.schema import Direction, Kind
+
+_DIRECTIONS = {direction.value: direction.name.lower().replace("_", "-") for direction in Direction}
+_KINDS = {kind.value: kind.label for kind in Kind}
+
+
+def _looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.DataType | None = None) -> pa.Array[Any]:
+    distinct, places = np.unique(ids, return_inverse=True)
+    values: pa.Array[Any] = pa.array([look_up(value) for value in distinct.tolist()], kind or pa.string())
+    return values.take(places)
+
+
+def _times(values: NDArray[Any]) -> pa.Array[Any]:
+    return pa.array(values, mask=values == NO_TIME)
+
+
+def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
+    catalog = recording.catalog
+
+    def of_process(field: str) -> pa.Array[Any]:
+        return _looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), field, None), pa.int64())
+
+    def of_context(field: str) -> pa.Array[Any]:
+        return _looked_up(rows["context"], lambda i: getattr(recording.contexts.get(i), field, None), pa.int64())
+
+    def of_location(field: str, kind: pa.DataType) -> pa.Array[Any]:
+        return _looked_up(rows["stack"], lambda i: getattr(catalog.location(i), field, None) or None, kind)
+
+    return {
+        "pid": of_process("pid"),
+        "rank": of_process("rank"),
+        "device": of_context("device"),
+        "context": of_context("number"),
+        "thread": _looked_up(rows["thread"], lambda i: catalog.thread(i).name if i else None),
+        "file": of_location("file", pa.string()),
+        "line": of_location("line", pa.int64()),
+        "function": of_location("function", pa.string()),
+    }
+
+
+def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
+    return pa.table(
+        {
+            "id": rows["id"],
+            "kind": _looked_up(rows["kind"], _KINDS.get),
+            "pool": _looked_up(rows["pool"], recording.catalog.names.get),
+            "address": rows["address"],
+            "bytes": rows["size"].astype(np.int64),
+            **more,
+            "start_ns": rows["start"],
+            "end_ns": _times(rows["end"]),
+            **_owners(recording, rows),
+        }
+    )
+
+
+def _allocations(recording: Recording) -> pa.Table:
+    rows = recording.allocations
+    return _memory(recording, rows, call=_looked_up(rows["api"], recording.catalog.names.get))
+
+
+def _blocks(recording: Recording) -> pa.Table:
+    rows = recording.blocks
+    return _memory(recording, rows, requested_bytes=rows["requested"].astype(np.int64), segment=rows["segment"])
+
+
+def _work(recording: Recording, op: Op, describe: Callable[[Columns], dict[str, Any]]) -> pa.Table:
+    selected = recording.work["op"] == op
+    rows = {name: column[selected] for name, column in recording.work.items()}
+    return pa.table(
+        {
+            **describe(rows),
+            "stream": _looked_up(rows["stream"], lambda i: getattr(recording.streams.get(i), "name", None)),
+            "call": _looked_up(rows["api"], recording.catalog.names.get),
+            "call_ns": rows["start"],
+            "start_ns": _times(rows["gpu_start"]),
+            "end_ns": _times(rows["gpu_end"]),
+            **_owners(recording, rows),
+        }
+    )
+
+
+def _transfers(recording: Recording) -> pa.Table:
+    return _work(
+        recording,
+        Op.COPY,
+        lambda rows: {
+            "direction": _looked_up(rows["direction"], _DIRECTIONS.get),
+            "bytes": rows["size"].astype(np.int64),
+            **{f"{end}_kind": _looked_up(rows[f"{end}_kind"], _KINDS.get) for end in ("source", "destination")},
+            **{end: pa.array(rows[end], mask=rows[end] == 0) for end in ("source", "destination")},
+        },
+    )
+
+
+def _kernels(recording: Recording) -> pa.Table:
+    return _work(
+        recording,
+        Op.LAUNCH,
+        lambda rows: {"name": _looked_up(rows["kernel"], lambda i: recording.catalog.kernel(i).name)},
+    )
+
+
+def _ranges(recording: Recording) -> pa.Table:
+    rows, catalog = recording.columns("ranges"), recording.catalog
+    return pa.table(
+        {
+            "name": _looked_up(rows["name"], catalog.names.get),
+            "depth": rows["depth"],
+            "start_ns": rows["start"],
+            "end_ns": rows["end"],
+            "pid": _looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "pid", None), pa.int64()),
+            "thread": _looked_up(rows["thread"], lambda i: catalog.thread(i).name),
+        }
+    )
+
+
+TABLE_BUILDERS: dict[str, Callable[[Recording], pa.Table]] = {
+    "allocations": _allocations,
+    "blocks": _blocks,
+    "transfers": _transfers,
+    "kernels": _kernels,
+    "ranges": _ranges,
+}

@@ -1,0 +1,63 @@
+"""Attaches to libraries as the program imports them. Imports nothing itself until then, so start-up stays as it was."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# By imported module: our module, its function, and what is lost if that does not fit the library's version.
+_HOOKS = {
+    "threading": ("thread_names", "attach", "Python's thread names are missing"),
+    "cupy": ("cupy_pools", "attach", "CuPy's pools show as whole segments"),
+    "torch.cuda": ("torch_pool", "attach", "PyTorch's pool shows as whole segments"),
+    "torch.autograd.profiler": ("torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),
+}
+
+
+def _attach(module: ModuleType) -> None:
+    name, function, loss = _HOOKS[module.__name__]
+    try:
+        getattr(__import__(name, globals(), fromlist=[function], level=1), function)(module)
+    except Exception as error:
+        from .recorder import name_gap
+
+        name_gap(f"{loss}: the hook does not fit this version ({error})")
+
+
+class _AttachingLoader:
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        _attach(module)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _HOOKS or target is not None:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
+            if spec:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _AttachingLoader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())
+    for name in _HOOKS:
+        if name in sys.modules:
+            _attach(sys.modules[name])
