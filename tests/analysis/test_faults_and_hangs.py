@@ -41,6 +41,17 @@ def test_the_suspects_are_the_kernels_in_flight_in_that_context():
     assert "CUDA_LAUNCH_BLOCKING=1" in finding.cause
 
 
+def test_a_null_argument_that_a_kernel_has_survived_does_not_convict_it():
+    program = Program()
+    address = program.allocate()
+    program.launch("add_optional_bias", address, 0)
+    program.synchronize()
+    program.launch("add_optional_bias", address, 0)
+    program.launch("guilty", 0, line=10)
+    program.synchronize(result=ILLEGAL_ADDRESS)
+    assert verdicts(program.analyzed()) == [("error", "kernel-fault", 10)]
+
+
 def test_a_fault_with_a_freed_argument_is_a_use_after_free():
     program = Program()
     address = program.allocate()

@@ -78,6 +78,15 @@ def test_the_finding_tells_the_story(program):
     assert all(place["thread"] and place["source"] and place["stack"] for place in places)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if "read" in name.split("_") and name.endswith(".bug")])
+def test_judging_after_every_few_events_ends_with_the_same_findings(name, monkeypatch):
+    at_once = report_of(name)["findings"]
+    recording = read_trace(CASES[name].recording)
+    monkeypatch.setattr("gpuinspect.analysis.CHUNK_ROWS", 1 + recording.table("events").num_rows // 40)
+    live = analyze(recording)
+    assert build_report(live, apply_suppressions(live, []))["findings"] == at_once
+
+
 def test_a_pointer_passed_between_threads_is_explained_as_legal():
     report = report_of("clean_pointer_passed_between_threads.ok")
     assert report["findings"] == []
