@@ -105,12 +105,18 @@ class _Collector:
                 ended_at = ended_at or self._now()
                 if not self._program.family(self._symbolizer.pids()) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
                     return status
-            self._pause(0 if busy else POLL_SECONDS)
+            self._wait_for_requests(0 if busy else POLL_SECONDS)
 
-    def _pause(self, seconds: float) -> None:
+    def _wait_for_requests(self, seconds: float) -> None:
         watched = [sys.stdin] if self._launch.supervised and not self._stop_reason else []
-        if select.select(watched, [], [], seconds)[0] and not os.read(sys.stdin.fileno(), 4096):
+        if not select.select(watched, [], [], seconds)[0]:
+            return
+        requests = os.read(sys.stdin.fileno(), 4096)
+        if not requests:
             self._request_stop("stopped")
+        for request in requests.split():
+            if request in (b"pause", b"resume"):
+                self._program.set_paused(request == b"pause", self._symbolizer.pids())
 
     def _request_stop(self, reason: str) -> None:
         if not self._stop_reason:

@@ -30,7 +30,7 @@ class Launch:
     native_stacks: bool = False
     timeout: float | None = None  # seconds
     # Run for the window: the program gets no input, its output goes to the trace alone, and it is stopped when our
-    # standard input closes.
+    # standard input closes. The lines "pause" and "resume" there do as they say.
     supervised: bool = False
 
 
@@ -98,6 +98,12 @@ class Program:
                 elif child.pid != self._process.pid:
                     os.waitpid(child.pid, os.WNOHANG)
         return members
+
+    def set_paused(self, paused: bool, strangers: set[int]) -> None:
+        """Work that is already queued on the GPU runs on."""
+        for member in self.family(strangers):
+            with contextlib.suppress(psutil.Error):
+                member.suspend() if paused else member.resume()
 
     def stop(self, strangers: set[int]) -> bool:
         """Asks first, and kills on a later call once the grace period is over. True when nothing is left."""

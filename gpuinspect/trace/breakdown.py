@@ -18,6 +18,7 @@ PART_LABELS = {
     "overhead": "context and driver overhead",
     "other_processes": "other processes",
 }
+_SMALLEST_PROCESS = 32 << 20  # a smaller remainder is the driver's own
 _SAMPLING_DELAY = 20_000_000  # between NVML's answer and the moment that it was stamped with
 
 
@@ -59,6 +60,7 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
         (samples["program_used"] != NO_TIME) & (samples["program_used"] >= allocated) & (not recording.manifest.merged)
     )
     program = np.where(listed, samples["program_used"], used - used[0]).clip(0, used)
+    program = np.where(used - program < _SMALLEST_PROCESS, used, program)
 
     # Samples taken while memory was changing hands do not add up.
     steady = (allocated == _bytes_at(allocations, own, times - _SAMPLING_DELAY)) & (program >= allocated)
