@@ -24,7 +24,8 @@ def _looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.Dat
 
 
 def _times(values: NDArray[Any]) -> pa.Array[Any]:
-    return pa.array(values, mask=values == NO_TIME)
+    times: pa.Array[Any] = pa.array(values, mask=values == NO_TIME)
+    return times
 
 
 def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:

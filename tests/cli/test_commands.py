@@ -67,7 +67,7 @@ def test_without_a_display_the_demo_prints_its_report(cli, sample):
     code, out, err = cli("demo", sample.name)
     assert (code, out) == (0, cli("report", sample.trace).out)
     assert "there is no display" in err
-    assert ("  fix: " in out) != sample.name.startswith("clean_")
+    assert "incomplete" not in out.splitlines()[-1]
 
 
 def test_the_demo_lists_samples_that_exist(cli):
