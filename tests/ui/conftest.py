@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from PySide6.QtCore import QSettings, Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QTabBar
 
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.reader import read_trace
@@ -78,6 +78,15 @@ class User:
 
     def click_tool(self, action):
         self.click(self.window.toolbar.widgetForAction(action))
+
+    def click_tab(self, title):
+        """The tab of a pane, by the start of its label."""
+        for bar in self.window.workspace.findChildren(QTabBar):
+            for index in range(bar.count() * bar.isVisible()):
+                if bar.tabText(index).startswith(title):
+                    self.click(bar, bar.tabRect(index).center())
+                    return self._qtbot.wait(1)
+        raise LookupError(title)
 
     def click_item(self, view, item):
         self.click(view.viewport(), view.visualItemRect(item).center())

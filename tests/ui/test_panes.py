@@ -159,7 +159,7 @@ def test_text_from_a_trace_stays_text(user, pipeline, edited_pipeline):
 
 def test_the_output_is_shown(user):
     workspace = user.open("pipeline")
-    user.click(workspace.tabs.tabBar(), workspace.tabs.tabBar().tabRect(1).center())
+    user.click_tab("Output")
     assert workspace.output.isVisible()
     assert "main: done" in workspace.output.text.toPlainText()
 

@@ -106,6 +106,9 @@ QToolButton {{ border: 0; border-radius: 4px; padding: 3px 6px; }}
 QToolButton:hover, QToolButton:checked, QToolButton:focus {{ background: {selected}; }}
 QStatusBar {{ border-top: 1px solid {border}; }}
 QStatusBar::item {{ border: 0; }}
+QMainWindow::separator {{ background: {border}; width: 2px; height: 2px; }}
+QMainWindow::separator:hover {{ background: {accent}; }}
+QTabBar {{ qproperty-drawBase: 0; }}
 QSplitter::handle {{ background: {border}; }}
 QTreeView, QTableView, QListView, QTextEdit, QPlainTextEdit, QScrollArea {{ border: 0; }}
 QTreeView::item {{ padding: 3px 0; }}

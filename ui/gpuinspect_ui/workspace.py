@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QByteArray, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QWidget
 
+from gpuinspect_ui.docks import LEFT, MIDDLE, RIGHT, TABS, Dock, DockArea
 from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.allocations import AllocationsPane
@@ -19,56 +20,62 @@ from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.panes.source import SourcePane
 from gpuinspect_ui.panes.timeline import TimelinePane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.widgets import column, split
+from gpuinspect_ui.widgets import column
+
+# Attribute of the workspace, title, class, place, and share of that column's height.
+# A pane in the tabs can add a count to its label with `setWindowTitle`.
+PANES: tuple[tuple[str, str, type[Pane], str, int], ...] = (
+    ("owners", "Owners", OwnersPane, LEFT, 62),
+    ("observations", "Observations", ObservationsPane, LEFT, 38),
+    ("memory", "Memory", MemoryPane, MIDDLE, 25),
+    ("timeline", "Timeline", TimelinePane, MIDDLE, 46),
+    ("findings", "Findings", FindingsPane, RIGHT, 20),
+    ("details", "Details", DetailsPane, RIGHT, 53),
+    ("source", "Source", SourcePane, RIGHT, 27),
+    ("allocations", "Allocations", AllocationsPane, TABS, 0),
+    ("output", "Output", OutputPane, TABS, 0),
+)
 
 
-class Workspace(QWidget):
-    def __init__(self, snapshot: Snapshot) -> None:
+class Workspace(DockArea):
+    timeline: TimelinePane
+    allocations: AllocationsPane
+
+    def __init__(self, snapshot: Snapshot, arrangement: QByteArray | None = None) -> None:
         super().__init__()
-        self.selection = selection = Selection(self)
-        self.owners = OwnersPane(selection, snapshot)
-        self.observations = ObservationsPane(selection, snapshot)
-        self.memory = MemoryPane(selection, snapshot)
-        self.timeline = TimelinePane(selection, snapshot)
-        self.allocations = AllocationsPane(selection, snapshot)
-        self.output = OutputPane(selection, snapshot)
-        self.findings = FindingsPane(selection, snapshot)
-        self.details = DetailsPane(selection, snapshot)
-        self.source = SourcePane(selection, snapshot)
-
-        self.tabs = QTabWidget()
-        self.tabs.addTab(self.allocations, "")
-        self.tabs.addTab(self.output, "")
-        self._tab_tools = QWidget()
-        self._tab_tools.setLayout(column(self.allocations.filter, margins=(4, 2)))
-        self.tabs.setCornerWidget(self._tab_tools)
-        self.tabs.currentChanged.connect(self._show_tab_tools)
-        down = Qt.Orientation.Vertical
-        left = split(down, (self.owners, 62), (self.observations, 38))
-        middle = split(down, (self.memory, 24), (self.timeline, 50), (self.tabs, 26))
-        right = split(down, (self.findings, 18), (self.details, 55), (self.source, 27))
-        self.setLayout(column(split(Qt.Orientation.Horizontal, (left, 20), (middle, 51), (right, 29))))
+        self.selection = Selection(self)
+        self.panes = {name: kind(self.selection, snapshot) for name, _, kind, _, _ in PANES}
+        for name, title, _, place, share in PANES:
+            pane = self.panes[name]
+            setattr(self, name, pane)
+            self.add_dock(Dock(name, title, pane, place, share))
+            pane.windowTitleChanged.connect(self.docks[name].setWindowTitle)
+        if not self.allocations.filter.parent():
+            both = QWidget()
+            both.setLayout(column(column(self.allocations.filter, margins=(4, 2)), self.allocations))
+            self.docks["allocations"].setWidget(both)
+        self.arrange(arrangement)
 
         QShortcut(QKeySequence.StandardKey.Find, self, self._find)
         QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self._clear_selection)
         self.show_snapshot(snapshot)
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
-        for pane in self.findChildren(Pane):
+        for pane in self.panes.values():
             pane.snapshot = snapshot  # all at once, since one pane's refresh may change the selection of all
         self.selection.time.set_extent(*snapshot.busy, None if snapshot.recording.live else snapshot.recording.duration)
-        for pane in self.findChildren(Pane):
+        for pane in self.panes.values():
             pane.refresh()
-        shown, made = len(snapshot.allocations.rows), snapshot.summary.allocations
-        self.tabs.setTabText(0, f"Allocations ({made:,})" if shown == made else f"Allocations ({shown:,} of {made:,})")
+        if not self.allocations.windowTitle():
+            shown, made = len(snapshot.allocations.rows), snapshot.summary.allocations
+            count = f"{made:,}" if shown == made else f"{shown:,} of {made:,}"
+            self.docks["allocations"].setWindowTitle(f"Allocations ({count})")
         lines = snapshot.output.rstrip("\n").count("\n") + 1
-        self.tabs.setTabText(1, f"Output ({lines:,})" if snapshot.output else "Output")
-
-    def _show_tab_tools(self) -> None:
-        self._tab_tools.setVisible(self.tabs.currentWidget() is self.allocations)
+        self.docks["output"].setWindowTitle(f"Output ({lines:,})" if snapshot.output else "Output")
+        self.label_loose_panes()
 
     def _find(self) -> None:
-        self.tabs.setCurrentWidget(self.allocations)
+        self.show_pane("allocations")
         self.allocations.filter.setFocus()
         self.allocations.filter.selectAll()
 
