@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpuinspect import analysis
+from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.as_json import build_report
 from gpuinspect.report.as_text import render_text
@@ -66,5 +66,5 @@ def open_trace(path: StrPath, *more: StrPath, suppress: Iterable[StrPath] = ()) 
 
     Raises GpuInspectError if a file cannot be read.
     """
-    recording = analysis.open_trace(Path(path), *map(Path, more))
+    recording = opening.open_trace(Path(path), *map(Path, more))
     return Trace(recording, apply_suppressions(recording, load_suppressions([Path(file) for file in suppress])))

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
 from gpuinspect.trace.catalog import CATALOG_TABLES
-from gpuinspect.trace.merge import merge
-from gpuinspect.trace.reader import OUTDATED, read_trace
+from gpuinspect.trace.reader import OUTDATED
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect.trace.writer import CHUNK_ROWS, write_compact
+from gpuinspect.trace.schema import TABLES
+from gpuinspect.trace.writer import CHUNK_ROWS
+
+__all__ = ["ANALYSIS_VERSION", "Analyzer", "analyze"]
 
 
 def analyze(recording: Recording) -> Recording:
     """The same recording, with everything derived worked out afresh."""
+    if recording.manifest.source:  # its tables came from the importer, and the rules need what it lacks
+        return replace(recording, manifest=replace(recording.manifest, analysis_version=ANALYSIS_VERSION))
     analyzer = Analyzer()
     if recording.ending and recording.ending.stopped:
         analyzer.stopping()
@@ -39,22 +40,3 @@ def analyze(recording: Recording) -> Recording:
     manifest = replace(recording.manifest, analysis_version=ANALYSIS_VERSION)
     damage = tuple(text for text in recording.damage if text != OUTDATED)
     return replace(recording, manifest=manifest, chunks=chunks, damage=damage)
-
-
-def _read(paths: Sequence[Path]) -> Recording:
-    recordings = [read_trace(path) for path in {path.resolve(): path for path in paths}.values()]
-    return merge(recordings) if len(recordings) > 1 else recordings[0]
-
-
-def open_trace(path: Path, *more: Path) -> Recording:
-    """Reads a trace or merges several, and brings the findings up to date if an older gpuinspect made them."""
-    recording = _read([path, *more])
-    return analyze(recording) if recording.manifest.analysis_version < ANALYSIS_VERSION else recording
-
-
-def refresh_trace(source: Path, target: Path, *more_sources: Path) -> None:
-    """Writes what `open_trace` would give."""
-    recording = analyze(_read([source, *more_sources]))
-    tables = {name: recording.table(name) for name in TABLES}
-    damage = [(0, text, True) for text in recording.damage]
-    write_compact(target, recording.manifest, [*tables.items(), ("gaps", from_rows("gaps", damage))], recording.ending)

@@ -24,7 +24,7 @@ def main(options: argparse.Namespace) -> int:
 
     sample = find_sample(options.name)
     if problem := display_problem():
-        from gpuinspect.analysis import open_trace
+        from gpuinspect.opening import open_trace
         from gpuinspect.report.as_text import render_text
         from gpuinspect.suppressions import apply_suppressions
 

@@ -27,7 +27,7 @@ def _format(options: argparse.Namespace) -> str:
 
 
 def main(options: argparse.Namespace) -> int:
-    from gpuinspect.analysis import open_trace
+    from gpuinspect.opening import open_trace
     from gpuinspect.report.as_json import render_json
     from gpuinspect.report.as_text import render_text
     from gpuinspect.suppressions import apply_suppressions

@@ -15,9 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     if options.file:
-        from gpuinspect.trace.reader import TraceReader
+        from gpuinspect.opening import check_readable
 
-        TraceReader(options.file).close()
+        check_readable(options.file)
     require_display("`gpuinspect report FILE` prints a trace, and `gpuinspect demo` a sample")
     from gpuinspect_ui import app
 

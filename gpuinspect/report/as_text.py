@@ -51,7 +51,7 @@ def _summary_lines(recording: Recording) -> list[str]:
     pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
     peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
     return [
-        shlex.join(recording.manifest.command),
+        recording.manifest.source or shlex.join(recording.manifest.command),
         "  " + "; ".join(facts),
         f"  {counted(summary.processes, 'process', 'processes')}, {counted(summary.contexts, 'context')}, "
         f"{counted(summary.threads, 'thread')}, {counted(summary.kernels, 'kernel')}, "

@@ -22,10 +22,18 @@ class Manifest:
     merged: int = 0  # how many traces were joined into this one, if any
     driver: str = ""
     host_guard: bool = True
+    source: str = ""  # the kind of file that it was imported from, as "PyTorch memory snapshot"
+    # What that file cannot hold, as "topic: reason". The topics are allocations, transfers, kernels, calls, contexts,
+    # stacks, output, nvml and checks.
+    lacks: list[str] = field(default_factory=list)
     analysis_version: int = 0
     gpuinspect: str = VERSION
     format: str = "gputrace"
     version: int = FORMAT_VERSION
+
+    def why_no(self, topic: str) -> str:
+        """The reason given in `lacks`, or an empty string."""
+        return next((entry.partition(": ")[2] for entry in self.lacks if entry.startswith(f"{topic}: ")), "")
 
 
 @dataclass(frozen=True)
@@ -34,8 +42,11 @@ class Ending:
     signal: int = 0
     stopped: str = ""  # why gpuinspect ended the program, if it did: "stopped", "interrupted" or "timed out"
     duration: int = 0
+    known: bool = True  # other tools' files do not say how the program ended
 
     def describe(self) -> str:
+        if not self.known:
+            return "the file does not say how the program ended"
         if self.stopped:
             return "the program timed out" if self.stopped == "timed out" else f"the program was {self.stopped}"
         if self.signal:

@@ -18,7 +18,7 @@ from gpuinspect.errors import TraceError
 from gpuinspect.trace import header
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import FORMAT_VERSION, TABLES
+from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_columns
 from gpuinspect.wording import counted
 
 _LOCAL_HEADER = struct.Struct("<4s4xH4xIIIHH")
@@ -89,7 +89,7 @@ class TraceReader:
                 if name == header.ENDING:
                     self.ending = header.decode(Ending, data)
                 elif (found := _CHUNK_NAME.fullmatch(name)) and found[1] in TABLES:
-                    yield found[1], _parse_chunk(found[1], data)
+                    yield found[1], _parse_chunk(found[1], data, bool(self.manifest.source))
             except _OutdatedChunk:
                 self._is_outdated = True
             except (ValueError, KeyError, OSError, RecursionError, pa.ArrowException):
@@ -160,9 +160,11 @@ class TraceReader:
         return manifest
 
 
-def _parse_chunk(name: str, data: bytes) -> pa.Table:
+def _parse_chunk(name: str, data: bytes, imported: bool = False) -> pa.Table:
     schema = TABLES[name].schema
     table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    if imported:  # no analysis can make its tables again, so a column added since then is left blank
+        table = from_columns(name, {column: table[column] for column in table.column_names})
     if TABLES[name].derived and not set(schema.names) <= set(table.column_names):
         raise _OutdatedChunk
     table = table.select(schema.names).cast(schema)
@@ -172,7 +174,7 @@ def _parse_chunk(name: str, data: bytes) -> pa.Table:
 
 
 def read_trace(path: Path) -> Recording:
-    """The trace as it was saved. `gpuinspect.analysis.open_trace` also brings its findings up to date."""
+    """The trace as it was saved. `gpuinspect.opening.open_trace` also brings its findings up to date."""
     with TraceReader(path) as reader:
         reader.poll()
         return reader.recording()

@@ -102,6 +102,8 @@ class Recording:
     @cached_property
     def processes(self) -> dict[int, Process]:
         """Those that did something. A launcher such as mpirun only starts the driver, to count the GPUs."""
+        if self.manifest.source:
+            return self.catalog.processes
         events = self.columns("events", "process", "op")
         active = set(np.unique(events["process"][~np.isin(events["op"], [Op.THREAD_EXIT, Op.PROCESS_EXIT])]).tolist())
         return {
@@ -206,7 +208,8 @@ class Recording:
 
     @property
     def observed_cuda(self) -> bool:
-        return self.table("events").num_rows > 0
+        tables = ("events", "allocations", "blocks", "work", "findings") if self.manifest.source else ("events",)
+        return any(self.table(name).num_rows for name in tables)
 
     @cached_property
     def interruptions(self) -> list[str]:
@@ -233,6 +236,7 @@ class Recording:
         """Everything that was not observed, in words."""
         gaps = [*self.interruptions, *(text for _, text, _ in to_rows(self.table("gaps")))]
         gaps += [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
+        gaps += [entry.partition(": ")[2] for entry in self.manifest.lacks]
         if not self.observed_cuda and not self.live:
             gaps.append("no CUDA call was observed, so nothing was checked")
         if not self.manifest.host_guard:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -128,6 +128,21 @@ def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:
     return pa.table(
         [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema
     )
+
+
+def from_columns(name: str, columns: Mapping[str, Any]) -> pa.Table:
+    """Columns that are left out are zero or empty, and those that the table does not have are dropped."""
+    schema, count = TABLES[name].schema, len(next(iter(columns.values()), ()))
+    blanks = {"text": "", "bytes": b"", "bool": False, "texts": [], "u32s": []}
+
+    def column(field: pa.Field[Any]) -> Any:
+        if field.name not in columns:
+            blank: Any = next((value for kind, value in blanks.items() if _TYPES[kind] == field.type), 0)
+            return pa.repeat(pa.scalar(blank, field.type), count)
+        values = columns[field.name]
+        return values.cast(field.type) if isinstance(values, pa.ChunkedArray) else pa.array(values, field.type)
+
+    return pa.table([column(field) for field in schema], schema=schema)
 
 
 def to_rows(table: pa.Table) -> list[tuple[Any, ...]]:

@@ -8,8 +8,9 @@ from dataclasses import replace
 import pyarrow.parquet as pq
 import pytest
 
-from gpuinspect.analysis import ANALYSIS_VERSION, open_trace, refresh_trace
+from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.errors import TraceError
+from gpuinspect.opening import open_trace, refresh_trace
 from gpuinspect.report.as_json import build_report
 from gpuinspect.report.as_text import render_text
 from gpuinspect.samples import find_sample

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.importers import is_foreign
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.source import Source
 
 _QUIET_SECONDS = 3.0  # after which a file without an end counts as abandoned
 _REFRESH = (
-    "import sys, pathlib, gpuinspect.analysis; gpuinspect.analysis.refresh_trace(*map(pathlib.Path, sys.argv[1:]))"
+    "import sys, pathlib, gpuinspect.opening; gpuinspect.opening.refresh_trace(*map(pathlib.Path, sys.argv[1:]))"
 )
 
 
@@ -30,7 +31,8 @@ class TraceFile(Source):
         self._shown_as_live: bool | None = None
 
     def open(self) -> None:
-        self._reader = self._resources.enter_context(TraceReader(self.path))
+        readable = self._refreshed_copy() if is_foreign(self.path) else self.path
+        self._reader = self._resources.enter_context(TraceReader(readable))
         if self._reader.manifest.analysis_version < ANALYSIS_VERSION:
             self._reader = self._resources.enter_context(TraceReader(self._refreshed_copy()))
         self._reader.poll()
@@ -63,6 +65,8 @@ class TraceFile(Source):
             time.sleep(0.05)
         if child.returncode:
             reason = last_words(log).partition("Error: ")[2] or "the analysis was ended"
+            if is_foreign(self.path):
+                raise GpuInspectError(reason)
             raise GpuInspectError(f"cannot bring the findings of {self.path} up to date: {reason}")
         return copy
 
