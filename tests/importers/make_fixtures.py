@@ -6,6 +6,7 @@ Each file comes with PyTorch's own figures for it, which the importers' tests co
 import gzip
 import json
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -89,11 +90,11 @@ def snapshot_expandable_oom(torch: Any, path: Path) -> None:
     dump_snapshot(torch, path)
 
 
-def profile(torch: Any, path: Path) -> None:
+def profile(torch: Any, path: Path, with_stack: bool = False) -> None:
     kept = train(torch, 1)
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
-    with torch.profiler.profile(profile_memory=True) as profiler:
+    with torch.profiler.profile(profile_memory=True, with_stack=with_stack) as profiler:
         kept += train(torch, 3)
         torch.cuda.synchronize()
     stats = torch.cuda.memory_stats()
@@ -104,10 +105,9 @@ def profile(torch: Any, path: Path) -> None:
     ]
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(f"{folder}/trace.json")
-        trace = json.loads(Path(folder, "trace.json").read_text(), strict=False)
-    for key in ("traceName", "host_name", "trace_id"):
-        trace.pop(key, None)
-    path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(trace).encode(), mtime=0))
+        text = Path(folder, "trace.json").read_text().replace(HERE, "/project")
+    text = re.sub(r'("(?:traceName|host_name|trace_id)": *)"[^"]*"', r'\1""', text)
+    path.with_suffix(".json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     totals = {
         "copies": sum(name.startswith("Memcpy") for name in names),
         "kernels": sum(not name.startswith(("Memcpy", "Memset")) for name in names),
@@ -116,8 +116,12 @@ def profile(torch: Any, path: Path) -> None:
     path.with_suffix(".totals.json").write_text(json.dumps(totals, indent=1) + "\n")
 
 
+def profile_with_stack(torch: Any, path: Path) -> None:
+    profile(torch, path, with_stack=True)
+
+
 VARIANTS: dict[str, Callable[[Any, Path], None]] = {
-    make.__name__: make for make in (snapshot, snapshot_late, snapshot_expandable_oom, profile)
+    make.__name__: make for make in (snapshot, snapshot_late, snapshot_expandable_oom, profile, profile_with_stack)
 }
 
 
