@@ -32,6 +32,9 @@ class Launch:
     # Run for the window: the program gets no input, its output goes to the trace alone, and it is stopped when our
     # standard input closes. The lines "pause" and "resume" there do as they say.
     supervised: bool = False
+    deep: bool = False
+    deep_kernels: str = ""  # a regular expression; empty for every kernel
+    max_events: int = 0  # how many the trace keeps; 0 for all
 
 
 def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:

@@ -40,7 +40,16 @@ def main(options: argparse.Namespace) -> int:
     from gpuinspect.suppressions import apply_suppressions
     from gpuinspect.trace.reader import read_trace
 
-    launch = Launch(command, not options.no_host_guard, options.native, options.timeout, options.supervised)
+    launch = Launch(
+        command,
+        host_guard=not options.no_host_guard,
+        native_stacks=options.native,
+        timeout=options.timeout,
+        supervised=options.supervised,
+        deep=options.deep or bool(options.deep_kernels),
+        deep_kernels=options.deep_kernels or "",
+        max_events=options.max_events,
+    )
     ending = record(launch, options.output)
     if options.supervised:
         return 0
