@@ -15,7 +15,7 @@ from gpuinspect.trace.schema import to_rows
 from gpuinspect.wording import counted
 
 # Raise this with every change that alters derived rows: traces made before it are then analysed again on opening.
-ANALYSIS_VERSION = 2
+ANALYSIS_VERSION = 3
 
 _LONG_CALL = 250_000_000
 _MOST_TIMED_CALLS = 100_000

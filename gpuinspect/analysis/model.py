@@ -148,6 +148,7 @@ class Mark(NamedTuple):
     frontier: Frontier
     recorded: Event | None
     stream: Stream | None
+    after_work: int = 0  # the id of that stream's latest work
 
 
 class Wait(NamedTuple):

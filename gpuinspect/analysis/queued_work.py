@@ -9,7 +9,7 @@ from gpuinspect.analysis.model import Access, Operand, Wait, Work
 from gpuinspect.analysis.signatures import Parameter
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
-from gpuinspect.trace.schema import Direction, Kind
+from gpuinspect.trace.schema import Direction, Kind, Mode
 
 _DIRECTIONS = {
     (False, True): Direction.HOST_TO_DEVICE,
@@ -50,6 +50,8 @@ class WorkTracker:
         for access in work.accesses:
             buffer = access.buffer
             buffer.last_use, buffer.last_use_was_kernel = event.seq, work.launch is not None
+            if work.launch and buffer.id:
+                self._state.ledger.rows["uses"].append((work.id, buffer.id, Mode.ARGUMENT, 0, 0))
             if not (event.flags & Flag.SOURCE_READ and not access.writes):
                 add_use(buffer.kernels if work.launch else buffer.copies, access)
             if (

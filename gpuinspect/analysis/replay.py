@@ -166,6 +166,15 @@ class Replay:
             self.state.ordering.complete(wait.frontier)
             if event.op != Op.FREE:
                 self.state.waits.append(wait)
+            if wait.mark:
+                self._write_edge(wait.mark, event, None)
+
+    def _write_edge(self, mark: Mark, wait: Event, waiter: Stream | None) -> None:
+        if mark.recorded and mark.stream:
+            record = mark.stream.id, mark.after_work, mark.recorded.start, mark.recorded.thread
+            self.state.ledger.rows["edges"].append(
+                (*record, waiter.id if waiter else 0, wait.thread, wait.start, wait.end)
+            )
 
     def _mark(self, handle: int) -> Mark:
         mark = self.state.marks.get(handle, _NEVER_RECORDED)
@@ -185,7 +194,9 @@ class Replay:
             state.marks[event.handle] = Mark(frontier, event, None)
         else:
             stream = state.stream(event)
-            state.marks[event.handle] = Mark(state.ordering.record(stream.queue), event, stream)
+            state.marks[event.handle] = Mark(
+                state.ordering.record(stream.queue), event, stream, stream.recent[-1].id if stream.recent else 0
+            )
 
     def _wait_for_event(self, event: Event) -> None:
         state, mark = self.state, self._mark(event.handle)
@@ -195,6 +206,7 @@ class Replay:
         stream = state.stream(event)
         state.ordering.wait(stream.queue, mark.frontier)
         state.waits.append(Wait(event, mark.frontier, mark=mark, waiter=stream))
+        self._write_edge(mark, event, stream)
         if event.handle in self._shared_events:
             self._wait_for_unknown(stream, event)
 

@@ -22,6 +22,7 @@ class Manifest:
     merged: int = 0  # how many traces were joined into this one, if any
     driver: str = ""
     host_guard: bool = True
+    deep: bool = False  # accesses inside kernels were checked, so GPU times are absent or not representative
     source: str = ""  # the kind of file that it was imported from, as "PyTorch memory snapshot"
     # What that file cannot hold, as "topic: reason". The topics are allocations, transfers, kernels, calls, contexts,
     # stacks, output, nvml and checks.

@@ -42,6 +42,14 @@ class Direction(IntEnum):
         return ("", "H→D", "D→H", "D→D", "H→H")[self]
 
 
+class Mode:
+    """Bits that say how a kernel used a buffer. A deep run's reads and writes supersede the launch's ARGUMENT row."""
+
+    READ = 1
+    WRITTEN = 2
+    ARGUMENT = 4
+
+
 @dataclass(frozen=True)
 class TableSpec:
     schema: pa.Schema
@@ -113,6 +121,13 @@ TABLES = {
         "start:i64 end:i64 "
         "kernel:u32 size:u64 direction:u8 source:u32 source_kind:u8 destination:u32 destination_kind:u8",
         time="start",
+        derived=True,
+    ),
+    "uses": _table("work:u64 buffer:u32 mode:u8 begin:u64 end:u64", derived=True),
+    "edges": _table(
+        "from_stream:u32 from_work:u64 record_time:i64 record_thread:u32 to_stream:u32 to_thread:u32 "
+        "wait_start:i64 wait_end:i64",
+        time="wait_start",
         derived=True,
     ),
     "stream_progress": _table("stream:u32 finished_work:u64 time:i64", "stream", "time", derived=True),
