@@ -49,6 +49,7 @@ def record(launch: Launch, path: Path) -> Ending:
             started=datetime.now(UTC).isoformat(timespec="seconds"),
             driver=nvml.driver,
             host_guard=launch.host_guard,
+            deep=launch.deep,
             analysis_version=ANALYSIS_VERSION,
         )
         trace = stack.enter_context(closing(TraceFile(path)))
