@@ -1,20 +1,41 @@
-"""Print a trace's summary and findings. Needs no GPU and no display."""
+"""Report a trace's summary and findings as text, JSON, HTML, PNG or PDF. Needs no GPU and no display."""
 
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
 from gpuinspect.errors import GpuInspectError
 
-_FORMATS_BY_SUFFIX = {".json": "json", ".txt": "text", ".log": "text", "": "text"}
+if TYPE_CHECKING:
+    from gpuinspect.suppressions import Verdict
+    from gpuinspect.trace.recording import Recording
+
+_FOR_SHARING = ("html", "png", "pdf")
+_FORMATS = ("text", "json", *_FOR_SHARING)
+_FORMATS_BY_SUFFIX = {"": "text", ".txt": "text", ".log": "text", ".htm": "html"} | {f".{f}": f for f in _FORMATS}
+_OMISSIBLE = ("source", "arguments", "output")
+
+
+def _parts(text: str) -> list[str]:
+    parts = [part.strip() for part in text.split(",")]
+    if unknown := [part for part in parts if part not in _OMISSIBLE]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(_OMISSIBLE)}")
+    return parts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the trace, or those of a job's ranks")
-    parser.add_argument("--format", choices=("text", "json"), help="by default text, or what OUT's suffix says")
+    parser.add_argument("--format", choices=_FORMATS, help="by default text, or what OUT's suffix says")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here instead of to standard output")
+    help_text = "hide user names, host names and home folders (default: in HTML, PNG and PDF)"
+    parser.add_argument("--mask", action=argparse.BooleanOptionalAction, help=help_text)
+    help_text = f"leave these out; any of {','.join(_OMISSIBLE)}"
+    parser.add_argument("--omit", type=_parts, action="extend", default=[], metavar="PARTS", help=help_text)
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
 
@@ -22,27 +43,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _format(options: argparse.Namespace) -> str:
     suffix = options.output.suffix.lower() if options.output else ""
     if not options.format and suffix not in _FORMATS_BY_SUFFIX:
-        raise GpuInspectError(f"no report format goes with {suffix}: use .txt or .json, or give --format")
+        raise GpuInspectError(
+            f"no report format goes with {suffix}: use .txt, .json, .html, .png or .pdf, or give --format"
+        )
     return str(options.format or _FORMATS_BY_SUFFIX[suffix])
+
+
+def _render(style: str, recording: Recording, verdict: Verdict, options: argparse.Namespace) -> str | bytes:
+    from gpuinspect.report.privacy import AS_RECORDED, Privacy, redact
+
+    mask = style in _FOR_SHARING if options.mask is None else options.mask
+    privacy = Privacy(mask, *(part not in options.omit for part in _OMISSIBLE))
+    if style not in _FOR_SHARING:
+        from gpuinspect.report.as_json import render_json
+        from gpuinspect.report.as_text import render_text
+
+        shown = (recording, verdict) if privacy == AS_RECORDED else redact(recording, verdict, privacy)
+        return render_json(*shown) if style == "json" else render_text(*shown)
+
+    from gpuinspect.report.as_html import render_html
+    from gpuinspect.report.compose import compose
+
+    if style == "html":
+        return render_html(compose(recording, verdict, privacy)).encode()
+    try:
+        from gpuinspect_ui.reports import rendering
+    except ImportError as error:
+        raise GpuInspectError(f"{style.upper()} needs Qt, which does not load ({error}); HTML needs none") from None
+    rendering.start_without_display()
+    return rendering.render(recording, verdict, privacy, style).data
 
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
-    from gpuinspect.report.as_json import render_json
-    from gpuinspect.report.as_text import render_text
+    from gpuinspect.report.saving import save
     from gpuinspect.suppressions import apply_suppressions
 
-    is_json, suppressions = _format(options) == "json", shared.suppressions(options)
+    style, suppressions, output = _format(options), shared.suppressions(options), options.output
+    if style in ("png", "pdf") and not output and sys.stdout and sys.stdout.isatty():
+        raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
     recording = open_trace(*options.files)
+    if output and os.path.exists(output) and any(map(output.samefile, options.files)):
+        raise GpuInspectError(f"{output} is the trace itself; choose another name for the report")
     verdict = apply_suppressions(recording, suppressions)
-    text = render_json(recording, verdict) if is_json else render_text(recording, verdict)
-    if not options.output:
-        print(text, end="")
-    else:
-        try:
-            if options.output.exists() and any(map(options.output.samefile, options.files)):
-                raise GpuInspectError(f"{options.output} is the trace itself; choose another name for the report")
-            options.output.write_text(text, encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise GpuInspectError(f"cannot write {options.output}: {error.strerror}") from None
+    report = _render(style, recording, verdict, options)
+    if output:
+        save(output, report if isinstance(report, bytes) else report.encode(errors="backslashreplace"))
+    elif isinstance(report, str):
+        print(report, end="")
+    elif sys.stdout:
+        sys.stdout.buffer.write(report)
     return shared.exit_code(options, verdict, 0)

@@ -17,7 +17,7 @@ LINES_HINT = "Some places have no file and line. Build with -g, and do not strip
 _WIDEST_PLACE = 44
 
 
-def _whereabouts(recording: Recording, place: Place) -> str:
+def whereabouts(recording: Recording, place: Place) -> str:
     """Thread, context and stream, less what the sentence says or what goes without saying."""
     context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
     parts = [
@@ -37,17 +37,20 @@ def finding_lines(recording: Recording, finding: Finding) -> list[str]:
     where = [catalog.place(place.stack) for place in finding.places]
     width = min(max(map(len, where)), _WIDEST_PLACE)
     for name, place in zip(where, finding.places, strict=True):
-        lines.append(f"  {name:<{width}}  {place.label}{_whereabouts(recording, place)}")
+        lines.append(f"  {name:<{width}}  {place.label}{whereabouts(recording, place)}")
         if source := catalog.source_line(catalog.location(place.stack)).strip():
             lines.append(f"  {'':<{width}}  | {source}")
     return [*lines, *([f"  cause: {finding.cause}"] if finding.cause else []), f"  fix: {finding.fix}"]
 
 
+def gpu_names(recording: Recording) -> list[str]:
+    gpus = Counter(name for _, name in {(device.uuid, device.name) for device in recording.catalog.devices.values()})
+    return [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items()) if name]
+
+
 def _summary_lines(recording: Recording) -> list[str]:
     summary, ending = summarize(recording), recording.ending
-    gpus = Counter(name for _, name in {(device.uuid, device.name) for device in recording.catalog.devices.values()})
-    facts = [format_duration(recording.duration), *([ending.describe()] if ending else [])]
-    facts += [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items())]
+    facts = [format_duration(recording.duration), *([ending.describe()] if ending else []), *gpu_names(recording)]
     pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
     peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
     return [
@@ -85,7 +88,7 @@ def _owner_sections(recording: Recording) -> list[list[str]]:
     return sections
 
 
-def _open_call_lines(recording: Recording) -> list[str]:
+def open_call_lines(recording: Recording) -> list[str]:
     catalog = recording.catalog
     return [
         f"  {catalog.thread(call.thread).phrase} is in {catalog.name(call.api)} at {catalog.place(call.stack)}, "
@@ -107,7 +110,7 @@ def render_text(recording: Recording, verdict: Verdict, with_summary: bool = Tru
     sections = [_summary_lines(recording), *_owner_sections(recording)] if with_summary else []
     sections += [finding_lines(recording, finding) for finding in verdict.findings]
     for title, lines in (
-        ("Calls that had not returned:", _open_call_lines(recording)),
+        ("Calls that had not returned:", open_call_lines(recording)),
         ("Worth knowing:", [f"  {remark}" for remark in recording.remarks] if with_summary else []),
         ("Not observed:", [f"  {gap}" for gap in recording.gaps]),
     ):

@@ -1,0 +1,209 @@
+"""Decides what a report says, and what it leaves out to stay readable."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuinspect.report import stories
+from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines
+from gpuinspect.report.memory_charts import breakdown_chart, memory_chart, pool_chart
+from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
+from gpuinspect.report.privacy import Privacy, redact
+from gpuinspect.report.time_axis import TimeAxis
+from gpuinspect.report.work_chart import work_chart
+from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.breakdown import breakdowns
+from gpuinspect.trace.findings import SEVERITIES, Finding
+from gpuinspect.trace.owners import managed_threads, process_uses
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.totals import summarize
+from gpuinspect.version import VERSION
+from gpuinspect.wording import counted, format_bytes, format_duration, listed
+
+
+@dataclass(frozen=True)
+class Limits:
+    stories: int
+    rows: int  # of a list or a table
+    output_lines: int
+    charts: int  # of pools, and of GPUs
+
+
+ONE_PAGE = Limits(stories=6, rows=8, output_lines=10, charts=2)
+DOCUMENT = Limits(stories=100, rows=64, output_lines=60, charts=8)
+_STORIES_BEFORE_CHARTS = 3
+_TRACEBACK_LINES = 12
+_DEEP_GAP = "true GPU times: --deep slows kernels down, so the times here are not representative"
+
+
+def _sentence(text: str) -> str:
+    text = one_line(text, 800).rstrip(".")
+    return f"{text[0].upper()}{text[1:]}." if re.match(r"[a-z]+[ ,]", text) else f"{text}."
+
+
+def _rest(total: int, shown: int, noun: str, plural: str = "") -> list[Item]:
+    more = counted(total - shown, f"more {noun}", plural and f"more {plural}")
+    return [Paragraph(f"Left out: {more}.", "muted")] if total > shown else []
+
+
+def _paragraphs(texts: Sequence[str], noun: str, most: int) -> list[Item]:
+    return [*(Paragraph(_sentence(text.strip())) for text in texts[:most]), *_rest(len(texts), most, noun)]
+
+
+def _title(recording: Recording, privacy: Privacy) -> str:
+    if recording.manifest.source:
+        return one_line(recording.manifest.source, 240)
+    # The mask's own signs need no quotes, since nobody runs this line as it stands.
+    words = [word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in recording.manifest.command]
+    return one_line(" ".join(words) or "an unknown program", 240) + ("" if privacy.arguments else " …")
+
+
+def _stamp(recording: Recording) -> str:
+    manifest = recording.manifest
+    versions = sorted({device.cuda_version for device in recording.catalog.devices.values()} - {0})
+    cuda = listed([f"{version // 1000}.{version % 1000 // 10}" for version in versions])
+    older = manifest.gpuinspect != VERSION and not manifest.source
+    parts = [
+        ", ".join(gpu_names(recording)) or "GPU unknown",
+        f"driver {manifest.driver or 'unknown'}",
+        f"CUDA {cuda or 'version unknown'}",
+        f"gpuinspect {VERSION}" + (f" (recorded by {manifest.gpuinspect})" if older else ""),
+    ]
+    if manifest.started:
+        parts.append(re.sub(r"T(\d\d:\d\d):\d\d\+00:00$", r" \1 UTC", manifest.started))
+    return one_line(" · ".join(parts), 400)
+
+
+def _outcome(recording: Recording) -> str:
+    duration = format_duration(recording.duration)
+    if recording.ending:
+        return _sentence(f"{duration} recorded; {recording.ending.describe()}")
+    return f"{duration} recorded" + (" so far; the program was still running." if recording.live else ".")
+
+
+def _facts(recording: Recording) -> list[Fact]:
+    summary = summarize(recording)
+    peaks = summary.peak_bytes
+    host = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in peaks.items() if size and kind != "device")
+    owners = f"{counted(summary.processes, 'process', 'processes')}, {counted(summary.threads, 'thread')}"
+    blocks = counted(summary.blocks, "pool block") if summary.blocks else ""
+    moved = format_bytes(summary.transferred_bytes) if summary.transfers else ""
+    by_topic = [
+        ("allocations", Fact("Peak device memory", format_bytes(peaks["device"]), host and f"also {host}")),
+        ("allocations", Fact("Allocations", f"{summary.allocations:,}", blocks)),
+        ("kernels", Fact("Kernels", f"{summary.kernels:,}")),
+        ("transfers", Fact("Transfers", f"{summary.transfers:,}", moved)),
+        ("contexts", Fact("Contexts", f"{summary.contexts:,}", owners)),
+    ]
+    return [
+        Fact(fact.label, "unknown") if recording.manifest.why_no(topic) or not recording.observed_cuda else fact
+        for topic, fact in by_topic
+    ]
+
+
+def _gaps(recording: Recording, most: int) -> list[str]:
+    gaps = recording.gaps
+    if recording.manifest.deep and not any("not representative" in gap for gap in gaps):
+        gaps = [_DEEP_GAP, *gaps]
+    rest = [f"{counted(len(gaps) - most, 'more gap')}; the text report lists them all."] if len(gaps) > most else []
+    return [*map(_sentence, gaps[:most]), *rest]
+
+
+def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most: int) -> list[Item]:
+    axis = TimeAxis(0, max(recording.duration, 1))
+
+    def missing(what: str, topic: str, otherwise: str) -> Paragraph:
+        return Paragraph(_sentence(f"{what}: {recording.manifest.why_no(topic) or otherwise}"), "muted")
+
+    items: list[Item] = [
+        memory_chart(recording, axis) or missing("No memory chart", "allocations", "no allocation was observed"),
+        work_chart(recording, axis, findings) or missing("No timeline", "kernels", "no kernel or copy was observed"),
+    ]
+    pools = np.unique(recording.blocks["pool"]).tolist()
+    items += filter(None, (pool_chart(recording, pool, axis) for pool in pools[:most]))
+    items += _rest(len(pools), most, "pool")
+    gpus = breakdowns(recording)
+    for gpu in gpus[:most]:
+        items.append(breakdown_chart(gpu, one_line(gpu.name + (f" ({gpu.uuid[:12]})" if gpus[1:] else ""), 100)))
+    if not gpus:
+        items.append(missing("No comparison with nvidia-smi", "nvml", "the trace has no usable sample from NVML"))
+    return items + _rest(len(gpus), most, "GPU")
+
+
+def _last_lines(text: str, most: int) -> list[Item]:
+    # A carriage return starts its line again, as progress bars do.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
+    cut: list[Item] = [Paragraph(f"Only the last {most} lines are shown.", "muted")] if len(lines) > most else []
+    return [*cut, Code([CodeLine(one_line(line, 240)) for line in lines[-most:]])] if text.strip() else []
+
+
+def _processes(recording: Recording, most: int) -> list[Item]:
+    if len(recording.processes) < 2:
+        return []
+    uses = process_uses(recording)
+    rows = [
+        [
+            one_line(use.process.label, 80),
+            one_line(", ".join(f"GPU {device.ordinal} ({device.uuid[:12]})" for device in use.devices) or "none"),
+            format_bytes(use.peak_device_bytes),
+        ]
+        for use in uses[:most]
+    ]
+    table = Table(["Process", "GPUs used", "Peak device memory"], [35, 40, 25], rows)
+    return [table, *_rest(len(uses), most, "process", "processes")]
+
+
+def _threads(recording: Recording, limits: Limits) -> list[Item]:
+    threads = sorted(managed_threads(recording), key=lambda managed: managed.state == "finished")
+    rows = [
+        [one_line(managed.thread.name, 80), one_line(managed.state, 40), format_bytes(managed.peak_device_bytes)]
+        for managed in threads[: limits.rows]
+    ]
+    items: list[Item] = [Table(["Thread", "State", "Peak device memory"], [35, 40, 25], rows)] if rows else []
+    items += _rest(len(threads), limits.rows, "thread")
+    failed = [managed for managed in threads if managed.traceback]
+    for managed in failed[: limits.charts]:
+        items.append(Paragraph(_sentence(f"{managed.thread.phrase} failed").rstrip(".") + ":"))
+        items += _last_lines(managed.traceback, _TRACEBACK_LINES)
+    return items + _rest(len(failed), limits.charts, "traceback")
+
+
+def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Limits = DOCUMENT) -> Report:
+    recording, verdict = redact(recording, verdict, privacy)
+    findings, chosen = verdict.findings, stories.choose(verdict.findings, limits.stories)
+    told: list[Item] = [stories.tell(recording, number, finding) for number, finding in chosen]
+    told += [Paragraph(LINES_HINT, "muted")] if told and recording.lacks_lines else []
+    charts = Section("Memory and GPU work", _charts(recording, chosen, limits.charts))
+    if len(findings) <= _STORIES_BEFORE_CHARTS:
+        sections = [Section("Findings", told), charts]
+    else:
+        by_rule: list[Item] = [stories.overview(recording, findings)]
+        if len(chosen) < len(findings):
+            others = f"Left out: the stories of {len(findings) - len(chosen):,} of the {len(findings):,} findings."
+            by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))
+        sections = [Section("Findings by rule", by_rule), charts, Section("Findings", told)]
+    sections = [
+        Section("Calls that had not returned", _paragraphs(open_call_lines(recording), "call", limits.rows)),
+        *sections,
+        Section("Processes", _processes(recording, limits.rows)),
+        Section("Managed threads", _threads(recording, limits)),
+        Section("Worth knowing", _paragraphs(recording.remarks, "remark", limits.rows)),
+        Section("Program output", _last_lines(recording.output, limits.output_lines)),
+    ]
+    gaps = _gaps(recording, 2 * limits.rows)
+    return Report(
+        title=_title(recording, privacy),
+        conclusion=conclusion(recording, verdict),
+        tone=next((severity for severity in SEVERITIES if verdict.count(severity)), "warning" if gaps else "ok"),
+        outcome=_outcome(recording),
+        stamp=_stamp(recording),
+        facts=_facts(recording),
+        gaps=gaps,
+        sections=[section for section in sections if section.items],
+        footnote=privacy.statement(),
+    )

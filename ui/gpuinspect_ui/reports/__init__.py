@@ -1,0 +1,1 @@
+"""Reports as pictures and PDFs, and the dialog that previews them."""
