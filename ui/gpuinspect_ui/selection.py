@@ -82,6 +82,8 @@ class Selection(QObject):
     finding_changed = Signal()  # or its step, or that step's frame
     finding_revealed = Signal()
     buffer_changed = Signal()
+    deep_run_requested = Signal()
+    suppress_requested = Signal(Finding)
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
