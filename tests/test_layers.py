@@ -8,7 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 CORE = ROOT / "gpuinspect"
-LAYERS = ["cli", "report", "capture", "importers", "analysis", "trace", "workload", "recorder"]
+LAYERS = ["cli", "report", "importers", "capture", "analysis", "trace", "workload", "recorder"]
 
 
 def imports(folder):

@@ -15,6 +15,10 @@ _MARKS = (
 )
 
 
+class Unreadable(Exception):
+    """Why a file cannot be imported, in words that follow its name."""
+
+
 class Format(Enum):
     GZIP = "gzip"
     GPUTRACE = "gputrace"

@@ -64,7 +64,8 @@ class Process:
     @property
     def label(self) -> str:
         program = PurePosixPath(self.command[0]).name if self.command else "process"
-        return f"{program} (pid {self.pid})" if self.rank is None else f"rank {self.rank} (pid {self.pid})"
+        name = program if self.rank is None else f"rank {self.rank}"
+        return f"{name} (pid {self.pid})" if self.pid else name  # a memory snapshot has no pid
 
 
 @dataclass(frozen=True)
