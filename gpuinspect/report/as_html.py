@@ -17,8 +17,7 @@ h1 { font-size: 19px; margin: 2px 0 6px; }
 h2 { font-size: 17px; margin: 28px 0 10px; padding-bottom: 4px; border-bottom: 1px solid var(--rule); }
 h3 { font-size: 15px; margin: 2px 0 8px; }
 p { margin: 0 0 6px; }
-small, footer, th { font-size: 12px; color: var(--muted); }
-footer { margin-top: 24px; }
+small, th { font-size: 12px; color: var(--muted); }
 .conclusion { font-size: 17px; font-weight: bold; color: var(--tone); }
 .facts { display: grid; grid-template-columns: repeat(auto-fit, minmax(140px, 1fr)); gap: 8px; margin: 14px 0; }
 .facts div { background: var(--panel); padding: 8px 10px; }
@@ -38,9 +37,9 @@ article p code { font-weight: bold; margin-right: 6px; }
 dl { display: grid; grid-template-columns: 58px 1fr; gap: 4px 0; margin: 0; }
 dt { font-weight: bold; }
 dd { margin: 0; }
-figure { margin: 14px 0 20px; overflow-x: auto; break-inside: avoid; }
+figure { margin: 14px 0 20px; break-inside: avoid; }
 figcaption small { display: block; margin-bottom: 6px; }
-figure svg { display: block; width: 100%; min-width: 620px; height: auto; overflow: visible; font-size: 12px; }
+figure svg { display: block; width: 100%; height: auto; overflow: visible; font-size: 12px; }
 table { width: 100%; table-layout: fixed; border-collapse: collapse; margin-bottom: 8px; }
 th, td { text-align: left; vertical-align: top; padding: 3px 8px 3px 0; border-bottom: 1px solid var(--rule); }
 """
@@ -155,12 +154,12 @@ def render_html(report: Report) -> str:
 {_tag("h1", report.title)}
 <p class="conclusion" style="--tone: var(--{report.tone})">{escape(report.conclusion)}</p>
 {_tag("p", report.outcome)}
-{_tag("small", report.stamp)}
+{_tag("small", report.stamp)}<br>
+{_tag("small", report.privacy)}
 <div class="facts">{_lines(facts)}</div>
 {f"<aside><b>Not observed</b><ul>{gaps}</ul></aside>" if gaps else ""}
 </header>
 <main>{_lines(sections)}</main>
-{_tag("footer", report.footnote)}
 </body>
 </html>
 """

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.breakdown import PART_LABELS, breakdowns
+from gpuinspect.trace.breakdown import PART_LABELS, Breakdown, breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
 from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
@@ -64,9 +64,14 @@ def _summary_lines(recording: Recording) -> list[str]:
     ]
 
 
+def telling_breakdowns(recording: Recording) -> list[Breakdown]:
+    """A short run can begin and end between two samples, which then show the idle GPU."""
+    return [gpu for gpu in breakdowns(recording) if gpu.used - gpu.parts["other_processes"] >= 1 << 20]
+
+
 def _owner_sections(recording: Recording) -> list[list[str]]:
     sections = []
-    for gpu in breakdowns(recording):
+    for gpu in telling_breakdowns(recording):
         title = f"At {format_duration(gpu.time)}, nvidia-smi showed {format_bytes(gpu.used)} in use on {gpu.name}:"
         parts = [f"  {format_bytes(size):>9}  {PART_LABELS[part]}" for part, size in gpu.parts.items() if size]
         note = (

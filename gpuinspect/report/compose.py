@@ -10,14 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.report import stories
-from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines
+from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, telling_breakdowns
 from gpuinspect.report.memory_charts import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy import Privacy, redact
 from gpuinspect.report.time_axis import TimeAxis
 from gpuinspect.report.work_chart import work_chart
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.breakdown import breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding
 from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
@@ -58,8 +57,11 @@ def _paragraphs(texts: Sequence[str], noun: str, most: int) -> list[Item]:
 def _title(recording: Recording, privacy: Privacy) -> str:
     if recording.manifest.source:
         return one_line(recording.manifest.source, 240)
+    command = recording.manifest.command
+    if len(command) > 4 and command[1].endswith("/workload/managed_threads.py"):
+        command = [f"{command[2]}:{command[3]}", *command[5:]]  # as the user named the target
     # The mask's own signs need no quotes, since nobody runs this line as it stands.
-    words = [word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in recording.manifest.command]
+    words = [word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in command]
     return one_line(" ".join(words) or "an unknown program", 240) + ("" if privacy.arguments else " …")
 
 
@@ -79,17 +81,27 @@ def _stamp(recording: Recording) -> str:
     return one_line(" · ".join(parts), 400)
 
 
+def _tone(recording: Recording, verdict: Verdict) -> str:
+    """Green only if all was observed and the program succeeded."""
+    is_well = recording.complete and not recording.gaps and not (recording.ending and recording.ending.exit_code)
+    return next((severity for severity in SEVERITIES if verdict.count(severity)), "ok" if is_well else "text")
+
+
 def _outcome(recording: Recording) -> str:
-    duration = format_duration(recording.duration)
-    if recording.ending:
-        return _sentence(f"{duration} recorded; {recording.ending.describe()}")
-    return f"{duration} recorded" + (" so far; the program was still running." if recording.live else ".")
+    parts = [f"{format_duration(recording.duration)} recorded"]
+    parts += [recording.ending.describe()] if recording.ending else []
+    parts += ["the program was still running"] if recording.live else []
+    states = [managed.state for managed in managed_threads(recording)]
+    if "failed" in states:
+        parts.append(f"{states.count('failed')} of {counted(len(states), 'managed thread')} failed")
+    return _sentence("; ".join(parts))
 
 
 def _facts(recording: Recording) -> list[Fact]:
     summary = summarize(recording)
     peaks = summary.peak_bytes
-    host = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in peaks.items() if size and kind != "device")
+    others = [f"{format_bytes(size)} {kind}" for kind, size in peaks.items() if size and kind != "device"]
+    host = ", ".join(text.replace(" ", "\N{NO-BREAK SPACE}") for text in others)
     owners = f"{counted(summary.processes, 'process', 'processes')}, {counted(summary.threads, 'thread')}"
     blocks = counted(summary.blocks, "pool block") if summary.blocks else ""
     moved = format_bytes(summary.transferred_bytes) if summary.transfers else ""
@@ -124,14 +136,21 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
         memory_chart(recording, axis) or missing("No memory chart", "allocations", "no allocation was observed"),
         work_chart(recording, axis, findings) or missing("No timeline", "kernels", "no kernel or copy was observed"),
     ]
-    pools = np.unique(recording.blocks["pool"]).tolist()
+    segments = recording.allocations
+    reserved = {
+        pool: int(segments["size"][segments["pool"] == pool].sum())
+        for pool in np.unique(recording.blocks["pool"]).tolist()
+    }
+    pools = sorted(reserved, key=lambda pool: -reserved[pool])
     items += filter(None, (pool_chart(recording, pool, axis) for pool in pools[:most]))
     items += _rest(len(pools), most, "pool")
-    gpus = breakdowns(recording)
+    gpus = telling_breakdowns(recording)
     for gpu in gpus[:most]:
         items.append(breakdown_chart(gpu, one_line(gpu.name + (f" ({gpu.uuid[:12]})" if gpus[1:] else ""), 100)))
     if not gpus:
-        items.append(missing("No comparison with nvidia-smi", "nvml", "the trace has no usable sample from NVML"))
+        items.append(
+            missing("No comparison with nvidia-smi", "nvml", "no sample from NVML shows the program holding memory")
+        )
     return items + _rest(len(gpus), most, "GPU")
 
 
@@ -168,7 +187,7 @@ def _threads(recording: Recording, limits: Limits) -> list[Item]:
     items += _rest(len(threads), limits.rows, "thread")
     failed = [managed for managed in threads if managed.traceback]
     for managed in failed[: limits.charts]:
-        items.append(Paragraph(_sentence(f"{managed.thread.phrase} failed").rstrip(".") + ":"))
+        items.append(Paragraph(f"Traceback of {one_line(managed.thread.phrase, 80)}:"))
         items += _last_lines(managed.traceback, _TRACEBACK_LINES)
     return items + _rest(len(failed), limits.charts, "traceback")
 
@@ -184,7 +203,7 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
     else:
         by_rule: list[Item] = [stories.overview(recording, findings)]
         if len(chosen) < len(findings):
-            others = f"Left out: the stories of {len(findings) - len(chosen):,} of the {len(findings):,} findings."
+            others = f"{len(findings) - len(chosen):,} of the {len(findings):,} findings are left out below."
             by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))
         sections = [Section("Findings by rule", by_rule), charts, Section("Findings", told)]
     sections = [
@@ -195,15 +214,14 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
         Section("Worth knowing", _paragraphs(recording.remarks, "remark", limits.rows)),
         Section("Program output", _last_lines(recording.output, limits.output_lines)),
     ]
-    gaps = _gaps(recording, 2 * limits.rows)
     return Report(
         title=_title(recording, privacy),
         conclusion=conclusion(recording, verdict),
-        tone=next((severity for severity in SEVERITIES if verdict.count(severity)), "warning" if gaps else "ok"),
+        tone=_tone(recording, verdict),
         outcome=_outcome(recording),
         stamp=_stamp(recording),
         facts=_facts(recording),
-        gaps=gaps,
+        gaps=_gaps(recording, 2 * limits.rows),
         sections=[section for section in sections if section.items],
-        footnote=privacy.statement(),
+        privacy=privacy.statement(),
     )

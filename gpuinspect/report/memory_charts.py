@@ -46,6 +46,9 @@ class _Level:
             highest = bounds[column] + self._totals[1:][bounds[column] : bounds[column + 1]].argmax()
             if self._totals[highest + 1] > levels[column]:
                 moments[column] = self._times[highest]
+        levels = self.at(moments)
+        spikes = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:])) + 1
+        moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
         return moments
 
 
@@ -102,7 +105,7 @@ def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
         if (level := _Level(rows, rows["kind"] == kind)).peak:
             tops = level.at(moments) + (layers[0].tops if layers else 0)
             layers.insert(0, _Layer(kind.label, colour, level.peak, tops))
-    drawing = _area_chart(layers, total, "peak", axis, 130 if len(layers) > 1 else 90)
+    drawing = _area_chart(layers, total, "peak of all kinds" if layers[1:] else "peak", axis, 130 if layers[1:] else 90)
     return Chart("Memory over time", "What the program had allocated from CUDA, stacked by kind.", drawing)
 
 
@@ -137,8 +140,9 @@ def breakdown_chart(gpu: Breakdown, name: str) -> Chart:
     shapes: list[Shape] = []
     x, y, room = float(LEFT), 44, COLUMNS - 3 * len(parts)
     for part, size in parts.items():
-        width, colour = 2 + room * size / gpu.used, _PART_COLOURS[part]
-        label = "the program's allocations" if part == "other_allocations" and not pooled else PART_LABELS[part]
+        width, label, colour = 2 + room * size / gpu.used, PART_LABELS[part], _PART_COLOURS[part]
+        if part == "other_allocations" and not pooled:
+            label, colour = "the program's device allocations", "blue"
         label += " (estimated)" if gpu.estimated and part in ("overhead", "other_processes") else ""
         label += "" if shown[part] else f" ({format_bytes(size)})"
         shapes += [box(x, 2, width, 22, colour), box(LEFT, y - 9, 10, 10, colour), Text(LEFT + 16, y, label)]

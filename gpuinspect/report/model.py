@@ -85,10 +85,10 @@ class Section:
 class Report:
     title: str
     conclusion: str
-    tone: str  # a severity, or "ok"
+    tone: str  # the conclusion's colour
     outcome: str
     stamp: str
+    privacy: str  # what is masked or left out
     facts: list[Fact]
     gaps: list[str]
     sections: list[Section]
-    footnote: str

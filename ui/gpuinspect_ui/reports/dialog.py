@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QTimer
-from PySide6.QtGui import QGuiApplication, QImage, QKeySequence
+from PySide6.QtGui import QGuiApplication, QImage, QKeySequence, QShortcut
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QProgressBar, QPushButton, QRadioButton, QWidget
 
 from gpuinspect.errors import GpuInspectError
@@ -59,17 +59,18 @@ class ReportDialog(QDialog):
         self.status, self.problem = label(role="muted", wrap=True), label(role="problem", wrap=True)
         self._progress = QProgressBar(maximum=0, textVisible=False)
         self._progress.setFixedHeight(6)
-        self.copy_button, self.save_button = QPushButton("&Copy picture"), QPushButton("&Save…")
-        self.close_button = QPushButton("Close")
+        self.copy_button, self.save_button, self.close_button = (
+            QPushButton(text, autoDefault=False) for text in ("&Copy picture", "&Save…", "Close")
+        )
         self._arrange()
 
         for button in (self.styles["png"], *self.choices.values()):
             button.setChecked(True)
         for button in (*self.styles.values(), *self.choices.values()):
             button.toggled.connect(self._refresh)
-        self.copy_button.setShortcut(QKeySequence.StandardKey.Copy)
+        QShortcut(QKeySequence.StandardKey.Copy, self).activated.connect(self.copy_button.click)
         self.copy_button.clicked.connect(self._copy)
-        self.save_button.setShortcut(QKeySequence.StandardKey.Save)
+        QShortcut(QKeySequence.StandardKey.Save, self).activated.connect(self.save_button.click)
         self.save_button.clicked.connect(self._save)
         self.close_button.clicked.connect(self.reject)
         self._refresh()
@@ -81,7 +82,6 @@ class ReportDialog(QDialog):
 
     def _arrange(self) -> None:
         self.setWindowTitle("Report")
-        self.save_button.setDefault(True)
         *included, mask = self.choices.values()
         advice = "Only names that the trace or this machine gives away are masked. Read the preview before you post it."
         side = QWidget()
@@ -100,6 +100,7 @@ class ReportDialog(QDialog):
         self.setLayout(row(self.preview, side, margins=(12, 12), spacing=14))
         room = self.screen().availableSize()
         self.resize(min(1230, room.width() - 60), min(960, room.height() - 80))
+        self.save_button.setDefault(True)
         self.preview.setFocus()
 
     def _privacy(self) -> Privacy:

@@ -12,7 +12,7 @@ from gpuinspect_ui.reports.painting import Fonts
 
 BODY, STRONG, SMALL = Font(14), Font(14, bold=True), Font(12)
 _CODE, _PLACE = Font(12, code=True), Font(12, bold=True, code=True)
-_STORY_INDENT, _WIDEST_PLACE, _GAP = 17, 250, 8
+_STORY_INDENT, _WIDEST_PLACE, _GAP = 17, 220, 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Typesetter:
             *self._row(_Cell(report.outcome)),
             Strip(2),
             *self._row(_Cell(report.stamp, font=SMALL, colour="muted")),
+            *(self._row(_Cell(report.privacy, font=SMALL, colour="muted")) if report.privacy else ()),
             Strip(12),
             self._facts(report.facts),
             *self._gaps(report.gaps),
@@ -71,9 +72,6 @@ class Typesetter:
             strips += [Strip(18), *_joined(heading)]
             for item in section.items:
                 strips += self._item(item)
-        if report.footnote:
-            strips[-1:] = _joined([strips[-1], Strip(10)])
-            strips += self._row(_Cell(report.footnote, font=SMALL, colour="muted"))
         return strips
 
     def _row(self, *cells: _Cell) -> list[Strip]:
@@ -153,11 +151,14 @@ class Typesetter:
         first, *rest = self._row(_Cell(name, left + 17, font=STRONG, colour=severity, aside=f"  {story.extent}"))
         strips = [replace(first, shapes=[*first.shapes, severity_mark(left + 5, 10, severity)]), *rest]
         strips += [*self._row(_Cell(story.message, left, font=Font(15, bold=True))), Strip(6)]
-        labels = left + min(max(self._fonts.width(step.place, _PLACE) for step in story.steps), _WIDEST_PLACE) + 12
+        widest = max(self._fonts.width(step.place, _PLACE) for step in story.steps)
         for step in story.steps:
-            place = _Cell(step.place, left, labels - _GAP, _PLACE)
-            strips += [*self._row(place, _Cell(step.label, labels, aside=step.whereabouts)), Strip(3)]
-            strips += self._code(step.source, left, f"{severity}-tint")
+            place, told = _Cell(step.place, left, font=_PLACE), _Cell(step.label, left, aside=step.whereabouts)
+            if widest <= _WIDEST_PLACE:
+                strips += self._row(place, replace(told, left=left + widest + 12))
+            else:
+                strips += [*self._row(place), *self._row(told)]
+            strips += [Strip(3), *self._code(step.source, left, f"{severity}-tint")]
         for fact in story.closing:
             strips += [*self._row(_Cell(fact.label, left, font=STRONG), _Cell(fact.value, left + 58)), Strip(3)]
         return [*_together(_backed(strips, severity, 0, 3)), Strip(18)]
