@@ -6,13 +6,13 @@ import os
 import select
 import signal
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,12 +22,13 @@ from gpuinspect.capture.launch import Launch, Program
 from gpuinspect.capture.nvml import Nvml
 from gpuinspect.capture.output import Piece, ProgramOutput
 from gpuinspect.capture.process import RecordedProcess
+from gpuinspect.capture.scratch import Scratch
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols import Symbolizer
 from gpuinspect.capture.trace_file import TraceFile
-from gpuinspect.errors import GpuInspectError
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES, from_rows
+from gpuinspect.wording import format_duration
 
 POLL_SECONDS = 0.05
 SAMPLE_NANOSECONDS = 100_000_000
@@ -39,10 +40,7 @@ def record(launch: Launch, path: Path) -> Ending:
     """Runs the program to its end. Must be called on the main thread, since it handles signals."""
     with ExitStack() as stack:
         nvml = stack.enter_context(closing(Nvml()))
-        try:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-")))
-        except OSError as error:
-            raise GpuInspectError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
+        scratch = stack.enter_context(closing(Scratch()))
         manifest = Manifest(
             command=[os.fsencode(word).decode(errors="replace") for word in launch.command],
             directory=os.fsencode(os.getcwd()).decode(errors="replace"),
@@ -52,19 +50,20 @@ def record(launch: Launch, path: Path) -> Ending:
             deep=launch.deep,
             analysis_version=ANALYSIS_VERSION,
         )
-        trace = stack.enter_context(closing(TraceFile(path)))
+        trace = stack.enter_context(closing(TraceFile(path, launch.max_events)))
         symbolizer = stack.enter_context(closing(Symbolizer()))
-        return _Collector(launch, folder, trace, nvml, symbolizer).run(manifest)
+        return _Collector(launch, scratch, trace, nvml, symbolizer).run(manifest)
 
 
 class _Collector:
-    def __init__(self, launch: Launch, folder: Path, trace: TraceFile, nvml: Nvml, symbolizer: Symbolizer) -> None:
-        self._launch, self._folder, self._trace, self._nvml, self._symbolizer = launch, folder, trace, nvml, symbolizer
+    def __init__(self, launch: Launch, scratch: Scratch, trace: TraceFile, nvml: Nvml, symbolizer: Symbolizer) -> None:
+        self._launch, self._trace, self._nvml, self._symbolizer = launch, trace, nvml, symbolizer
+        self._scratch, self._folder = scratch, scratch.folder
         # What was in use before the program began, in case NVML does not say which share is the program's.
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
         self._clock_origin, self._started_ns = time.monotonic_ns(), time.time_ns()
         self._definitions = Definitions()
-        self._analyzer = Analyzer()
+        self._analyzer: Analyzer | None = Analyzer()
         self._running: dict[Spool, RecordedProcess] = {}
         self._devices: set[str] = set()
         self._next_sample = 0
@@ -74,6 +73,9 @@ class _Collector:
     def _now(self) -> int:
         return time.monotonic_ns() - self._clock_origin
 
+    def _helpers(self) -> set[int]:
+        return self._symbolizer.pids() | self._scratch.pids()
+
     def run(self, manifest: Manifest) -> Ending:
         output = ProgramOutput(not self._launch.supervised, self._now)
         with self._handling_signals():
@@ -82,7 +84,7 @@ class _Collector:
             try:
                 status = self._follow(output)
             except BaseException:
-                while not self._program.stop(self._symbolizer.pids()):
+                while not self._program.stop(self._helpers()):
                     time.sleep(POLL_SECONDS)
                 raise
             self._collect(output.finish(), last=True)
@@ -100,11 +102,11 @@ class _Collector:
             if self._launch.timeout is not None and self._now() > self._launch.timeout * 1e9:
                 self._request_stop("timed out")
             if self._stop_reason:
-                if self._program.stop(self._symbolizer.pids()) and status is not None:
+                if self._program.stop(self._helpers()) and status is not None:
                     return status
             elif status is not None and not self._running:
                 ended_at = ended_at or self._now()
-                if not self._program.family(self._symbolizer.pids()) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
+                if not self._program.family(self._helpers()) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
                     return status
             self._wait_for_requests(0 if busy else POLL_SECONDS)
 
@@ -117,12 +119,12 @@ class _Collector:
             self._request_stop("stopped")
         for request in requests.split():
             if request in (b"pause", b"resume"):
-                self._program.set_paused(request == b"pause", self._symbolizer.pids())
+                self._program.set_paused(request == b"pause", self._helpers())
 
     def _request_stop(self, reason: str) -> None:
         if not self._stop_reason:
             self._stop_reason = reason
-            self._analyzer.stopping()
+            self._analyse(Analyzer.stopping)
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -158,24 +160,39 @@ class _Collector:
                 self._publish(tables)
                 if alive or not spool.backlog:
                     break
+                self._write_analysis()
             busy |= alive and tables["events"].num_rows > 10_000
             if not alive:
                 process.end(self._now(), spool.lost)
                 self._publish({})
-                self._analyzer.end_process(process.row.id)
+                self._analyse(Analyzer.end_process, process.row.id)
                 del self._running[spool]
                 spool.close()
         self._publish({})
-        for name, table in self._analyzer.take_changes(self._now()).items():
-            self._trace.append(name, table)
+        self._write_analysis()
         return busy
+
+    def _write_analysis(self) -> None:
+        for name, table in (self._analyse(Analyzer.take_changes, self._now()) or {}).items():
+            self._trace.append(name, table)
+        self._trace.keep_small()
+
+    def _analyse(self, step: Callable[..., Any], *arguments: object) -> Any:
+        """A program can overwrite its spool with anything. If that defeats the analysis, the recording goes on."""
+        try:
+            return self._analyzer and step(self._analyzer, *arguments)
+        except Exception as error:
+            self._analyzer = None
+            text = f"nothing after {format_duration(self._now())} was checked: the analysis failed with {error!r:.200}"
+            self._trace.append("gaps", from_rows("gaps", [(0, text, True)]))
+            return None
 
     def _publish(self, tables: dict[str, pa.Table]) -> None:
         tables = {**tables, **{name: from_rows(name, rows) for name, rows in self._definitions.take_rows().items()}}
         for name in TABLES:
             if name in tables and tables[name].num_rows:
                 self._trace.append(name, tables[name])
-                self._analyzer.add(name, tables[name])
+                self._analyse(Analyzer.add, name, tables[name])
 
     def _adopt_spools(self, last: bool) -> None:
         for path in sorted(self._folder.glob("*.spool"), key=lambda path: path.stem.partition("-")[2].zfill(20)):

@@ -5,23 +5,76 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
 
 from gpuinspect.errors import GpuInspectError, TraceError
+from gpuinspect.trace.cap import CAPPED_TABLES, drop_oldest
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.reader import TraceReader
-from gpuinspect.trace.writer import TraceWriter, write_compact
+from gpuinspect.trace.writer import Replacement, TraceWriter, chunks_in_order
+
+_KEPT_SHARE = 0.8  # of the cap, while the run goes on: room to grow until the next rewrite
+# A chunk takes a few kilobytes however little it holds, and a quiet program makes a hundred a second.
+_MOST_NEW_CHUNKS, _FILE_BYTES_PER_NEW_CHUNK = 5000, 10_000
+_RETRY_SECONDS = 30.0
+
+
+class _Rewrite:
+    """A compact copy of the trace so far, without what is over the cap, that can catch up and take its place."""
+
+    def __init__(self, path: Path, most_events: int) -> None:
+        with contextlib.ExitStack() as resources:
+            self._reader = resources.enter_context(TraceReader(path))
+            self._reader.poll()
+            recording = self._reader.recording()
+            if recording.damage:
+                raise TraceError("another program has changed it")
+            recording = drop_oldest(recording, most_events) if most_events else recording
+            self._copy = resources.enter_context(contextlib.closing(Replacement(path)))
+            self.file = self._copy.file
+            self.writer = TraceWriter(self.file, recording.manifest, recording.dropped)
+            resources.callback(self.writer.abandon)
+            self.writer.append_merged(chunks_in_order(recording))
+            self._copy.sync()
+            self.rows = Counter({name: recording.count(name) for name in CAPPED_TABLES})
+            self._resources = resources.pop_all()
+
+    def take_over(self, original: os.stat_result) -> None:
+        """Nothing may be appended to the original meanwhile."""
+        with self._resources as resources:
+            for name, chunk in (latest := list(self._reader.chunks())):
+                self.rows[name] += chunk.num_rows
+            self.writer.append_merged(latest)
+            if self._reader.ending:
+                self.writer.close(self._reader.ending)
+                self._copy.sync()
+            if not os.path.samestat(original, self._reader.path.stat()):
+                raise TraceError("another file has taken its name")
+            self._copy.commit()
+            resources.pop_all()
+        self._reader.close()
+
+    def discard(self) -> None:
+        self._resources.close()
 
 
 class TraceFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most_events: int = 0) -> None:
         """Fails now, before the run, if the path cannot be written. An existing file stays whole until `begin`."""
-        self._path = path
+        self._path, self._most_events = path, most_events
         self._writer: TraceWriter | None = None
-        self._created = not path.exists()
+        self._rows: Counter[str] = Counter()
+        self._compact_chunks = 0
+        self._background = ThreadPoolExecutor(1, "rewrite")
+        self._rewrite: Future[_Rewrite] | None = None
+        self._retry_at = 0.0
         try:
+            self._created = not path.exists()
             if not self._created and not path.is_file():
                 raise GpuInspectError(
                     f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no regular file'}"
@@ -33,6 +86,8 @@ class TraceFile:
 
     def begin(self, manifest: Manifest) -> None:
         self._created = False
+        with contextlib.suppress(OSError):  # not every file system has permissions
+            os.fchmod(self._file.fileno(), 0o600)
         try:
             self._file.truncate()
             self._writer = TraceWriter(self._file, manifest)
@@ -43,29 +98,73 @@ class TraceFile:
         try:
             if self._writer:
                 self._writer.append(name, table)
+                self._rows[name] += table.num_rows
         except OSError as error:
             self._give_up(error)
 
+    def keep_small(self) -> None:
+        """Call it between rounds. Rewriting goes on in the background, so that the spools are emptied meanwhile."""
+        if not self._writer:
+            return
+        if self._rewrite:
+            if self._rewrite.done():
+                self._adopt_rewrite()
+        elif time.monotonic() > self._retry_at:
+            most_chunks = max(_MOST_NEW_CHUNKS, self._file.tell() // _FILE_BYTES_PER_NEW_CHUNK)
+            if self._is_over_cap():
+                self._start_rewrite(int(self._most_events * _KEPT_SHARE))
+            elif self._writer.chunks - self._compact_chunks > most_chunks:
+                self._start_rewrite(0)
+
     def finish(self, ending: Ending) -> None:
+        if not self._writer:
+            return
+        if self._rewrite:
+            self._adopt_rewrite()
         try:
-            if not self._writer:
-                return
             self._writer.close(ending)
-            self._writer = None
         except OSError as error:
             self._give_up(error)
             return
-        # Live chunks are tiny. If there is no room to merge them, the trace is still whole.
-        with contextlib.suppress(OSError, TraceError), TraceReader(self._path) as reader:
-            write_compact(self._path, reader.manifest, reader.chunks(), ending)
+        self._start_rewrite(self._most_events)
+        self._adopt_rewrite()
 
     def close(self) -> None:
+        self._background.shutdown()
+        if self._rewrite and not self._rewrite.exception():
+            self._rewrite.result().discard()
         if self._writer:
             self._writer.abandon()
         with contextlib.suppress(OSError):
             self._file.close()
         if self._created:
             self._path.unlink(missing_ok=True)
+
+    def _is_over_cap(self) -> bool:
+        return 0 < self._most_events < max(self._rows[name] for name in CAPPED_TABLES)
+
+    def _start_rewrite(self, most_events: int) -> None:
+        self._rewrite = self._background.submit(_Rewrite, self._path, most_events)
+
+    def _adopt_rewrite(self) -> None:
+        """If it failed, for want of room say, the trace is still whole."""
+        assert self._rewrite and self._writer
+        started, self._rewrite = self._rewrite, None
+        try:
+            rewrite = started.result()
+            rewrite.take_over(os.fstat(self._file.fileno()))
+        except Exception as error:  # the rows come from the program, and may hold anything
+            if self._is_over_cap() and not self._retry_at:
+                reason = error.strerror if isinstance(error, OSError) else error
+                print(
+                    f"gpuinspect: {self._path} grows past --max-events: cannot rewrite it ({reason})", file=sys.stderr
+                )
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return
+        self._writer.abandon()
+        self._file, self._writer, self._rows = rewrite.file, rewrite.writer, rewrite.rows
+        self._compact_chunks = self._writer.chunks
+        pa.default_memory_pool().release_unused()
 
     def _give_up(self, error: OSError) -> None:
         print(f"gpuinspect: {self._path} ends here ({error.strerror}); the program runs on", file=sys.stderr)

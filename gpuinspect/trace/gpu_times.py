@@ -10,7 +10,21 @@ from numpy.typing import NDArray
 
 
 def _keys(rows: Mapping[str, NDArray[Any]]) -> NDArray[np.int64]:
-    return np.asarray(rows["process"].astype(np.int64) << 40 | rows["op"].astype(np.int64) << 32 | rows["correlation"])
+    """Nearly in order as they come, which makes sorting them quick."""
+    keys: NDArray[np.int64] = rows["process"].astype(np.int64)
+    for column, bits in (("correlation", 32), ("op", 8)):
+        keys <<= bits
+        keys |= rows[column]
+    return keys
+
+
+def _calls(rows: Mapping[str, NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64], NDArray[np.intp]]:
+    """The rows in order of their keys, the distinct keys, and where in that order each begins and the last ends."""
+    keys = _keys(rows)
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    bounds = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
+    return order, keys[bounds[:-1]], bounds
 
 
 def match_gpu_times(
@@ -24,18 +38,24 @@ def match_gpu_times(
     start, end = np.full((2, len(work["op"])), -1, np.int64)
     if not len(times["op"]) or not len(start):
         return start, end
-    time_order = np.lexsort((times["start"], _keys(times)))
-    starts, ends = times["start"][time_order], times["end"][time_order]
-    calls, first_time, time_counts = np.unique(_keys(times)[time_order], return_index=True, return_counts=True)
+    time_order, timed_calls, time_bounds = _calls(times)
+    time_counts = np.diff(time_bounds)
+    pieces = np.flatnonzero(np.repeat(time_counts > 1, time_counts))
+    rows = time_order[pieces]
+    time_order[pieces] = rows[np.lexsort((times["start"][rows], np.searchsorted(time_bounds, pieces, "right")))]
 
-    work_order = np.argsort(_keys(work), kind="stable")
-    keys = _keys(work)[work_order]
-    first_work = np.searchsorted(keys, keys)
-    work_counts = np.searchsorted(keys, keys, side="right") - first_work
-    call = np.searchsorted(calls, keys).clip(max=len(calls) - 1)
-    found = calls[call] == keys
-    paired = work_counts == time_counts[call]
-    row = first_time[call] + np.where(paired, np.arange(len(keys)) - first_work, 0)
-    start[work_order] = np.where(found, starts[row], -1)
-    end[work_order] = np.where(found, np.where(paired, ends[row], np.maximum.reduceat(ends, first_time)[call]), -1)
+    work_order, calls, work_bounds = _calls(work)
+    work_counts = np.diff(work_bounds)
+    call = np.searchsorted(timed_calls, calls).clip(max=len(timed_calls) - 1)
+    found = timed_calls[call] == calls
+    paired = found & (work_counts == time_counts[call])
+    del calls, timed_calls  # with millions of rows, every array counts
+
+    places = np.flatnonzero(np.repeat(paired, work_counts))
+    rows = time_order[places + np.repeat((time_bounds[call] - work_bounds[:-1])[paired], work_counts[paired])]
+    start[work_order[places]], end[work_order[places]] = times["start"][rows], times["end"][rows]
+    if (whole := found & ~paired).any():
+        rows, counts = work_order[np.repeat(whole, work_counts)], work_counts[whole]
+        start[rows] = np.repeat(times["start"][time_order[time_bounds[call[whole]]]], counts)
+        end[rows] = np.repeat(np.maximum.reduceat(times["end"][time_order], time_bounds[:-1])[call[whole]], counts)
     return start, end

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuinspect.errors import TraceError
 from gpuinspect.trace.events import Op, Origin
 from gpuinspect.trace.header import Ending
 from gpuinspect.trace.recording import Recording
@@ -58,6 +59,11 @@ def _gravity(ending: Ending) -> tuple[bool, bool, int]:
 
 def merge(recordings: Sequence[Recording]) -> Recording:
     """Times are aligned by the hosts' wall clocks."""
+    if any(recording.dropped for recording in recordings):
+        raise TraceError(
+            "a trace that reached --max-events cannot be merged, since it cannot be analysed again: open each on its "
+            "own, or record all ranks at once (gpuinspect record -o FILE -- mpirun ...)"
+        )
     first = min(recordings, key=lambda recording: recording.manifest.started_ns)
     chunks: dict[str, list[pa.Table]] = {name: [] for name, spec in TABLES.items() if not spec.derived}
     offsets: Counter[str] = Counter()
@@ -73,9 +79,10 @@ def merge(recordings: Sequence[Recording]) -> Recording:
     endings = [recording.ending for recording in recordings if recording.ending]
     ending = replace(max(endings, key=_gravity), duration=duration) if len(endings) == len(recordings) else None
     host_guard = all(recording.manifest.host_guard for recording in recordings)
+    deep = any(recording.manifest.deep for recording in recordings)
     damage = tuple(text for recording in recordings for text in recording.damage)
     return Recording(
-        replace(first.manifest, host_guard=host_guard, merged=len(recordings), analysis_version=0),
+        replace(first.manifest, host_guard=host_guard, deep=deep, merged=len(recordings), analysis_version=0),
         chunks,
         ending,
         damage,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog, Process
+from gpuinspect.trace.chunks import Chunk, unpack
+from gpuinspect.trace.columns import NO_TIME, Columns, ColumnStore, TableSoFar, numeric_types
+from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
 from gpuinspect.trace.gpu_times import match_gpu_times
@@ -21,8 +23,10 @@ from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES, join_chunks, to_rows
 from gpuinspect.wording import number_ranges
 
-Columns = dict[str, NDArray[Any]]
-NO_TIME = -1  # in `columns`, for what has not ended or was not measured
+__all__ = ["NO_TIME", "Columns", "Context", "Memo", "OpenCall", "Recording", "Stream"]
+
+Value = TypeVar("Value")
+Memo = dict[str, tuple[list[object], Any]]  # results, each with the chunks that it was made from
 
 
 @dataclass(frozen=True)
@@ -66,49 +70,74 @@ class OpenCall:
 @dataclass(frozen=True, eq=False)
 class Recording:
     manifest: Manifest
-    chunks: Mapping[str, Sequence[pa.Table]]
+    chunks: Mapping[str, Sequence[Chunk]]
     ending: Ending | None
     damage: tuple[str, ...] = ()
     live: bool = False
     now: int | None = None  # how far a live recording or a replay has got, if that is known from outside
+    dropped: Dropped | None = None  # if it reached its cap on events
+    memo: Memo = field(default_factory=dict, repr=False)  # shared by the moments of a live recording
 
-    @cached_property
-    def _tables(self) -> dict[str, pa.Table]:
-        return {}
+    def _remembered(self, key: str, tables: Sequence[str], make: Callable[[], Value]) -> Value:
+        """Made again only when one of the tables has changed."""
+        sources: list[object] = [self.chunks.get(name) for name in tables]
+        known = self.memo.get(key)
+        if not known or any(old is not new for old, new in zip(known[0], sources, strict=True)):
+            known = self.memo[key] = sources, make()
+        value: Value = known[1]
+        return value
 
     def table(self, name: str) -> pa.Table:
-        if name not in self._tables:
-            self._tables[name] = join_chunks(name, self.chunks.get(name, ()))
-        return self._tables[name]
+        """Decodes all of it, which for millions of events takes gigabytes: prefer `count`, `columns` and `row`."""
+        return self._remembered(name, [name], lambda: join_chunks(name, list(map(unpack, self.chunks.get(name, ())))))
+
+    def count(self, name: str) -> int:
+        if key := TABLES[name].key:
+            return len(self.columns(name, key)[key])
+        return sum(chunk.num_rows for chunk in self.chunks.get(name, ()))
+
+    def row(self, name: str, index: int, *wanted: str) -> dict[str, Any]:
+        """The named columns of one row, or all of them."""
+        for chunk in [self.table(name)] if TABLES[name].key else self.chunks.get(name, ()):
+            if index < chunk.num_rows:
+                return chunk.select(list(wanted or TABLES[name].schema.names)).slice(index, 1).to_pylist()[0]
+            index -= chunk.num_rows
+        raise IndexError(f"{name} has too few rows")
 
     def columns(self, name: str, *wanted: str) -> Columns:
-        """Numeric columns as arrays: the ones named, or all of them."""
-        table = self.table(name)
-        names = wanted or [f.name for f in table.schema if pa.types.is_integer(f.type) or pa.types.is_boolean(f.type)]
+        """Columns as read-only arrays: the ones named, or all the numeric ones."""
+        chunks, numeric = self.chunks.get(name, ()), numeric_types(name)
+        if isinstance(chunks, TableSoFar):
+            store = chunks.store
+        else:
+            store = self._remembered(f"columns of {name}", [name], lambda: ColumnStore(name))
+        names = wanted or tuple(numeric)
+        arrays = store.read(chunks, [column for column in names if column in numeric])
         return {
-            column: (
-                table[column].fill_null(pa.scalar(NO_TIME)) if table[column].null_count else table[column]
-            ).to_numpy()
-            for column in names
+            column: arrays[column] if column in numeric else self.table(name)[column].to_numpy() for column in names
         }
 
     @cached_property
     def catalog(self) -> Catalog:
-        catalog = Catalog()
-        for name in CATALOG_TABLES:
-            catalog.add(name, self.table(name))
-        return catalog
+        def make() -> Catalog:
+            catalog = Catalog()
+            for name in CATALOG_TABLES:
+                catalog.add(name, self.table(name))
+            return catalog
+
+        return self._remembered("catalog", CATALOG_TABLES, make)
 
     @cached_property
     def processes(self) -> dict[int, Process]:
         """Those that did something. A launcher such as mpirun only starts the driver, to count the GPUs."""
-        if self.manifest.source:
-            return self.catalog.processes
+        known = self.catalog.processes
+        if self.manifest.source or len(known) < 2:
+            return known
         events = self.columns("events", "process", "op")
-        active = set(np.unique(events["process"][~np.isin(events["op"], [Op.THREAD_EXIT, Op.PROCESS_EXIT])]).tolist())
-        return {
-            key: process for key, process in self.catalog.processes.items() if key in active
-        } or self.catalog.processes
+        callers = events["process"][(events["op"] != Op.THREAD_EXIT) & (events["op"] != Op.PROCESS_EXIT)]
+        active = {*callers[:1].tolist(), *np.unique(callers[1:][callers[1:] != callers[:-1]]).tolist()}
+        active.update(self.dropped.processes if self.dropped else ())
+        return {key: process for key, process in known.items() if key in active} or known
 
     @cached_property
     def contexts(self) -> dict[int, Context]:
@@ -131,8 +160,12 @@ class Recording:
     @cached_property
     def holdings(self) -> Columns:
         """Memory as the program sees it: pool blocks, and the allocations that are no pool's segments."""
-        own = self.allocations["pool"] == 0
-        return {name: np.concatenate([rows[own], self.blocks[name]]) for name, rows in self.allocations.items()}
+
+        def make() -> Columns:
+            own = self.allocations["pool"] == 0
+            return {name: np.concatenate([rows[own], self.blocks[name]]) for name, rows in self.allocations.items()}
+
+        return self._remembered("holdings", ["allocations", "blocks"], make)
 
     @cached_property
     def work(self) -> Columns:
@@ -142,13 +175,15 @@ class Recording:
         `unfinished` marks work that has neither those nor a wait that covers it.
         """
         work = self.columns("work")
-        work["gpu_start"], work["gpu_end"] = match_gpu_times(work, self.columns("gpu_times"))
+        work["gpu_start"], work["gpu_end"] = self._remembered(
+            "times of work", ["work", "gpu_times"], lambda: match_gpu_times(work, self.columns("gpu_times"))
+        )
         progress = self.columns("stream_progress")
-        finished = np.zeros(len(work["id"]), np.uint64)
+        untimed = work["unfinished"] = work["gpu_end"] == NO_TIME
         if len(progress["stream"]):
-            row = np.searchsorted(progress["stream"], work["stream"]).clip(max=len(progress["stream"]) - 1)
-            finished = np.where(progress["stream"][row] == work["stream"], progress["finished_work"][row], 0)
-        work["unfinished"] = (work["gpu_end"] == NO_TIME) & (work["id"] > finished)
+            streams, ids = work["stream"][untimed], work["id"][untimed]
+            row = np.searchsorted(progress["stream"], streams).clip(max=len(progress["stream"]) - 1)
+            untimed[untimed.copy()] = (progress["stream"][row] != streams) | (ids > progress["finished_work"][row])
         return work
 
     @cached_property
@@ -156,16 +191,20 @@ class Recording:
         return [OpenCall(*row) for row in to_rows(self.table("open_calls")) if row[4]]
 
     @cached_property
-    def findings(self) -> list[Finding]:
-        """The gravest first, then in order of time. The same finding in several processes is one."""
+    def stored_findings(self) -> list[Finding]:
+        """One for each process in which it occurred."""
         findings = []
         for *_, severity, text in to_rows(self.table("findings")):
             with contextlib.suppress(ValueError):
                 if severity != WITHDRAWN:
                     findings.append(Finding.decode(text))
-        findings.sort(key=lambda finding: (SEVERITIES.index(finding.severity), finding.time, finding.id))
+        return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), finding.time, finding.id))
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The gravest first, then in order of time. The same finding in several processes is one."""
         merged: dict[object, Finding] = {}
-        for finding in findings:
+        for finding in self.stored_findings:
             location = self.catalog.location(finding.places[0].stack)
             key: object = finding.rule, finding.severity, location and (location.file, location.place)
             first = merged.get(key)
@@ -195,7 +234,8 @@ class Recording:
 
     @cached_property
     def output(self) -> str:
-        return "".join(text or "" for text in self.table("output")["text"].to_pylist())
+        pieces = self.table("output")["text"]
+        return self._remembered("text of output", ["output"], lambda: "".join(filter(None, pieces.to_pylist())))
 
     @cached_property
     def duration(self) -> int:
@@ -203,13 +243,13 @@ class Recording:
             return self.ending.duration
         if self.now is not None:
             return self.now
-        latest = (pc.max(self.table(name)[spec.time]).as_py() for name, spec in TABLES.items() if spec.time)
-        return max((time for time in latest if time is not None), default=0)
+        times = (self.columns(name, spec.time)[spec.time] for name, spec in TABLES.items() if spec.time)
+        return max(int(column.max(initial=0)) for column in times)
 
     @property
     def observed_cuda(self) -> bool:
         tables = ("events", "allocations", "blocks", "work", "findings") if self.manifest.source else ("events",)
-        return any(self.table(name).num_rows for name in tables)
+        return any(map(self.count, tables)) or bool(self.dropped and self.dropped.events)
 
     @cached_property
     def interruptions(self) -> list[str]:
@@ -236,6 +276,7 @@ class Recording:
         """Everything that was not observed, in words."""
         gaps = [*self.interruptions, *(text for _, text, _ in to_rows(self.table("gaps")))]
         gaps += [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
+        gaps += [self.dropped.describe()] if self.dropped else []
         gaps += [entry.partition(": ")[2] for entry in self.manifest.lacks]
         if not self.observed_cuda and not self.live:
             gaps.append("no CUDA call was observed, so nothing was checked")
@@ -266,4 +307,4 @@ class Recording:
                 )
                 table = table.set_column(table.column_names.index("end"), "end", ended)
             chunks[name] = (table,)
-        return replace(self, chunks=chunks, ending=None, live=True, now=time)
+        return replace(self, chunks=chunks, ending=None, live=True, now=time, memo={})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS
@@ -30,28 +31,31 @@ def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArr
     """The times at which the selected allocations' total changes, and the total from each of them on."""
     freed = selected & (allocations["end"] != NO_TIME)
     sizes = allocations["size"].astype(np.int64)
-    times = np.concatenate([allocations["start"][selected], allocations["end"][freed]])
-    changes = np.concatenate([sizes[selected], -sizes[freed]])
-    order = np.lexsort((changes, times))
+    # Frees come first, and stay first among changes at one moment.
+    times = np.concatenate([allocations["end"][freed], allocations["start"][selected]])
+    changes = np.concatenate([-sizes[freed], sizes[selected]])
+    order = np.argsort(times, kind="stable")
     return times[order], np.cumsum(changes[order])
 
 
 def summarize(recording: Recording) -> Summary:
+    """Of the whole run, even if its beginning was dropped."""
+    dropped = recording.dropped or Dropped()
     allocations, work = recording.allocations, recording.columns("work", "op", "size")
     blocks, copies = recording.blocks, work["op"] == Op.COPY
     return Summary(
         processes=len(recording.processes),
         contexts=len(recording.contexts),
         threads=sum(thread.process in recording.processes for thread in recording.catalog.threads.values()),
-        allocations=len(allocations["id"]),
-        kernels=int(np.count_nonzero(work["op"] == Op.LAUNCH)),
-        transfers=int(np.count_nonzero(copies)),
-        transferred_bytes=int(work["size"][copies].sum()),
+        allocations=len(allocations["id"]) + dropped.allocations,
+        kernels=int(np.count_nonzero(work["op"] == Op.LAUNCH)) + dropped.kernels,
+        transfers=int(np.count_nonzero(copies)) + dropped.transfers,
+        transferred_bytes=int(work["size"][copies].sum()) + dropped.transferred_bytes,
         peak_bytes={
             kind.label: int(live_bytes(allocations, allocations["kind"] == kind)[1].max(initial=0))
             for kind in ALLOCATION_KINDS
         },
-        blocks=len(blocks["id"]),
+        blocks=len(blocks["id"]) + dropped.blocks,
         peak_block_bytes={
             recording.catalog.name(pool): int(live_bytes(blocks, blocks["pool"] == pool)[1].max(initial=0))
             for pool in np.unique(blocks["pool"]).tolist()

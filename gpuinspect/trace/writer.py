@@ -3,57 +3,78 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import json
 import os
-import tempfile
+import secrets
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuinspect.trace import header
+from gpuinspect.trace.chunks import Chunk, PackedChunk, pack
+from gpuinspect.trace.dropped import DROPPED, Dropped
 from gpuinspect.trace.header import Ending, Manifest
+from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES, join_chunks
 
 CHUNK_ROWS = 250_000
-_RISING_COLUMNS = {"id", "seq", "correlation", "start", "end", "time"}
 
 
 class TraceWriter:
-    def __init__(self, file: IO[bytes], manifest: Manifest) -> None:
+    def __init__(self, file: IO[bytes], manifest: Manifest, dropped: Dropped | None = None) -> None:
         self._file = file
         self._zip = zipfile.ZipFile(file, "w")
-        self._chunks = 0
-        self._add(header.MANIFEST, header.encode(manifest))
+        self.chunks = 0
+        try:
+            self._add(header.MANIFEST, header.encode(manifest))
+            if dropped:
+                self._add(DROPPED, dropped.encode())
+        except OSError:
+            self.abandon()
+            raise
 
-    def append(self, name: str, table: pa.Table) -> None:
-        rising = [column for column in table.column_names if column in _RISING_COLUMNS]
-        for offset in range(0, table.num_rows, CHUNK_ROWS):
-            data = io.BytesIO()
-            pq.write_table(
-                table.slice(offset, CHUNK_ROWS),
-                data,
-                compression="zstd",
-                use_dictionary=[column for column in table.column_names if column not in rising],  # type: ignore[arg-type]
-                column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-                write_statistics=False,
-                store_schema=False,
-            )
-            self._chunks += 1
-            self._add(f"{name}/{self._chunks:06}.parquet", data.getvalue())
+    def append(self, name: str, chunk: Chunk) -> None:
+        if isinstance(chunk, PackedChunk):
+            self.chunks += 1
+            self._add(f"{name}/{self.chunks:06}.parquet", chunk.data)
+        else:
+            for offset in range(0, chunk.num_rows, CHUNK_ROWS):
+                self.append(name, pack(name, chunk.slice(offset, CHUNK_ROWS)))
+
+    def append_merged(self, chunks: Iterable[tuple[str, Chunk]]) -> None:
+        """Merges small chunks into large ones, holding little more than one of each table in memory."""
+        waiting: dict[str, list[pa.Table]] = defaultdict(list)
+        rows: dict[str, int] = defaultdict(int)
+
+        def flush() -> None:
+            for name in filter(waiting.__contains__, TABLES):
+                self.append(name, join_chunks(name, waiting.pop(name)))
+            rows.clear()
+
+        for name, chunk in chunks:
+            if isinstance(chunk, PackedChunk):
+                flush()
+                self.append(name, chunk)
+                continue
+            if rows[name] and rows[name] + chunk.num_rows > CHUNK_ROWS:
+                flush()
+            waiting[name].append(chunk)
+            rows[name] += chunk.num_rows
+        flush()
 
     def close(self, ending: Ending | None) -> None:
         if ending:
-            self._add(header.ENDING, header.encode(ending))
+            self._add(header.ENDING, json.dumps({**asdict(ending), "chunks": self.chunks}, indent=1).encode())
         self._zip.close()
         self._file.flush()
 
     def abandon(self) -> None:
-        """After a failed write: what is already in the file stays readable."""
+        """What is already in the file stays readable."""
         with contextlib.suppress(OSError, ValueError):
             self._zip.close()
         with contextlib.suppress(OSError):
@@ -64,42 +85,79 @@ class TraceWriter:
         self._file.flush()
 
 
+class Replacement:
+    """A private file that is to take the place of `path`. On Linux it has no name until then, so a kill leaves none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve()
+        self._temporary = self._path.with_name(f".gpuinspect-{secrets.token_hex(8)}.part")
+        descriptor = _open_nameless(self._path.parent)
+        self._nameless = descriptor is not None
+        if descriptor is None:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+            descriptor = os.open(self._temporary, flags, 0o600)
+        self.file = open(descriptor, "wb")  # noqa: SIM115
+
+    def sync(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+
+    def commit(self) -> None:
+        """The file stays open, except on Windows."""
+        self.file.flush()
+        if self._nameless:
+            # Naming a folder's descriptor, though it goes unused, is what makes Python follow the link.
+            os.link(f"/proc/self/fd/{self.file.fileno()}", self._temporary, src_dir_fd=self.file.fileno())
+        elif os.name == "nt":
+            self.file.close()
+        os.replace(self._temporary, self._path)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.file.close()
+        self._temporary.unlink(missing_ok=True)
+
+
+def _open_nameless(folder: Path) -> int | None:
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # not every file system can
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    return None
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole."""
-    path = path.resolve()
-    descriptor, temporary = tempfile.mkstemp(prefix=".gpuinspect-", suffix=".part", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    with contextlib.closing(Replacement(path)) as replacement:
+        yield replacement.file
+        replacement.sync()
+        replacement.commit()
+
+
+def chunks_in_order(recording: Recording) -> list[tuple[str, Chunk]]:
+    """All tables advance together, so that a cut file holds the beginning of each."""
+    placed = []
+    for name in TABLES:
+        chunks = recording.chunks.get(name, ())
+        total, rows, share = sum(chunk.num_rows for chunk in chunks), 0, 0.0
+        for chunk in chunks:
+            placed.append((share, name, chunk))
+            rows += chunk.num_rows
+            share = rows / total if isinstance(chunk, PackedChunk) else share  # small ones stay together, to be merged
+    return [(name, chunk) for _, name, chunk in sorted(placed, key=lambda entry: entry[0])]
 
 
 def write_compact(
-    path: Path, manifest: Manifest, chunks: Iterable[tuple[str, pa.Table]], ending: Ending | None
+    path: Path,
+    manifest: Manifest,
+    chunks: Iterable[tuple[str, Chunk]],
+    ending: Ending | None,
+    dropped: Dropped | None = None,
 ) -> None:
-    """Merges small chunks into large ones, holding little more than one of each table in memory."""
-    waiting: dict[str, list[pa.Table]] = defaultdict(list)
-    rows: dict[str, int] = defaultdict(int)
     with replacing(path) as file:
-        writer = TraceWriter(file, manifest)
-
-        def flush() -> None:
-            for name in TABLES:
-                writer.append(name, join_chunks(name, waiting.pop(name, [])))
-            rows.clear()
-
+        writer = TraceWriter(file, manifest, dropped)
         try:
-            for name, chunk in chunks:
-                if rows[name] and rows[name] + chunk.num_rows > CHUNK_ROWS:
-                    flush()
-                waiting[name].append(chunk)
-                rows[name] += chunk.num_rows
-            flush()
+            writer.append_merged(chunks)
             writer.close(ending)
         except BaseException:
             writer.abandon()

@@ -1,0 +1,96 @@
+"""A run of one table's rows, and its form in a file: Parquet."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuinspect.errors import TraceError
+from gpuinspect.trace.schema import TABLES, from_columns
+
+# The tables that grow with every call. Their large chunks stay compressed until a column is asked for.
+BULKY = ("ranges", "gpu_times", "events", "allocations", "blocks", "work", "uses", "edges")
+LARGE_ROWS = 50_000
+UNREADABLE = (ValueError, KeyError, OSError, RecursionError, pa.ArrowException)
+
+_MOST_ROWS = 1 << 22
+_NULLABLE = {"end", "rank", "program_used", "utilization", "line"}
+_RISING = {"id", "seq", "correlation", "start", "end", "time", "work", "record_time", "wait_start", "wait_end"}
+# Zstandard finds the repeats in these, which a dictionary's packed bits would hide.
+_PLAIN = {"events": ("correlation", "payload"), "uses": ("buffer",)}
+
+
+class OutdatedChunk(Exception):
+    """Whole, but derived by an analysis that had other columns."""
+
+
+@dataclass(frozen=True, eq=False)
+class PackedChunk:
+    name: str
+    data: bytes
+    num_rows: int
+
+    def select(self, columns: Sequence[str]) -> pa.Table:
+        try:
+            table = _checked(self.name, _open(self.data).read(list(columns), use_threads=False))
+            if table.num_rows != self.num_rows:
+                raise ValueError("rows are missing")
+        except UNREADABLE as error:  # its checksum was right, so another program wrote it
+            raise TraceError(f"the trace's {self.name} table is not valid: {str(error).splitlines()[0]}") from None
+        return table
+
+
+Chunk = pa.Table | PackedChunk
+
+
+def unpack(chunk: Chunk) -> pa.Table:
+    return chunk.select(TABLES[chunk.name].schema.names) if isinstance(chunk, PackedChunk) else chunk
+
+
+def pack(name: str, table: pa.Table) -> PackedChunk:
+    encodings = {column: "DELTA_BINARY_PACKED" for column in table.column_names if column in _RISING}
+    encodings |= {column: "PLAIN" for column in _PLAIN.get(name, ()) if column in table.column_names}
+    data = io.BytesIO()
+    pq.write_table(
+        table,
+        data,
+        compression="zstd",
+        compression_level=7 if table.num_rows >= 1000 else 1,  # setting up a higher level is what costs a small one
+        use_dictionary=[column for column in table.column_names if column not in encodings],  # type: ignore[arg-type]
+        column_encoding=encodings,
+        write_statistics=False,
+        store_schema=False,
+    )
+    return PackedChunk(name, data.getvalue(), table.num_rows)
+
+
+def parse(name: str, data: bytes, final: bool) -> Chunk:
+    """`final`: no analysis can make the trace's tables again, so a column added since then is left blank."""
+    spec, file = TABLES[name], _open(data)
+    if file.metadata.num_rows > _MOST_ROWS:
+        raise ValueError("too many rows")
+    if name in BULKY and file.metadata.num_rows >= LARGE_ROWS and file.schema_arrow == spec.schema:
+        return PackedChunk(name, data, file.metadata.num_rows)
+    table = file.read(use_threads=False)
+    if table.schema != spec.schema:
+        if final:
+            table = from_columns(name, {column: table[column] for column in table.column_names})
+        if spec.derived and not set(spec.schema.names) <= set(table.column_names):
+            raise OutdatedChunk
+        table = table.select(spec.schema.names).cast(spec.schema)
+    return _checked(name, table)
+
+
+def _open(data: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(data))
+
+
+def _checked(name: str, table: pa.Table) -> pa.Table:
+    if any(table[column].null_count for column in table.column_names if column not in _NULLABLE):
+        raise ValueError(f"a required value is missing in {name}")
+    table.validate(full=True)  # text that is no UTF-8 would fail much later
+    return table
