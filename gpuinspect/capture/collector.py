@@ -50,7 +50,9 @@ def record(launch: Launch, path: Path) -> Ending:
             deep=launch.deep,
             analysis_version=ANALYSIS_VERSION,
         )
-        trace = stack.enter_context(closing(TraceFile(path, launch.max_events)))
+        # A supervisor that has made the file itself holds it open, to send its bytes to another host as they come.
+        append_only = launch.supervised and os.path.exists(path)
+        trace = stack.enter_context(closing(TraceFile(path, launch.max_events, append_only)))
         symbolizer = stack.enter_context(closing(Symbolizer()))
         return _Collector(launch, scratch, trace, nvml, symbolizer).run(manifest)
 
