@@ -1,0 +1,42 @@
+"""The real recorder, collector and window on the stand-in driver."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+from conftest import StandIn
+from figures import Figure
+from window_probe import probe_window
+
+_SOAK_CAP, _SOAK_ROUNDS, _SOAK_ROUNDS_A_SECOND = 200_000, 400_000, 3000  # a round is five events
+
+
+def _probe_run(probe, rounds, rounds_a_second, *options):
+    with tempfile.TemporaryDirectory() as folder:
+        stand_in = StandIn(Path(folder))
+        program = stand_in.program("load"), "steady", rounds, rounds_a_second
+        saved = Path(folder, "run.gputrace")  # or the window would ask whether to save it
+        return probe_window(probe, "run", "-o", saved, *options, "--", *program, **stand_in.environment)
+
+
+def latency():
+    for rate in (20, 2000):
+        delays = _probe_run("latency", 10 * rate, rate)
+        label = f"event to painted window at {5 * rate:,} events/s"
+        yield Figure(f"{label}, median", statistics.median(delays), "s")
+        yield Figure(f"{label}, 95th percentile", statistics.quantiles(delays, n=20)[-1], "s", at_most=0.3)
+
+
+def soak():
+    """Ten times the cap. Whatever kept growing would be twice as large at the end as in the middle."""
+    found = _probe_run("soak", _SOAK_ROUNDS, _SOAK_ROUNDS_A_SECOND, "--max-events", _SOAK_CAP)
+    assert (found["kernels"], found["complete"]) == (_SOAK_ROUNDS + 2, True), "the collector fell behind"
+    total = found["sizes"][-1]["events"]
+    yield Figure(f"events, with a cap of {_SOAK_CAP:,}", total, "")
+    for part in ("collector", "window", "file"):
+        middle, end = (
+            max(size[part] for size in found["sizes"] if low < size["events"] / total <= low + 0.25)
+            for low in (0.25, 0.75)
+        )
+        yield Figure(f"{part}: most in the last quarter", end / 1e6, "MB")
+        yield Figure(f"{part}: that over the most in the second quarter", end / middle, "×", at_most=1.15)

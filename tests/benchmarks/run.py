@@ -1,0 +1,50 @@
+"""Runs the benchmarks that need no GPU, or those named, and prints each figure beside its target.
+
+python tests/benchmarks/run.py [NAME...]
+
+The window opens on $DISPLAY, or off screen if there is none. Figures mean something only on a quiet machine.
+"""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+
+sys.path.insert(1, str(Path(__file__).parents[1]))  # for the stand-in driver in conftest.py
+
+import analysis_rate
+import live_runs
+import saved_traces
+
+BENCHMARKS = {
+    "start": saved_traces.start,
+    "size": saved_traces.size,
+    "open-1m": lambda: saved_traces.open_and_move(1_000_000, seconds=2, gigabytes=0.6, frame_milliseconds=20),
+    "open-10m": lambda: saved_traces.open_and_move(10_000_000, seconds=6, gigabytes=2.5, frame_milliseconds=40),
+    "analysis": analysis_rate.real_programs,
+    "analysis-wide": analysis_rate.many_streams_and_blocks,
+    "latency": live_runs.latency,
+    "soak": live_runs.soak,
+}
+ON_REQUEST = {"analysis-10m": analysis_rate.ten_million}  # takes many minutes
+
+
+def main():
+    known = BENCHMARKS | ON_REQUEST
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no benchmark is named {unknown[0]}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    missed = False
+    for name in names:
+        for figure in known[name]():
+            print(f"{name:<14}{figure}", flush=True)
+            missed |= not figure.is_met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""Runs the real command in a process of its own, with a probe in place of Qt's event loop."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+
+def probe_window(probe, *words, **environment):
+    """What the probe of that name finds in `gpuinspect WORDS...`."""
+    with tempfile.TemporaryDirectory() as settings:
+        screen = {} if os.environ.get("DISPLAY") else {"QT_QPA_PLATFORM": "offscreen"}
+        environment = {**os.environ, **screen, "XDG_CONFIG_HOME": settings, **environment}
+        command = [sys.executable, __file__, probe, str(time.monotonic()), *map(str, words)]
+        return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+class Probes:
+    def __init__(self, application, began):
+        self._application, self._began = application, began
+        self._window = next(widget for widget in application.topLevelWidgets() if hasattr(widget, "workspace"))
+
+    def _wait(self, condition):
+        from PySide6.QtCore import QEventLoop
+
+        while not condition():
+            if self._window.banner.isVisible() and not self._window.workspace:
+                sys.exit("the window shows an error")
+            self._application.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
+        self._paint()
+
+    def _paint(self):
+        for _ in range(2):  # the first round lays out, and asks for the painting
+            self._application.processEvents()
+
+    def start(self):
+        self._wait(lambda: self._window.windowHandle().isExposed())
+        return {"seconds": time.monotonic() - self._began}
+
+    def open_and_move(self):
+        self._wait(lambda: self._window.workspace)
+        found = {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time(), "frames": []}
+        axis = self._window.workspace.selection.time
+
+        def pan():
+            axis.show(axis.start + axis.span / 50, axis.end + axis.span / 50)
+
+        for move in [*[lambda: axis.zoom(0.8), pan, pan] * 50, *[lambda: axis.zoom(1.25)] * 50]:
+            began = time.monotonic()
+            move()
+            self._paint()
+            found["frames"].append(time.monotonic() - began)
+        return {**found, "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+
+    def _snapshots(self):
+        self._wait(lambda: self._window.workspace)
+        document, shown = self._window.document, None
+        while document.running:
+            self._wait(lambda shown=shown: document.snapshot is not shown or not document.running)
+            yield (shown := document.snapshot)
+
+    def latency(self):
+        """For every event, the seconds from its call's return to the first painted frame that has it."""
+        delays, seen = [], 0
+        for snapshot in self._snapshots():
+            now = time.time_ns() - snapshot.recording.manifest.started_ns
+            ends = snapshot.recording.columns("events", "end")["end"]
+            delays += ((now - ends[seen:]) / 1e9).tolist()
+            seen = len(ends)
+        return delays
+
+    def soak(self):
+        import psutil
+
+        window, sizes = psutil.Process(), []
+        for snapshot in self._snapshots():
+            try:
+                collector = next(child for child in window.children() if "--supervised" in child.cmdline())
+                size = {"window": window.memory_info().rss, "collector": collector.memory_info().rss}
+                sizes.append({**size, "file": self._window.document.source.path.stat().st_size})
+            except (StopIteration, psutil.Error):
+                pass  # it has just ended
+            dropped = snapshot.recording.dropped
+            events = snapshot.recording.count("events") + (dropped.events if dropped else 0)
+            sizes[-1].setdefault("events", events)
+        return {"sizes": sizes, "kernels": snapshot.summary.kernels, "complete": snapshot.recording.complete}
+
+
+def main(probe, began, *words):
+    from PySide6.QtWidgets import QApplication
+
+    from gpuinspect import cli
+
+    QApplication.exec = lambda application: print(json.dumps(getattr(Probes(application, float(began)), probe)())) or 0
+    return cli.main(words)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
