@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import codecs
 import difflib
+import glob
+import json
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
 
-from gpuinspect.analysis.rules import RULE_NAMES
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.trace.catalog import Frame
-from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.recording import Recording
+
+if TYPE_CHECKING:
+    from gpuinspect.trace.catalog import Frame
+    from gpuinspect.trace.findings import Finding
+    from gpuinspect.trace.recording import Recording
 
 _KEYS = ("rule", "file", "function", "reason")
 
@@ -32,6 +35,12 @@ class Suppression:
     def matches(self, finding: Finding, frames: Sequence[Frame]) -> bool:
         anywhere = not (self.file or self.function)
         return fnmatchcase(finding.rule, self.rule) and (anywhere or any(map(self._matches_frame, frames)))
+
+    def as_toml(self) -> str:
+        # A JSON string is a TOML string, but for the delete character.
+        values = {key: json.dumps(getattr(self, key), ensure_ascii=False).replace("\x7f", "\\u007f") for key in _KEYS}
+        lines = [f"{key} = {value}\n" for key, value in values.items() if getattr(self, key) or key == "reason"]
+        return "".join(["[[suppress]]\n", *lines])
 
     def _matches_frame(self, frame: Frame) -> bool:
         file = self.file.replace("\\", "/").removeprefix("./")
@@ -60,20 +69,34 @@ def apply_suppressions(recording: Recording, suppressions: Sequence[Suppression]
     return verdict
 
 
+def suppression_for(recording: Recording, finding: Finding) -> Suppression:
+    """As narrow as it can be without a line number, which the next edit would change."""
+    frame = recording.catalog.location(finding.places[0].stack)
+    if not frame:
+        return Suppression(finding.rule)
+    file, function = PurePosixPath(frame.file or frame.module).name, frame.function.partition("(")[0].strip()
+    return Suppression(finding.rule, glob.escape(file), glob.escape(function))
+
+
+def parse_suppressions(text: str, file: Path) -> list[Suppression]:
+    """`file` only names the text in errors."""
+    return _entries(file, _parse_toml(text, file), required=True)
+
+
 def load_suppressions(files: Sequence[Path] = (), project_folder: Path | None = None) -> list[Suppression]:
     """From the given files, and from the nearest pyproject.toml at or above the project folder."""
-    found = [entry for file in files for entry in _entries(file, _read_toml(file), required=True)]
+    found = [entry for file in files for entry in parse_suppressions(read_text(file), file)]
     folder = (project_folder or Path.cwd()).absolute()
     project = next(
         (path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None
     )
     # Somebody else's broken pyproject.toml is no reason to stop.
-    if project and "gpuinspect" in _read_text(project):
-        found += _entries(project, _read_toml(project), required=False)
+    if project and "gpuinspect" in (text := read_text(project)):
+        found += _entries(project, _parse_toml(text, project), required=False)
     return found
 
 
-def _read_text(file: Path) -> str:
+def read_text(file: Path) -> str:
     try:
         data = file.read_bytes()
     except OSError as error:
@@ -85,9 +108,9 @@ def _read_text(file: Path) -> str:
         raise GpuInspectError(f"{file} is not UTF-8 text") from None
 
 
-def _read_toml(file: Path) -> dict[str, Any]:
+def _parse_toml(text: str, file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(_read_text(file))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise GpuInspectError(f"{file} is not valid TOML: {error}") from None
 
@@ -106,6 +129,8 @@ def _entries(file: Path, document: dict[str, Any], required: bool) -> list[Suppr
 
 
 def _parse(where: str, entry: object) -> Suppression:
+    from gpuinspect.analysis.rules import RULE_NAMES  # only now, since the window starts without the analysis
+
     if not isinstance(entry, dict):
         raise GpuInspectError(f'{where}: expected a table such as {{ rule = "leak" }}')
     for key, value in entry.items():

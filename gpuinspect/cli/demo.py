@@ -23,7 +23,7 @@ def main(options: argparse.Namespace) -> int:
     from gpuinspect_ui.display import display_problem
 
     sample = find_sample(options.name)
-    if problem := display_problem():
+    if problem := display_problem(preload="gpuinspect_ui.app"):
         from gpuinspect.opening import open_trace
         from gpuinspect.report.as_text import render_text
         from gpuinspect.suppressions import apply_suppressions
@@ -34,4 +34,4 @@ def main(options: argparse.Namespace) -> int:
         return 0
     from gpuinspect_ui import app
 
-    return app.main(replay=sample.trace)
+    return app.main(lambda window: window.replay(sample.trace))

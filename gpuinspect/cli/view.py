@@ -1,24 +1,42 @@
-"""Open the window, on the start page or on a trace."""
+"""Open the window, on the start page or on traces."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gpuinspect.cli.options import add_suppress_option, require_display, suppressions
+from gpuinspect.cli.options import add_suppress_option, suppressions
+from gpuinspect.errors import GpuInspectError
+
+if TYPE_CHECKING:
+    from gpuinspect_ui.window import MainWindow
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a trace to open in the window")
+    help_text = "a trace or another tool's file to open in the window; several are merged, as the ranks of one job"
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help=help_text)
     add_suppress_option(parser)
 
 
-def main(options: argparse.Namespace) -> int:
-    if options.file:
-        from gpuinspect.opening import check_readable
+def open_window(options: argparse.Namespace, alternative: str, begin: Callable[[MainWindow], object]) -> int:
+    from gpuinspect_ui.display import display_problem
 
-        check_readable(options.file)
-    require_display("`gpuinspect report FILE` prints a trace, and `gpuinspect demo` a sample")
+    chosen = suppressions(options)
+    if problem := display_problem(preload="gpuinspect_ui.app"):
+        raise GpuInspectError(f"{problem.rstrip('.')}. Without a window: {alternative}")
     from gpuinspect_ui import app
 
-    return app.main(trace=options.file, suppressions=suppressions(options))
+    return app.main(begin, chosen)
+
+
+def main(options: argparse.Namespace) -> int:
+    for file in options.files:
+        from gpuinspect.opening import check_readable
+
+        check_readable(file)
+    alternative = "`gpuinspect report FILE` prints a trace, and `gpuinspect demo` a sample"
+    return open_window(
+        options, alternative, lambda window: window.open_trace(*options.files) if options.files else None
+    )

@@ -15,7 +15,7 @@ from PySide6.QtCore import QSettings, Qt
 
 from gpuinspect.capture.readiness import recording_obstacle
 from gpuinspect.samples import find_sample
-from gpuinspect_ui.launch_dialog import LaunchDialog
+from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.theme import theme
 from gpuinspect_ui.window import MainWindow
@@ -48,7 +48,9 @@ def watch(window, qtbot, command, name):
     """Runs the command to its end, and checks what is shown before that."""
     qtbot.mouseClick(window.start_page.run, Qt.MouseButton.LeftButton)
     dialog = window.findChild(LaunchDialog)
-    qtbot.keyClicks(dialog.command, shlex.join(command))
+    qtbot.keyClicks(dialog.program, shlex.quote(command[0]))
+    qtbot.keyClicks(dialog.arguments, shlex.join(command[1:]))
+    assert dialog.run.isEnabled(), dialog.problem.text()
     qtbot.mouseClick(dialog.run, Qt.MouseButton.LeftButton)
     qtbot.waitUntil(lambda: bool(window.workspace) or window.banner.isVisible(), timeout=PATIENCE)
     assert window.workspace, window.banner.message.text()

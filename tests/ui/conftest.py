@@ -5,15 +5,17 @@ import tempfile
 import threading
 from dataclasses import replace
 
+import psutil
 import pytest
 from PySide6.QtCore import QSettings, Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QTabBar
+from PySide6.QtGui import QKeySequence
+from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QTabBar
 
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.reader import read_trace
 from gpuinspect.trace.schema import TABLES
 from gpuinspect.trace.writer import write_compact
-from gpuinspect_ui.theme import LIGHT, theme
+from gpuinspect_ui.theme import theme
 from gpuinspect_ui.window import MainWindow
 
 
@@ -44,7 +46,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def window(qapp, qtbot, settings, suppressions, scratch):
-    theme.apply(qapp, LIGHT)
+    theme.choose("light")
     window = MainWindow(settings, suppressions)
     window.resize(1366, 768)
     with qtbot.waitActive(window):
@@ -53,7 +55,7 @@ def window(qapp, qtbot, settings, suppressions, scratch):
     yield window
     window.shut_down()
     window.deleteLater()
-    assert not [thread for thread in threading.enumerate() if thread.name == "gpuinspect document"]
+    assert not [thread for thread in threading.enumerate() if thread.name in ("gpuinspect document", "gpuinspect task")]
     assert not list(scratch.iterdir())
 
 
@@ -73,6 +75,17 @@ class User:
         self._qtbot.wait(1)  # for the layout
         return self.window.workspace
 
+    def wait_for_output(self, text):
+        """From the program in the front tab. Returns every process that the window has started."""
+        window = self.window
+
+        def has_printed():
+            return window.workspace and text in window.document.snapshot.recording.output
+
+        self.wait(lambda: window.banner.isVisible() or has_printed())
+        assert not window.banner.isVisible(), window.banner.message.text()
+        return psutil.Process().children(recursive=True)
+
     def click(self, widget, *position):
         self._qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier, *position)
 
@@ -91,9 +104,36 @@ class User:
     def click_item(self, view, item):
         self.click(view.viewport(), view.visualItemRect(item).center())
 
-    def will_choose_file(self, path):
+    def click_menu(self, menu, *entries):
+        """Goes down from the menu bar, by the start of each entry's text."""
+        bar, menu = self.window.menuBar(), self.window.menus.menus[menu]
+        self.click(bar, bar.actionGeometry(menu.menuAction()).center())
+        for text in entries:
+            self.wait(menu.isVisible)
+            action = next(
+                action for action in menu.actions() if action.iconText().startswith(text) and action.isVisible()
+            )
+            assert action.isEnabled(), text
+            below = next((child for child in menu.findChildren(QMenu) if child.menuAction() is action), None)
+            self.click(menu, menu.actionGeometry(action).center())
+            menu = below
+
+    def click_recording(self, index):
+        """Its tab. The start page is 0."""
+        self.click(self.window.strip, self.window.strip.tabRect(index).center())
+
+    def press(self, keys):
+        with self._qtbot.waitActive(self.window):
+            self.window.activateWindow()
+        self._qtbot.keySequence(self.window, QKeySequence(keys))
+
+    def dialog(self, kind):
+        return next(dialog for dialog in self.window.findChildren(kind) if dialog.isVisible())
+
+    def will_choose_file(self, path, *more, kind=""):
         for dialog in ("getOpenFileName", "getSaveFileName"):
-            self._monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), ""))
+            self._monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), kind))
+        self._monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([*map(str, (path, *more))], kind))
 
     def will_answer(self, button):
         self._monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton[button])

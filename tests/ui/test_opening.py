@@ -1,14 +1,22 @@
 """The start page, and opening, replaying and saving files."""
 
+import os
+import threading
+
+import psutil
 import pytest
 from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QLabel, QPushButton
 
+from gpuinspect.capture.nvml import Gpu, Usage
 from gpuinspect.capture.readiness import Check
 from gpuinspect.samples import find_sample
+from gpuinspect.trace.reader import read_trace
 from gpuinspect.trace.schema import TABLES, from_rows
 from gpuinspect.trace.writer import TraceWriter
+from gpuinspect_ui.launch.dialog import LaunchDialog
+from gpuinspect_ui.machine import Machine
 
 PIPELINE = find_sample("pipeline").trace
 
@@ -18,11 +26,25 @@ def no_driver(monkeypatch):
     monkeypatch.setattr("gpuinspect_ui.machine.check_machine", lambda: [Check("Driver", False, "no NVIDIA driver")])
 
 
-def test_without_a_gpu_the_start_page_leads_with_the_demo(no_driver, user):
+def test_without_a_gpu_the_start_page_leads_with_the_demo(no_driver, user, qtbot):
     page = user.window.start_page
     user.wait(lambda: page.demo.x() < page.run.x())
     assert page.obstacle.isVisible() and "no NVIDIA driver" in page.obstacle.text()
-    assert not page.run.isEnabled() and not user.window.run_action.isEnabled()
+    user.click(page.run)
+    dialog = user.dialog(LaunchDialog)
+    qtbot.keyClicks(dialog.program, "./program")
+    assert "no NVIDIA driver" in dialog.problem.text() and not dialog.run.isEnabled()
+    qtbot.keyClicks(dialog.host, "server")
+    assert dialog.run.isEnabled()
+
+
+def test_with_a_gpu_the_start_page_shows_its_use(user):
+    page, gpu = user.window.start_page, (Gpu("GPU-1", "Model <b>", 8 << 30), Usage(2 << 30, 8 << 30, None, 41))
+    page.show_machine(Machine([Check("Driver", True, "580")], [gpu]))
+    user.wait(lambda: page.run.x() < page.demo.x())
+    texts = [line.text() for line in page.machine.lines.findChildren(QLabel)]
+    assert "Model <b>\n2 GiB of 8 GiB used, 41 % busy" in texts and "Ready to record" in texts
+    assert not page.obstacle.isVisible()
 
 
 def test_the_demo_is_a_marked_replay_that_can_be_skipped(user, pipeline):
@@ -31,13 +53,13 @@ def test_the_demo_is_a_marked_replay_that_can_be_skipped(user, pipeline):
     user.wait(lambda: window.workspace and window.workspace.allocations.model.rowCount())
     assert window.badge.text() == "REPLAY"
     assert window.workspace.allocations.model.rowCount() < len(pipeline.allocations["id"])
-    user.click_tool(window.skip_action)
+    user.click_tool(window.menus.skip)
     user.wait(lambda: window.badge.text() == "REPLAY ENDED")
     assert window.workspace.findings.list.count() == len(pipeline.findings)
     assert set(window.workspace.owners.items) == {row.owner for row in window.document.snapshot.owners}
     assert "H100" in window.status.facts.text()
-    user.click_tool(window.home_action)
-    assert window.start_page.isVisible()
+    user.press("Ctrl+W")
+    assert window.start_page.isVisible() and not window.strip.isVisible()
 
 
 def test_a_sample_plays_to_its_end(user):
@@ -61,21 +83,21 @@ def test_a_bad_file_gives_one_message_and_keeps_what_is_open(user, tmp_path):
     workspace = user.open("pipeline")
     (tmp_path / "notes.txt").write_text("not a trace at all, whatever its name may say")
     user.will_choose_file(tmp_path / "notes.txt")
-    user.click_tool(user.window.open_action)
+    user.click_tool(user.window.menus.open)
     user.wait(user.window.banner.isVisible)
-    assert "notes.txt is not a gpuinspect trace" in user.window.banner.message.text()
-    assert user.window.workspace is workspace
+    assert "notes.txt" in user.window.banner.message.text()
+    assert user.window.workspace is workspace and len(user.window.tabs) == 1
 
 
 def test_saving_copies_the_trace_or_says_why_not(user, tmp_path):
     user.open("pipeline")
     user.will_choose_file(tmp_path / "copy")
-    user.click_tool(user.window.save_action)
+    user.click_tool(user.window.menus.save)
     user.wait((tmp_path / "copy.gputrace").exists)
     assert (tmp_path / "copy.gputrace").read_bytes() == PIPELINE.read_bytes()
     user.wait(lambda: "Saved" in user.window.status.currentMessage())
     user.will_choose_file(tmp_path / "missing" / "copy.gputrace")
-    user.click_tool(user.window.save_action)
+    user.click_tool(user.window.menus.save)
     user.wait(user.window.banner.isVisible)
     assert user.window.banner.message.text().startswith("cannot save")
 
@@ -83,6 +105,63 @@ def test_saving_copies_the_trace_or_says_why_not(user, tmp_path):
 def test_findings_of_an_older_analysis_are_recomputed(user, pipeline, edited_pipeline):
     workspace = user.open(edited_pipeline({"analysis_version": 0}, findings=from_rows("findings", [])))
     assert workspace.findings.list.count() == len(pipeline.findings)
+
+
+def test_a_cancelled_save_leaves_the_old_file_and_nothing_else(user, tmp_path, monkeypatch):
+    user.open("pipeline")
+    (folder := tmp_path / "out").mkdir()
+    (folder / "copy.gputrace").write_text("old")
+    proceed = threading.Event()
+
+    def slow_copy(file, advance):
+        advance(0.5)
+        proceed.wait(30)
+        advance(1.0)
+
+    monkeypatch.setattr(user.window.document.source, "copy_to", slow_copy)
+    user.will_choose_file(folder / "copy.gputrace")
+    user.press("Ctrl+S")
+    user.wait(lambda: user.window.status.progress.value() == 50)
+    user.click(user.window.status.cancel)
+    proceed.set()
+    user.wait(lambda: user.window.document.saves[0].done)
+    assert os.listdir(folder) == ["copy.gputrace"] and (folder / "copy.gputrace").read_text() == "old"
+
+
+def test_several_files_are_merged_and_saved_as_one(user, tmp_path):
+    user.will_choose_file(*(find_sample(name).trace for name in ("null_out_parameter", "mapped_read_before_sync")))
+    user.click_menu("File", "Open several")
+    user.wait(lambda: user.window.workspace)
+    user.will_choose_file(tmp_path / "both.gputrace")
+    user.press("Ctrl+S")
+    user.wait((tmp_path / "both.gputrace").exists)
+    rules = {finding.rule for finding in read_trace(tmp_path / "both.gputrace").findings}
+    assert rules >= {"null-out-parameter", "unsynchronized-host-read"}
+
+
+def test_cancelling_a_slow_opening_ends_its_child(user):
+    user.window.open_trace(PIPELINE, find_sample("torch_training").trace)
+    user.wait(psutil.Process().children)
+    page, document = user.window.tab.waiting, user.window.document
+    user.wait(lambda: page.phase.text() == "Merging 2 files…")
+    user.click(page.cancel)
+    assert user.window.start_page.isVisible()
+    user.wait(lambda: document.wait(0))
+    assert not psutil.Process().children() and not user.window.banner.isVisible()
+
+
+def test_opened_files_are_listed_as_recent(user):
+    window = user.window
+    user.open("null_out_parameter")
+    user.open("pipeline")
+    user.click_recording(0)
+    entries = window.start_page.recent.lines.findChildren(QPushButton)
+    assert [entry.accessibleName() for entry in entries] == ["pipeline.gputrace", "null_out_parameter.gputrace"]
+    user.click(entries[1])
+    user.wait(lambda: window.workspace)
+    assert window.windowTitle().startswith("null_out_parameter")
+    user.click_menu("File", "Open recent", "Clear")
+    assert not window.start_page.recent.lines.findChildren(QPushButton)
 
 
 def test_a_growing_file_is_followed(user, pipeline, tmp_path):

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import importlib
 import signal
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+import threading
+from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import QSettings, QTimer
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from gpuinspect.suppressions import Suppression
-from gpuinspect_ui.sources.live_run import LiveRun
+from gpuinspect_ui.preferences import Preferences, user_settings
 from gpuinspect_ui.theme import theme
 from gpuinspect_ui.window import MainWindow
 
+_PRELOAD_MILLISECONDS = 300
+_NEEDED_SOON = ("document", "sources.replay", "workspace")
 
-def main(
-    *,
-    trace: Path | None = None,
-    command: list[str] | None = None,
-    record_options: Sequence[str] = (),
-    save_to: Path | None = None,
-    replay: Path | None = None,
-    suppressions: Sequence[Suppression] = (),
-) -> int:
-    """Returns when the window has closed, and nothing that it started is left."""
+
+def _preload() -> None:
+    for name in _NEEDED_SOON:
+        importlib.import_module(f"gpuinspect_ui.{name}")
+
+
+def main(begin: Callable[[MainWindow], object], suppressions: Sequence[Suppression] = ()) -> int:
+    """`begin` opens or runs something. Returns when the window has closed, and nothing that it started is left."""
     application = QApplication(["gpuinspect"])
     application.setDesktopFileName("gpuinspect")
-    theme.follow_system(application)
-    window = MainWindow(QSettings("gpuinspect", "gpuinspect"), suppressions)
+    settings = user_settings()
+    theme.follow_system(application, Preferences(settings).get("theme", ""))
+    window = MainWindow(settings, suppressions)
     sys.excepthook = lambda kind, error, _: window.banner.show_error(f"internal error: {kind.__name__}: {error}")
     # Every call into Qt gives up the interpreter, and by default waits 5 ms to get it back from a busy worker.
     sys.setswitchinterval(0.0005)
@@ -41,16 +43,14 @@ def main(
     heartbeat = QTimer(interval=200)
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
+    # While the user reads the start page.
+    QTimer.singleShot(_PRELOAD_MILLISECONDS, threading.Thread(target=_preload, name="gpuinspect preload").start)
 
-    if command:
-        window.run(LiveRun(command, Path.cwd(), record_options), save_to)
-    elif replay:
-        window.replay(replay)
-    elif trace:
-        window.open_trace(trace)
-    window.show()
     try:
+        begin(window)
+        window.show()
         return application.exec()
     finally:
         window.shut_down()
+        settings.sync()
         sys.excepthook = sys.__excepthook__

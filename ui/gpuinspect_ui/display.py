@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 import re
 import subprocess
@@ -50,8 +52,11 @@ _PACKAGES = {
 }
 
 
-def display_problem() -> str | None:
-    """Why no window can open, in one line with a way forward. None if one can."""
+def display_problem(preload: str = "") -> str | None:
+    """Why no window can open, in one line with a way forward. None if one can.
+
+    `preload` names a module to import while the child process tries, which halves the wait for the window.
+    """
     for module, package in (("PySide6", "PySide6-Essentials"), ("pyqtgraph", "pyqtgraph")):
         if not find_spec(module):
             return f"the window needs {module}: pip install {package}"
@@ -59,23 +64,23 @@ def display_problem() -> str | None:
     platform = os.environ.get("QT_QPA_PLATFORM", "")
     if sys.platform == "linux" and not display and platform in ("", "xcb", "wayland"):
         return f"there is no display (DISPLAY and WAYLAND_DISPLAY are not set): connect with ssh -X; {_WITHOUT_WINDOW}"
-    try:
-        probe = subprocess.run(
-            [sys.executable, "-P", "-c", _PROBE],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return f"the display {display} does not answer: check DISPLAY; {_WITHOUT_WINDOW}"
+    command, null = [sys.executable, "-P", "-c", _PROBE], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=null, stdout=null, stderr=subprocess.PIPE, errors="replace") as probe:
+        try:
+            if preload:
+                with contextlib.suppress(ImportError):  # a missing library, which the child will name
+                    importlib.import_module(preload)
+            complaints = probe.communicate(timeout=_PROBE_SECONDS)[1]
+        except subprocess.TimeoutExpired:
+            return f"the display {display} does not answer: check DISPLAY; {_WITHOUT_WINDOW}"
+        finally:
+            probe.kill()
     if probe.returncode == 0:
         return None
     # Qt blames libxcb-cursor whatever went wrong, so its own words count for little.
-    if "could not connect to display" in probe.stderr or "Failed to create wl_display" in probe.stderr:
+    if "could not connect to display" in complaints or "Failed to create wl_display" in complaints:
         return f"cannot connect to the display {display}: check DISPLAY, or connect with ssh -X; {_WITHOUT_WINDOW}"
-    lines = probe.stderr.strip().splitlines() or [f"exit code {probe.returncode}"]
+    lines = complaints.strip().splitlines() or [f"exit code {probe.returncode}"]
     if "Could not find the Qt platform plugin" in lines[0]:
         return f"Qt has no platform named {platform!r}: unset QT_QPA_PLATFORM"
     if missing := _missing_libraries():

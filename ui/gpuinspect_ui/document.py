@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
-import sys
+import importlib
 import threading
 import time
 from collections.abc import Sequence
@@ -17,8 +16,10 @@ from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.writer import replacing
 from gpuinspect_ui.model.snapshot import Query, Snapshot, take_snapshot
+from gpuinspect_ui.sources.child import Cancelled
 from gpuinspect_ui.sources.live_run import LiveRun
 from gpuinspect_ui.sources.source import Source
+from gpuinspect_ui.tasks import Task
 
 _POLL_SECONDS = 0.05
 
@@ -26,18 +27,20 @@ _POLL_SECONDS = 0.05
 class Document(QObject):
     changed = Signal()  # `snapshot` or `running`
     failed = Signal(str)
-    saved = Signal(Path)
     _prepared = Signal()
 
-    def __init__(self, source: Source, suppressions: Sequence[Suppression] = ()) -> None:
+    def __init__(self, source: Source, suppressions: Sequence[Suppression] = (), after: Document | None = None) -> None:
+        """`after` is a closed document whose program has to end first."""
         super().__init__()
         self.source = source
+        self.live_run = source if isinstance(source, LiveRun) else None
         self.snapshot: Snapshot | None = None
         self.running = source.running
         self.stopping = False
-        self._pending_saves: list[Path] = []
-        self._was_saved = False
-        self._suppressions = suppressions
+        self.tasks: list[Task] = []
+        self.saves: list[Task] = []
+        self.suppressions = suppressions
+        self._after = after
         self._query = Query()
         self._latest: tuple[Snapshot | None, bool] = (None, self.running)
         self._closing = False
@@ -46,9 +49,21 @@ class Document(QObject):
         self._prepared.connect(self._adopt, Qt.ConnectionType.QueuedConnection)
 
     @property
+    def is_saved(self) -> bool:
+        return any(save.succeeded for save in self.saves)
+
+    @property
+    def is_saving(self) -> bool:
+        return any(not (save.done or save.cancelled) for save in self.saves)
+
+    @property
     def unsaved(self) -> bool:
-        """Whether closing would lose a recording."""
-        return isinstance(self.source, LiveRun) and not (self._was_saved or self._pending_saves)
+        """Whether it holds a recording that nobody has asked to keep."""
+        return bool(self.live_run and self.snapshot) and not (self.is_saving or self.is_saved)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.running and self.live_run and self.live_run.paused)
 
     def start(self) -> None:
         self._worker.start()
@@ -57,18 +72,39 @@ class Document(QObject):
         self._query = query
         self._wake.set()
 
+    def suppress(self, suppressions: Sequence[Suppression]) -> None:
+        self.suppressions = suppressions
+        self._wake.set()
+
+    def pause(self, paused: bool) -> None:
+        if self.live_run and not self.stopping:
+            self.live_run.paused = paused
+            self._wake.set()
+
     def stop(self) -> None:
         self.stopping = True
         self.source.stop()
         self._wake.set()
 
-    def save(self, path: Path) -> None:
-        """As soon as the recording has ended."""
-        self._pending_saves.append(path)
+    def add_task(self, task: Task) -> None:
+        """It starts once the recording has ended, and the trace file stays until it is done."""
+        self.tasks.append(task)
         self._wake.set()
 
+    def save_task(self, path: Path) -> Task:
+        """For `add_task`."""
+
+        def save(task: Task) -> None:
+            if path.exists() and not path.is_file():
+                raise OSError(0, "it is not a regular file")
+            with replacing(path) as copy:
+                self.source.copy_to(copy, task.advance)
+
+        self.saves.append(Task(f"Saving {path.name}", f"Saved {path}", f"cannot save {path}", save))
+        return self.saves[-1]
+
     def close(self) -> None:
-        """Returns at once. The worker stops the program, does a save that was asked for, and cleans up."""
+        """Returns at once. The worker stops the program, finishes the tasks, and cleans up."""
         self._closing = True
         self.stop()
 
@@ -86,41 +122,61 @@ class Document(QObject):
 
     def _work(self) -> None:
         try:
+            if self._after:
+                self._after.wait()
+                self._after = None
             with contextlib.closing(self.source):
-                self.source.open()
-                self._follow()
+                if not self._closing:
+                    self.source.open()
+                    importlib.import_module("gpuinspect_ui.workspace")  # slow the first time
+                    self._follow()
+        except Cancelled:
+            pass
         except GpuInspectError as error:
             self.failed.emit(str(error))
         except Exception as error:  # a trace may hold anything, and the window must outlive it
             self._report(error)
+        for task in self.tasks:
+            if not task.started:
+                task.cancelled = True
+                task.start()
+            task.wait()
         self._publish(self._latest[0], running=False)
 
     def _follow(self) -> None:
         snapshot: Snapshot | None = None
         recording: Recording | None = None
         tried: object = None
+        applied, trouble = self.suppressions, ""
         while True:
-            began, closing, query = time.monotonic(), self._closing, self._query
+            began, closing, query, suppressions = time.monotonic(), self._closing, self._query, self.suppressions
             recording = self.source.poll() or recording
             if recording and not closing:
-                if (recording, query) != tried:
-                    tried, snapshot = (recording, query), self._next_snapshot(recording, query, snapshot)
+                if (recording, query, suppressions) != tried:
+                    tried, reusable = (recording, query, suppressions), snapshot if suppressions == applied else None
+                    snapshot = self._next_snapshot(recording, query, suppressions, reusable) or snapshot
+                    applied = suppressions
                 self._publish(snapshot, self.source.running)
+            if self.source.trouble != trouble:
+                self.failed.emit(trouble := self.source.trouble)
             if not self.source.running:
-                while self._pending_saves:
-                    self._save(self._pending_saves[0])
-                if closing:
+                task = next((task for task in self.tasks if not task.done), None)
+                if task and not task.started:
+                    task.start()
+                if closing and not task:
                     return
             # Resting as long as we worked leaves the interpreter to the window half of the time.
             self._wake.wait(max(_POLL_SECONDS, time.monotonic() - began))
             self._wake.clear()
 
-    def _next_snapshot(self, recording: Recording, query: Query, previous: Snapshot | None) -> Snapshot | None:
+    def _next_snapshot(
+        self, recording: Recording, query: Query, suppressions: Sequence[Suppression], previous: Snapshot | None
+    ) -> Snapshot | None:
         try:
-            return take_snapshot(recording, query, self._suppressions, previous)
+            return take_snapshot(recording, query, suppressions, previous)
         except Exception as error:  # the program runs on, and its recording can still be saved
             self._report(error)
-            return previous
+            return None
 
     def _report(self, error: Exception) -> None:
         self.failed.emit(f"cannot show {self.source.title}: {type(error).__name__}: {error}")
@@ -129,20 +185,3 @@ class Document(QObject):
         if (snapshot, running) != self._latest:
             self._latest = (snapshot, running)
             self._prepared.emit()
-
-    def _save(self, path: Path) -> None:
-        try:
-            if path.exists() and not path.is_file():
-                raise OSError(0, "it is not a regular file")
-            with self.source.path.open("rb") as trace, replacing(path) as copy:
-                shutil.copyfileobj(trace, copy)
-        except OSError as error:
-            self._pending_saves.pop(0)
-            message = f"cannot save {path}: {error.strerror}"
-            if self._closing:
-                print(f"gpuinspect: {message}", file=sys.stderr)
-            self.failed.emit(message)
-        else:
-            self._was_saved = True
-            self._pending_saves.pop(0)
-            self.saved.emit(path)

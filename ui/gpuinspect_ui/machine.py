@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
+from gpuinspect.capture.nvml import Gpu, Nvml, Usage
 from gpuinspect.capture.readiness import CUPTI_CHECK, Check, check_machine
 
 
 @dataclass(frozen=True)
 class Machine:
     checks: list[Check]
+    gpus: list[tuple[Gpu, Usage | None]]
 
     @property
     def obstacle(self) -> str | None:
@@ -24,14 +26,18 @@ class Machine:
 
 class MachineProbe(QObject):
     finished = Signal(Machine)
+    _thread: threading.Thread | None = None
 
     def start(self) -> None:
-        threading.Thread(target=self._probe, name="gpuinspect machine check", daemon=True).start()
+        if not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._probe, name="gpuinspect machine check", daemon=True)
+            self._thread.start()
 
     def _probe(self) -> None:
         try:
-            checks = check_machine()
+            with contextlib.closing(Nvml()) as nvml:
+                machine = Machine(check_machine(), [(gpu, nvml.usage(gpu.uuid, ())) for gpu in nvml.gpus()])
         except Exception as error:  # a broken driver must not keep anyone from viewing traces
-            checks = [Check("Machine", False, f"it could not be checked: {error}", required=False)]
+            machine = Machine([Check("Machine", False, f"it could not be checked: {error}", required=False)], [])
         with contextlib.suppress(RuntimeError):  # the window has closed meanwhile
-            self.finished.emit(Machine(checks))
+            self.finished.emit(machine)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
 from PySide6.QtWidgets import QApplication
 
 from gpuinspect.trace.schema import Kind
-from gpuinspect_ui.model.lanes import Activity
+
+if TYPE_CHECKING:
+    from gpuinspect_ui.model.lanes import Activity
+
+MODES = ("system", "light", "dark")
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,23 @@ class Colours:
         tones = {"error": self.error, "warning": self.warning, "waiting": self.warning, "gap": self.warning}
         return {**tones, "ok": self.ok, "note": self.accent}.get(name, self.muted)
 
+    @property
+    def disabled(self) -> str:
+        return self.tint(self.muted, 0.6)
+
     def activity(self, activity: Activity) -> str:
+        """By name, so that the window can appear before the timeline's code has loaded."""
         return {
-            Activity.KERNEL: self.kernel,
-            Activity.HOST_FUNCTION: _YELLOW,
-            Activity.HOST_TO_DEVICE: _SKY,
-            Activity.DEVICE_TO_HOST: _ORANGE,
-            Activity.DEVICE_TO_DEVICE: _GREEN,
-            Activity.HOST_TO_HOST: _YELLOW,
-            Activity.MEMSET: _PINK,
-            Activity.CALL: self.call,
-            Activity.FAILED_CALL: self.error,
-        }.get(activity, self.wait)
+            "KERNEL": self.kernel,
+            "HOST_FUNCTION": _YELLOW,
+            "HOST_TO_DEVICE": _SKY,
+            "DEVICE_TO_HOST": _ORANGE,
+            "DEVICE_TO_DEVICE": _GREEN,
+            "HOST_TO_HOST": _YELLOW,
+            "MEMSET": _PINK,
+            "CALL": self.call,
+            "FAILED_CALL": self.error,
+        }.get(activity.name, self.wait)
 
     def tint(self, colour: str, strength: float = 0.14) -> str:
         """The pane's background with a little of a colour."""
@@ -101,7 +111,19 @@ DARK = Colours(
 )
 
 _STYLE_SHEET = """
-QToolBar {{ border: 0; border-bottom: 1px solid {border}; background: {window}; padding: 3px 6px; spacing: 3px; }}
+QMenuBar {{ background: {window}; border: 0; }}
+QMenuBar::item {{ padding: 3px 9px; background: none; }}
+QMenuBar::item:selected, QMenu::item:selected {{ background: {selected}; }}
+QMenu {{ background: {base}; border: 1px solid {border}; padding: 4px 0; }}
+QMenu::item {{ padding: 4px 22px 4px 10px; }}
+QMenu::item:disabled {{ color: {disabled}; }}
+QMenu::icon, QMenu::indicator {{ left: 6px; }}
+QMenu::separator {{ height: 1px; background: {border}; margin: 4px 0; }}
+QToolBar {{ border: 0; border-bottom: 1px solid {border}; background: {window}; padding: 1px 6px; spacing: 3px; }}
+QToolBar::separator {{ background: {border}; width: 1px; margin: 4px; }}
+QToolBar QToolButton::menu-indicator {{ image: none; }}
+QProgressBar {{ background: {border}; border: 0; border-radius: 4px; }}
+QProgressBar::chunk {{ background: {accent}; border-radius: 4px; }}
 QToolButton {{ border: 0; border-radius: 4px; padding: 3px 6px; }}
 QToolButton:hover, QToolButton:checked, QToolButton:focus {{ background: {selected}; }}
 QStatusBar {{ border-top: 1px solid {border}; }}
@@ -118,8 +140,15 @@ QHeaderView::section {{
 QTabWidget::pane {{ border: 0; }}
 QTabBar::tab {{ color: {muted}; padding: 5px 10px; border-bottom: 2px solid transparent; font-weight: bold; }}
 QTabBar::tab:selected {{ color: {text}; border-color: {accent}; }}
-QLineEdit {{ background: {base}; border: 1px solid {border}; border-radius: 4px; padding: 2px 4px; }}
-QLineEdit:focus {{ border-color: {accent}; }}
+#recordings::tab {{
+    font-weight: normal; padding: 3px 4px 3px 8px; border: 0; border-top: 2px solid transparent;
+    border-right: 1px solid {border}; border-bottom: 1px solid {border}; }}
+#recordings::tab:selected {{ background: {base}; border-top-color: {accent}; }}
+#recordings QToolButton {{ padding: 0; }}
+QLineEdit, #field {{ background: {base}; border: 1px solid {border}; border-radius: 4px; padding: 2px 4px; }}
+QLineEdit:focus, #field:focus {{ border-color: {accent}; }}
+QLineEdit:disabled, #field[readOnly="true"] {{ background: {window}; }}
+#field {{ padding: 0; }}
 QScrollBar, QAbstractScrollArea::corner {{ background: {base}; border: 0; }}
 QScrollBar:vertical {{ width: {scroll_bar}px; }}
 QScrollBar:horizontal {{ height: {scroll_bar}px; }}
@@ -131,6 +160,10 @@ QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 QToolTip {{ background: {window}; color: {text}; border: 1px solid {border}; padding: 4px; }}
 #heading {{ font-weight: bold; }}
 #muted {{ color: {muted}; }}
+#link, #keys {{ color: {accent}; }}
+#notice {{ background: {warning_tint}; border: 1px solid {warning}; border-radius: 4px; padding: 5px 8px; }}
+#entry {{ border: 0; border-radius: 4px; }}
+#entry:hover, #entry:focus {{ background: {selected}; }}
 #problem {{ color: {error}; }}
 #sheet, #sheet > QWidget {{ background: {base}; }}
 #banner {{ background: {error_tint}; border-bottom: 1px solid {error}; }}
@@ -149,19 +182,28 @@ class Theme(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self.colours = LIGHT
+        self.colours, self.mode = LIGHT, "system"
+        self._system_is_dark = False
 
-    def follow_system(self, application: QApplication) -> None:
+    def follow_system(self, application: QApplication, mode: str = "system") -> None:
+        """Once, at the start. Another `mode` holds until "system" is chosen again."""
         # Some desktops state no scheme, and only hand Qt a dark palette.
         dark_palette = application.palette().window().color().lightness() < 128
         application.setStyle("Fusion")
 
         def adopt(scheme: Qt.ColorScheme) -> None:
-            dark = dark_palette if scheme == Qt.ColorScheme.Unknown else scheme == Qt.ColorScheme.Dark
-            self.apply(application, DARK if dark else LIGHT)
+            self._system_is_dark = dark_palette if scheme == Qt.ColorScheme.Unknown else scheme == Qt.ColorScheme.Dark
+            self.choose(self.mode)
 
+        self.mode = mode
         application.styleHints().colorSchemeChanged.connect(adopt)
         adopt(application.styleHints().colorScheme())
+
+    def choose(self, mode: str) -> None:
+        self.mode = mode if mode in MODES else "system"
+        is_dark = self._system_is_dark if self.mode == "system" else self.mode == "dark"
+        if isinstance(application := QApplication.instance(), QApplication):
+            self.apply(application, DARK if is_dark else LIGHT)
 
     def apply(self, application: QApplication, colours: Colours) -> None:
         self.colours = colours
@@ -178,9 +220,10 @@ class Theme(QObject):
             for each in roles:
                 palette.setColor(each, QColor(colour))
         for each in (role.Text, role.WindowText, role.ButtonText):
-            palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.tint(colours.muted, 0.6)))
+            palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.disabled))
         application.setPalette(palette)
-        extras = {"error_tint": colours.tint(colours.error), "scroll_bar": SCROLL_BAR_WIDTH}
+        tints = {f"{name}_tint": colours.tint(getattr(colours, name)) for name in ("error", "warning")}
+        extras = {**tints, "disabled": colours.disabled, "scroll_bar": SCROLL_BAR_WIDTH}
         application.setStyleSheet(_STYLE_SHEET.format(**vars(colours), **extras))
         self.changed.emit()
 

@@ -10,74 +10,61 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpuinspect.capture.request import RunRequest, collector_command
 from gpuinspect.errors import GpuInspectError, TraceError
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.recording import Recording
+from gpuinspect_ui.sources.child import last_words
 from gpuinspect_ui.sources.source import Source
-from gpuinspect_ui.sources.trace_file import last_words
 
 _PATIENCE_SECONDS = 30.0  # for a collector that was asked to stop and writes nothing more
 _TICK_NANOSECONDS = 250_000_000
 
 
 class LiveRun(Source):
-    def __init__(self, command: Sequence[str], folder: Path, options: Sequence[str] = ()) -> None:
-        self.command, self._folder, self._options = list(command), folder, list(options)
-        self.title, self.running = shlex.join(command), True
+    _child: subprocess.Popen[bytes]
+
+    def __init__(self, request: RunRequest) -> None:
+        self.request, self.running = request, True
+        self.title = shlex.join([os.path.basename(request.command[0]), *request.command[1:]])
+        self.title += " (deep)" * request.is_deep
+        self.phase = f"Starting {self.title}"
+        self.paused = False  # the GUI thread sets it, and `poll` passes it on
         self._resources = contextlib.ExitStack()
-        self._collector: subprocess.Popen[bytes] | None = None
         self._reader: TraceReader | None = None
-        self._stopping = False
-        self._kill_at = float("inf")
+        self._stopping = self._told_paused = False
+        self._asked_to_stop, self._heard_at = False, 0.0
         self._began_at = self._shown_at = 0
 
     def open(self) -> None:
+        self.request.check()
         try:
             scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-")))
         except OSError as error:
             raise GpuInspectError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
         self.path, self._log = scratch / "run.gputrace", scratch / "log"
-        record = [sys.executable, "-P", "-m", "gpuinspect", "record", "--supervised", "-o", str(self.path)]
-        try:
-            with self._log.open("wb") as log:
-                self._collector = subprocess.Popen(
-                    [*record, *self._options, "--", *self.command],
-                    cwd=self._folder,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=log,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            raise GpuInspectError(f"cannot run in {self._folder}: {error.strerror}") from None
+        self._start()
 
     def poll(self) -> Recording | None:
-        if not self.running or not self._collector:
+        if not self.running:
             return None
-        if self._stopping and self._collector.stdin and not self._collector.stdin.closed:
-            self._collector.stdin.close()  # tells the collector to stop the program
-            self._kill_at = time.monotonic() + _PATIENCE_SECONDS
-        if time.monotonic() > self._kill_at:
-            self._collector.kill()
-        exited = self._collector.poll() is not None
-        if not self._reader:
-            with contextlib.suppress(TraceError):  # no manifest yet
-                self._reader = self._resources.enter_context(TraceReader(self.path))
-        if exited:
-            self._kill_leftovers(self._collector.pid)
-            self.running = False
+        self._pass_on_requests()
+        exited = self._has_exited()
+        self._open_reader()
         if not self._reader:
             if exited:
-                reason = last_words(self._log).removeprefix("gpuinspect: ")
-                raise GpuInspectError(reason or f"the collector ended with code {self._collector.returncode}")
+                raise GpuInspectError(self._why_no_trace(last_words(self._log.read_bytes())))
             return None
         grew = self._reader.poll()
-        if grew and self._stopping:
-            self._kill_at = time.monotonic() + _PATIENCE_SECONDS
+        if grew:
+            self._heard_at = time.monotonic()
+        if exited:
+            self._end_child()
+            self.trouble = "" if self._reader.ending else self._why_cut_short(last_words(self._log.read_bytes()))
+            self.running = False
         now = time.monotonic_ns()
         if not (grew or exited or now - self._shown_at > _TICK_NANOSECONDS):
             return None
@@ -89,22 +76,88 @@ class LiveRun(Source):
         return recording
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping, self.paused = True, False
 
     def close(self) -> None:
-        if self._collector:
-            if self._collector.stdin:
-                self._collector.stdin.close()
-            if self.running:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._collector.wait(_PATIENCE_SECONDS)
-                self._kill_leftovers(self._collector.pid)
-                self._collector.wait()
-        self.running = False
+        if self._reader:
+            self._reader.close()
         self._resources.close()
+        self.running = False
 
-    @staticmethod
-    def _kill_leftovers(group: int) -> None:
+    def _start(self) -> None:
+        variables = dict(entry.split("=", 1) for entry in self.request.environment)
+        command = collector_command(self.path, self.request.launch_words)
+        try:
+            self._spawn(command, variables, subprocess.DEVNULL, self.request.folder or None)
+        except OSError as error:
+            raise GpuInspectError(f"cannot run in {self.request.folder or os.curdir}: {error.strerror}") from None
+
+    def _spawn(self, command: list[str], variables: dict[str, str], output: int, folder: str | None = None) -> None:
+        with self._log.open("wb") as log:
+            self._child = subprocess.Popen(
+                command,
+                cwd=folder,
+                env={**os.environ, **variables},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._resources.callback(self._end_child)
+
+    def _open_reader(self) -> None:
+        """A remote run moves on to another file now and then."""
+        before = self._reader
+        if not before or (before.path != self.path and not before.ending):
+            with contextlib.suppress(TraceError):  # no manifest yet
+                self._reader = TraceReader(self.path)
+                if before:
+                    before.close()
+
+    def _pass_on_requests(self) -> None:
+        if self._stopping and not self._asked_to_stop:
+            self._asked_to_stop, self._heard_at = True, time.monotonic()
+            self._ask_to_stop()
+        elif self._stopping and time.monotonic() > self._heard_at + _PATIENCE_SECONDS:
+            self._child.kill()
+        elif self._reader and self.paused != self._told_paused:
+            self._told_paused = self.paused
+            self._send(b"pause\n" if self._told_paused else b"resume\n")
+
+    def _send(self, data: bytes) -> None:
+        assert self._child.stdin
+        with contextlib.suppress(OSError, ValueError):  # it has ended, which `poll` will find
+            self._child.stdin.write(data)
+            self._child.stdin.flush()
+
+    def _close_input(self) -> None:
+        assert self._child.stdin
+        with contextlib.suppress(OSError):
+            self._child.stdin.close()
+
+    def _ask_to_stop(self) -> None:
+        self._close_input()
+
+    def _has_exited(self) -> bool:
+        return self._child.poll() is not None
+
+    def _why_no_trace(self, words: str) -> str:
+        return words or f"the collector ended with code {self._child.returncode}"
+
+    def _why_cut_short(self, words: str) -> str:
+        return f"the recording was cut short: {self._why_no_trace(words)}"
+
+    def _end_child(self) -> None:
+        if not self.running:  # done before, and by now its number may be another's
+            return
+        self._close_input()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(_PATIENCE_SECONDS)
+        self._kill_child()
+        self._child.wait()
+
+    def _kill_child(self) -> None:
+        self._child.kill()
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
-                os.killpg(group, signal.SIGKILL)
+                os.killpg(self._child.pid, signal.SIGKILL)

@@ -13,6 +13,8 @@ _LEAD_NANOSECONDS = 100_000_000
 
 
 class Replay(TraceFile):
+    is_replay = True
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.title, self.running = path.stem, True

@@ -1,9 +1,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from gpuinspect.trace.recording import Recording
+
+_BLOCK_BYTES = 4 << 20
 
 
 class Source(ABC):
@@ -11,7 +15,10 @@ class Source(ABC):
 
     path: Path  # of the trace file
     title: str
+    phase: str  # what is being done while there is nothing to show yet, as in "Opening a.gputrace"
     running = False  # until it ends by itself or is stopped
+    is_replay = False
+    trouble = ""  # what cut the recording short, once that has happened
 
     @abstractmethod
     def open(self) -> None: ...
@@ -27,3 +34,11 @@ class Source(ABC):
     @abstractmethod
     def close(self) -> None:
         """Releases every process and file, whatever state they are in."""
+
+    def copy_to(self, file: IO[bytes], advance: Callable[[float], None]) -> None:
+        """Writes the trace. `advance` gets the fraction that is done."""
+        with self.path.open("rb") as trace:
+            size = self.path.stat().st_size
+            while block := trace.read(_BLOCK_BYTES):
+                file.write(block)
+                advance(trace.tell() / size)

@@ -1,0 +1,91 @@
+"""The launch dialog, and the command that it shows."""
+
+import argparse
+import shlex
+import subprocess
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PySide6.QtCore import QPoint
+from PySide6.QtWidgets import QApplication
+
+from gpuinspect.cli import run
+from gpuinspect.errors import GpuInspectError
+from gpuinspect_ui.launch.dialog import LaunchDialog
+from gpuinspect_ui.launch.form import LaunchForm
+
+WORDS = st.text("ab -'\"$*\\~=é;", max_size=6)
+
+
+@pytest.fixture
+def dialog(user):
+    user.press("Ctrl+R")
+    return user.dialog(LaunchDialog)
+
+
+def test_the_equivalent_command_follows_the_fields(user, qtbot, dialog):
+    assert not dialog.run.isEnabled()
+    typed = {"program": "work.py:step", "arguments": '--name "a b"', "threads": "4", "host": "me@box", "timeout": "9"}
+    for name, text in {**typed, "folder": "~/my work", "environment": "A=$B"}.items():
+        qtbot.keyClicks(getattr(dialog, name), text)
+    for box in (dialog.deep, dialog.host_guard, dialog.native):
+        user.click(box, QPoint(8, box.height() // 2))
+    qtbot.keyClicks(dialog.deep_kernels, "-add.*")
+    user.click(dialog.copy)
+    assert dialog.equivalent.toPlainText() == QApplication.clipboard().text()
+    assert QApplication.clipboard().text() == (
+        "gpuinspect run --ssh me@box --cwd '~/my work' --env 'A=$B' --threads 4 --no-host-guard --native "
+        "'--deep-kernels=-add.*' --timeout 9 -- work.py:step --name 'a b'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "cause"),
+    [
+        ("arguments", "'half", "quotation"),
+        ("folder", "/no/such/folder", "does not exist"),
+        ("environment", "just words", "NAME=value"),
+        ("timeout", "soon", "not a positive number"),
+        ("host", "-oProxyCommand=true", "not an ssh host"),
+    ],
+)
+def test_the_dialog_refuses_what_cannot_run(qtbot, dialog, field, text, cause):
+    qtbot.keyClicks(dialog.program, "./program")
+    qtbot.keyClicks(getattr(dialog, field), text)
+    assert cause in dialog.problem.text() and not dialog.run.isEnabled()
+
+
+def test_a_saved_traces_command_waits_for_confirmation(user):
+    workspace = user.open("managed_threads")
+    workspace.selection.deep_run_requested.emit()
+    dialog = user.dialog(LaunchDialog)
+    form = dialog.form()
+    assert (form.program, form.threads, form.deep) == ("managed_threads.py:step", "4", True)
+    assert dialog.warning.isVisible() and len(user.window.tabs) == 1
+
+
+def test_a_path_with_spaces_needs_no_quotes_and_a_whole_command_may_be_pasted(tmp_path):
+    (tmp_path / "my work.py").touch()
+    form = LaunchForm("my work.py:step", "3", str(tmp_path))
+    assert form.request().command == ("my work.py:step", "3")
+    assert replace(form, program="python 'my work.py'").request().command == ("python", "my work.py", "3")
+
+
+def test_options_that_do_not_apply_are_left_out():
+    form = LaunchForm("./program", python="python3", threads="4", deep_kernels="add", remote_gpuinspect="x/gpuinspect")
+    assert form.request().command_line == "gpuinspect run -- ./program"
+    with pytest.raises(GpuInspectError, match="not a regular expression"):
+        replace(form, deep=True, deep_kernels="(").request()
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(WORDS, max_size=4), WORDS, WORDS)
+def test_a_shell_reads_the_equivalent_command_as_the_same_run(arguments, folder, value):
+    form = LaunchForm("a.py:f", shlex.join(arguments), folder, f"V={value}", threads="2", native=True, host="box")
+    request = form.request()
+    script = f"gpuinspect() {{ shift; printf '%s\\0' \"$@\"; }}; {request.command_line}"
+    words = subprocess.check_output(["sh", "-c", script], text=True).split("\0")[:-1]
+    run.add_arguments(parser := argparse.ArgumentParser())
+    assert run.request_from(parser.parse_args(words)) == request == LaunchForm.of_request(request).request()

@@ -1,0 +1,96 @@
+"""Panes, themes, tabs, screenshots and help."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QBuffer, qVersion
+from PySide6.QtGui import QImage, QImageWriter
+from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
+
+from gpuinspect.version import VERSION
+from gpuinspect_ui.commands.base import Commands
+from gpuinspect_ui.shortcuts import ShortcutList
+from gpuinspect_ui.tasks import Task
+from gpuinspect_ui.theme import theme
+
+
+def _write_png(image: QImage, path: Path) -> None:
+    from gpuinspect.trace.writer import replacing
+
+    encoded = QBuffer()
+    QImageWriter(encoded, b"png").write(image)
+    with replacing(path) as file:
+        file.write(encoded.data().data())
+
+
+class ViewCommands(Commands):
+    def choose_theme(self, mode: str) -> None:
+        self.window.preferences.set("theme", mode)
+        theme.choose(mode)
+
+    def switch_tab(self, step: int) -> None:
+        strip = self.window.strip
+        strip.setCurrentIndex((strip.currentIndex() + step) % strip.count())
+
+    def close_tab(self) -> None:
+        if self.window.tab:
+            self.window.close_tab(self.window.tab)
+
+    def show_findings(self) -> None:
+        if self.window.workspace:
+            self.window.workspace.show_pane("findings")
+
+    def reset_layout(self) -> None:
+        if workspace := self.window.workspace:
+            workspace.arrange()
+            workspace.rearranged.emit()
+
+    def list_pane_switches(self, menu: QMenu) -> None:
+        if not (workspace := self.window.workspace):
+            return
+        for name, dock in workspace.docks.items():
+            action = menu.addAction(
+                dock.title, partial(workspace.show_pane if dock.isHidden() else workspace.hide_pane, name)
+            )
+            action.setCheckable(True)
+            action.setChecked(not dock.isHidden())
+
+    def list_panes(self, menu: QMenu, act: Callable[[str], None]) -> None:
+        for name, dock in self.window.workspace.docks.items() if self.window.workspace else ():
+            menu.addAction(dock.title, partial(act, name))
+
+    def copy_picture(self, pane: str = "") -> None:
+        QApplication.clipboard().setImage(self._picture(pane))
+        self.window.status.say("Copied the picture")
+
+    def save_picture(self, pane: str = "") -> None:
+        image, stem = self._picture(pane), f"{self.recording_stem()}-{pane or 'window'}"
+        if path := self.ask_for_target("Save the screenshot", {"PNG pictures (*.png)": ".png"}, stem):
+            texts = f"Saving {path.name}", f"Saved {path}", f"cannot save {path}"
+            self.window.start_task(Task(*texts, lambda _: _write_png(image, path)))
+
+    def list_shortcuts(self) -> None:
+        self.show_dialog(ShortcutList(self.window, self.window.menus.menus))
+
+    def about(self) -> None:
+        text = (
+            f"<h3>gpuinspect {VERSION}</h3><p>See what a CUDA program does with memory, and why it goes wrong.</p>"
+            f"<p>Python {platform.python_version()}, Qt {qVersion()}</p>"
+        )
+        box = QMessageBox(self.window, text=text)
+        box.setWindowTitle("About gpuinspect")
+        box.setIconPixmap(self.window.windowIcon().pixmap(56))
+        self.show_dialog(box)
+
+    def _picture(self, pane: str) -> QImage:
+        self.window.status.clearMessage()
+        if not (pane and (workspace := self.window.workspace)):
+            return self.window.grab().toImage()
+        workspace.show_pane(pane)
+        if layout := workspace.layout():
+            layout.activate()  # a pane at the back has no size yet
+        return workspace.panes[pane].grab().toImage()
