@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -83,8 +82,8 @@ def main(options: argparse.Namespace) -> int:
     if style in ("png", "pdf") and not output and sys.stdout and sys.stdout.isatty():
         raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
     recording = open_trace(*options.files)
-    if output and os.path.exists(output) and any(map(output.samefile, options.files)):
-        raise GpuInspectError(f"{output} is the trace itself; choose another name for the report")
+    if output:
+        shared.spare_inputs(output, options.files)
     verdict = apply_suppressions(recording, suppressions)
     report = _render(style, recording, verdict, options)
     if output:

@@ -8,7 +8,7 @@ from collections import Counter
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.breakdown import PART_LABELS, Breakdown, breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
-from gpuinspect.trace.owners import managed_threads, process_uses
+from gpuinspect.trace.owners import ProcessUse, managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.totals import summarize
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
@@ -44,8 +44,22 @@ def finding_lines(recording: Recording, finding: Finding) -> list[str]:
 
 
 def gpu_names(recording: Recording) -> list[str]:
-    gpus = Counter(name for _, name in {(device.uuid, device.name) for device in recording.catalog.devices.values()})
+    distinct = {(device.uuid or device.ordinal, device.name) for device in recording.catalog.devices.values()}
+    gpus = Counter(name for _, name in distinct)
     return [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items()) if name]
+
+
+def is_unknown(recording: Recording, topic: str) -> bool:
+    """Whether a count of zero would only mean that an imported file does not say."""
+    only_blocks = topic == "allocations" and len(recording.blocks["id"]) and not len(recording.allocations["id"])
+    return bool(recording.manifest.why_no(topic) or only_blocks)
+
+
+def process_facts(recording: Recording, use: ProcessUse) -> tuple[str, str]:
+    """Its GPUs, and its peak of device memory."""
+    gpus = [f"GPU {device.ordinal}" + (f" ({device.uuid[:12]})" if device.uuid else "") for device in use.devices]
+    peak = "unknown" if is_unknown(recording, "allocations") else format_bytes(use.peak_device_bytes)
+    return ", ".join(gpus) or "no GPU", peak
 
 
 def _summary_lines(recording: Recording) -> list[str]:
@@ -53,13 +67,19 @@ def _summary_lines(recording: Recording) -> list[str]:
     facts = [format_duration(recording.duration), *([ending.describe()] if ending else []), *gpu_names(recording)]
     pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
     peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
+    counts = {
+        "contexts": counted(summary.contexts, "context"),
+        "kernels": counted(summary.kernels, "kernel"),
+        "transfers": f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
+        "allocations": counted(summary.allocations, "allocation") + (f"; peak {peaks}" if peaks else ""),
+    }
+    counts |= {topic: f"{topic} unknown" for topic in counts if is_unknown(recording, topic)}
     return [
         recording.manifest.source or shlex.join(recording.manifest.command),
         "  " + "; ".join(facts),
-        f"  {counted(summary.processes, 'process', 'processes')}, {counted(summary.contexts, 'context')}, "
-        f"{counted(summary.threads, 'thread')}, {counted(summary.kernels, 'kernel')}, "
-        f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
-        f"  {counted(summary.allocations, 'allocation')}" + (f"; peak {peaks}" if peaks else ""),
+        f"  {counted(summary.processes, 'process', 'processes')}, {counts['contexts']}, "
+        f"{counted(summary.threads, 'thread')}, {counts['kernels']}, {counts['transfers']}",
+        f"  {counts['allocations']}",
         *([f"  {counted(summary.blocks, 'pool block')}; peak {pools}"] if pools else []),
     ]
 
@@ -81,8 +101,8 @@ def _owner_sections(recording: Recording) -> list[list[str]]:
     if len(uses := process_uses(recording)) > 1:
         sections.append(["Processes:"])
         for use in uses:
-            gpus = ", ".join(f"GPU {device.ordinal} ({device.uuid[:12]})" for device in use.devices) or "no GPU"
-            sections[-1].append(f"  {use.process.label}: {gpus}, peak {format_bytes(use.peak_device_bytes)}")
+            gpus, peak = process_facts(recording, use)
+            sections[-1].append(f"  {use.process.label}: {gpus}, peak {peak}")
     if threads := managed_threads(recording):
         sections.append(["Managed threads:"])
         for managed in threads:
@@ -105,7 +125,7 @@ def open_call_lines(recording: Recording) -> list[str]:
 def conclusion(recording: Recording, verdict: Verdict) -> str:
     counts = [counted(verdict.count(severity), severity) for severity in SEVERITIES if verdict.count(severity)]
     text = ", ".join(counts) or ("No findings in what was observed" if recording.gaps else "No findings")
-    if not recording.observed_cuda:
+    if not recording.observed_cuda or (not counts and recording.manifest.why_no("checks").startswith("nothing")):
         text = "Nothing was checked"
     text += f" ({len(verdict.suppressed):,} suppressed)" if verdict.suppressed else ""
     return f"{text}." if recording.complete else f"{text}. The trace is incomplete."

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.report import stories
-from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, telling_breakdowns
+from gpuinspect.report.as_text import (
+    LINES_HINT,
+    conclusion,
+    gpu_names,
+    is_unknown,
+    open_call_lines,
+    process_facts,
+    telling_breakdowns,
+)
 from gpuinspect.report.memory_charts import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy import Privacy, redact
@@ -113,7 +121,9 @@ def _facts(recording: Recording) -> list[Fact]:
         ("contexts", Fact("Contexts", f"{summary.contexts:,}", owners)),
     ]
     return [
-        Fact(fact.label, "unknown") if recording.manifest.why_no(topic) or not recording.observed_cuda else fact
+        Fact(fact.label, "unknown", blocks if fact.detail == blocks else "")
+        if is_unknown(recording, topic) or not recording.observed_cuda
+        else fact
         for topic, fact in by_topic
     ]
 
@@ -133,7 +143,8 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
         return Paragraph(_sentence(f"{what}: {recording.manifest.why_no(topic) or otherwise}"), "muted")
 
     items: list[Item] = [
-        memory_chart(recording, axis) or missing("No memory chart", "allocations", "no allocation was observed"),
+        memory_chart(recording, axis)
+        or missing("No memory chart", "allocations", "no allocation from CUDA was observed"),
         work_chart(recording, axis, findings) or missing("No timeline", "kernels", "no kernel or copy was observed"),
     ]
     segments = recording.allocations
@@ -166,12 +177,7 @@ def _processes(recording: Recording, most: int) -> list[Item]:
         return []
     uses = process_uses(recording)
     rows = [
-        [
-            one_line(use.process.label, 80),
-            one_line(", ".join(f"GPU {device.ordinal} ({device.uuid[:12]})" for device in use.devices) or "none"),
-            format_bytes(use.peak_device_bytes),
-        ]
-        for use in uses[:most]
+        [one_line(text, 160) for text in (use.process.label, *process_facts(recording, use))] for use in uses[:most]
     ]
     table = Table(["Process", "GPUs used", "Peak device memory"], [35, 40, 25], rows)
     return [table, *_rest(len(uses), most, "process", "processes")]

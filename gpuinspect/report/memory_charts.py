@@ -47,7 +47,8 @@ class _Level:
             if self._totals[highest + 1] > levels[column]:
                 moments[column] = self._times[highest]
         levels = self.at(moments)
-        spikes = np.flatnonzero((levels[1:-1] > levels[:-2]) & (levels[1:-1] > levels[2:])) + 1
+        steps = np.diff(levels, prepend=0)
+        spikes = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
         moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
         return moments
 

@@ -6,19 +6,20 @@ import errno
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpuinspect.errors import GpuInspectError
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _replace(path: Path, parts: Iterable[bytes]) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     # Unlike a trace, a report is there to be shared: it gets a new file's usual permissions, or the old file's.
     temporary = path.with_name(f".gpuinspect-{secrets.token_hex(6)}.part")
     with open(temporary, "xb") as file:
         try:
-            file.write(data)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
             if path.exists():
@@ -28,12 +29,14 @@ def _replace(path: Path, data: bytes) -> None:
             temporary.unlink(missing_ok=True)
 
 
-def save(path: Path, data: bytes) -> None:
+def save(path: Path, data: bytes | Iterable[bytes]) -> None:
+    parts = [data] if isinstance(data, bytes) else data
     try:
         if path.exists() and (not path.is_file() or path.parent == Path("/dev")):
-            path.write_bytes(data)  # a pipe, or a stream such as /dev/stdout, must stay what it is
+            with path.open("wb") as file:  # a pipe, or a stream such as /dev/stdout, must stay what it is
+                file.writelines(parts)
         else:
-            _replace(Path(os.path.realpath(path)), data)
+            _replace(Path(os.path.realpath(path)), parts)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import QBuffer, QMarginsF
-from PySide6.QtGui import QFontDatabase, QGuiApplication, QImageWriter, QPageSize, QPainter, QPdfWriter
+from PySide6.QtGui import QFontMetricsF, QGuiApplication, QImageWriter, QPageSize, QPainter, QPdfWriter
 
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.as_html import render_html
 from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
-from gpuinspect.report.drawing import Drawing
+from gpuinspect.report.drawing import Drawing, Font
 from gpuinspect.report.privacy import Privacy
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.recording import Recording
@@ -36,7 +36,7 @@ def start_without_display() -> None:
         if os.name == "posix":
             os.environ.pop("QT_QPA_PLATFORMTHEME", None)  # a desktop's theme would look for its display
         QGuiApplication(["gpuinspect", "-platform", "offscreen" if os.name == "posix" else "windows"])
-    if not QFontDatabase.families():
+    if not QFontMetricsF(Fonts().qt_font(Font())).inFontUcs4(ord("a")):
         raise GpuInspectError("this machine has no font to write with: install fonts-dejavu-core, or choose HTML")
 
 
