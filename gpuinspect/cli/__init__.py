@@ -10,14 +10,23 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from gpuinspect.cli import demo, doctor, explain, record, report, run, view
+from gpuinspect.cli import demo, diff, doctor, explain, export, record, report, run, view
 from gpuinspect.cli.options import options_first
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.version import VERSION
 from gpuinspect.wording import printable
 
 USAGE_ERROR = 2
-_COMMANDS = {"run": run, "record": record, "report": report, "demo": demo, "doctor": doctor, "explain": explain}
+_COMMANDS = {
+    "run": run,
+    "record": record,
+    "report": report,
+    "diff": diff,
+    "export": export,
+    "demo": demo,
+    "doctor": doctor,
+    "explain": explain,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Sequence
 from itertools import takewhile
@@ -112,10 +113,13 @@ def suppressions(options: argparse.Namespace) -> list[Suppression]:
     return load_suppressions(options.suppress)
 
 
-def add_error_exitcode_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--error-exitcode", type=_exit_code, metavar="N", help="exit with N if there is an error or a warning"
-    )
+def spare_inputs(output: Path, inputs: Sequence[Path]) -> None:
+    if os.path.exists(output) and any(map(output.samefile, inputs)):
+        raise GpuInspectError(f"{output} is the trace itself; choose another name for the output")
+
+
+def add_error_exitcode_option(parser: argparse.ArgumentParser, cause: str = "an error or a warning") -> None:
+    parser.add_argument("--error-exitcode", type=_exit_code, metavar="N", help=f"exit with N if there is {cause}")
 
 
 def exit_code(options: argparse.Namespace, verdict: Verdict, otherwise: int) -> int:

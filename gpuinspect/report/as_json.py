@@ -17,7 +17,7 @@ from gpuinspect.trace.totals import summarize
 REPORT_VERSION = 1
 
 
-def _location(frame: Frame | None) -> dict[str, Any]:
+def describe_location(frame: Frame | None) -> dict[str, Any]:
     native = frame if frame and frame.module else None
     return {
         "file": (frame and frame.file) or None,
@@ -34,17 +34,17 @@ def _place(recording: Recording, place: Place) -> dict[str, Any]:
     location = catalog.location(place.stack)
     return {
         "label": place.label,
-        "location": _location(location),
+        "location": describe_location(location),
         "source": catalog.source_line(location).strip() or None,
         "thread": catalog.thread(place.thread).name if place.thread else None,
         "context": context.number if context else None,
         "stream": stream.name if stream else None,
         "seconds": place.time / 1e9,
-        "stack": [_location(frame) for frame in catalog.frames(place.stack) if frame.owner != "cuda"],
+        "stack": [describe_location(frame) for frame in catalog.frames(place.stack) if frame.owner != "cuda"],
     }
 
 
-def _finding(recording: Recording, finding: Finding) -> dict[str, Any]:
+def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
     processes = list(filter(None, map(recording.catalog.processes.get, (finding.process, *finding.also_in))))
     process = processes[0] if processes else None
     return {
@@ -71,13 +71,13 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
         "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
         "source": recording.manifest.source or None,
         "summary": asdict(summarize(recording)),
-        "findings": [_finding(recording, finding) for finding in verdict.findings],
-        "suppressed": [_finding(recording, finding) for finding in verdict.suppressed],
+        "findings": [describe_finding(recording, finding) for finding in verdict.findings],
+        "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
         "open_calls": [
             {
                 "thread": catalog.thread(call.thread).name,
                 "call": catalog.name(call.api),
-                "location": _location(catalog.location(call.stack)),
+                "location": describe_location(catalog.location(call.stack)),
                 "waits_for": call.waits_for,
             }
             for call in recording.open_calls

@@ -17,7 +17,7 @@ _DIRECTIONS = {direction.value: direction.name.lower().replace("_", "-") for dir
 _KINDS = {kind.value: kind.label for kind in Kind}
 
 
-def _looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.DataType | None = None) -> pa.Array[Any]:
+def looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.DataType | None = None) -> pa.Array[Any]:
     distinct, places = np.unique(ids, return_inverse=True)
     values: pa.Array[Any] = pa.array([look_up(value) for value in distinct.tolist()], kind or pa.string())
     return values.take(places)
@@ -32,20 +32,20 @@ def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
     catalog = recording.catalog
 
     def of_process(field: str) -> pa.Array[Any]:
-        return _looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), field, None), pa.int64())
+        return looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), field, None), pa.int64())
 
     def of_context(field: str) -> pa.Array[Any]:
-        return _looked_up(rows["context"], lambda i: getattr(recording.contexts.get(i), field, None), pa.int64())
+        return looked_up(rows["context"], lambda i: getattr(recording.contexts.get(i), field, None), pa.int64())
 
     def of_location(field: str, kind: pa.DataType) -> pa.Array[Any]:
-        return _looked_up(rows["stack"], lambda i: getattr(catalog.location(i), field, None) or None, kind)
+        return looked_up(rows["stack"], lambda i: getattr(catalog.location(i), field, None) or None, kind)
 
     return {
         "pid": of_process("pid"),
         "rank": of_process("rank"),
         "device": of_context("device"),
         "context": of_context("number"),
-        "thread": _looked_up(rows["thread"], lambda i: catalog.thread(i).name if i else None),
+        "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name if i else None),
         "file": of_location("file", pa.string()),
         "line": of_location("line", pa.int64()),
         "function": of_location("function", pa.string()),
@@ -56,8 +56,8 @@ def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
     return pa.table(
         {
             "id": rows["id"],
-            "kind": _looked_up(rows["kind"], _KINDS.get),
-            "pool": _looked_up(rows["pool"], recording.catalog.names.get),
+            "kind": looked_up(rows["kind"], _KINDS.get),
+            "pool": looked_up(rows["pool"], recording.catalog.names.get),
             "address": rows["address"],
             "bytes": rows["size"].astype(np.int64),
             **more,
@@ -70,7 +70,7 @@ def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
 
 def _allocations(recording: Recording) -> pa.Table:
     rows = recording.allocations
-    return _memory(recording, rows, call=_looked_up(rows["api"], recording.catalog.names.get))
+    return _memory(recording, rows, call=looked_up(rows["api"], recording.catalog.names.get))
 
 
 def _blocks(recording: Recording) -> pa.Table:
@@ -84,8 +84,8 @@ def _work(recording: Recording, op: Op, describe: Callable[[Columns], dict[str, 
     return pa.table(
         {
             **describe(rows),
-            "stream": _looked_up(rows["stream"], lambda i: getattr(recording.streams.get(i), "name", None)),
-            "call": _looked_up(rows["api"], recording.catalog.names.get),
+            "stream": looked_up(rows["stream"], lambda i: getattr(recording.streams.get(i), "name", None)),
+            "call": looked_up(rows["api"], recording.catalog.names.get),
             "call_ns": rows["start"],
             "start_ns": _times(rows["gpu_start"]),
             "end_ns": _times(rows["gpu_end"]),
@@ -99,9 +99,9 @@ def _transfers(recording: Recording) -> pa.Table:
         recording,
         Op.COPY,
         lambda rows: {
-            "direction": _looked_up(rows["direction"], _DIRECTIONS.get),
+            "direction": looked_up(rows["direction"], _DIRECTIONS.get),
             "bytes": rows["size"].astype(np.int64),
-            **{f"{end}_kind": _looked_up(rows[f"{end}_kind"], _KINDS.get) for end in ("source", "destination")},
+            **{f"{end}_kind": looked_up(rows[f"{end}_kind"], _KINDS.get) for end in ("source", "destination")},
             **{end: pa.array(rows[end], mask=rows[end] == 0) for end in ("source", "destination")},
         },
     )
@@ -111,7 +111,7 @@ def _kernels(recording: Recording) -> pa.Table:
     return _work(
         recording,
         Op.LAUNCH,
-        lambda rows: {"name": _looked_up(rows["kernel"], lambda i: recording.catalog.kernel(i).name)},
+        lambda rows: {"name": looked_up(rows["kernel"], lambda i: recording.catalog.kernel(i).name)},
     )
 
 
@@ -119,12 +119,12 @@ def _ranges(recording: Recording) -> pa.Table:
     rows, catalog = recording.columns("ranges"), recording.catalog
     return pa.table(
         {
-            "name": _looked_up(rows["name"], catalog.names.get),
+            "name": looked_up(rows["name"], catalog.names.get),
             "depth": rows["depth"],
             "start_ns": rows["start"],
             "end_ns": rows["end"],
-            "pid": _looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "pid", None), pa.int64()),
-            "thread": _looked_up(rows["thread"], lambda i: catalog.thread(i).name),
+            "pid": looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "pid", None), pa.int64()),
+            "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name),
         }
     )
 

@@ -1,0 +1,27 @@
+"""Write a trace as Perfetto/Chrome JSON, or its findings, allocations and transfers as CSV."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from gpuinspect.cli import options as shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the trace, or those of a job's ranks")
+    help_text = "ends in .json or .csv, with .gz after it to compress"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help=help_text)
+    shared.add_suppress_option(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    from gpuinspect.opening import open_trace
+    from gpuinspect.report.export import export, export_format
+    from gpuinspect.suppressions import apply_suppressions
+
+    export_format(options.output)
+    suppressions, recording = shared.suppressions(options), open_trace(*options.files)
+    shared.spare_inputs(options.output, options.files)
+    export(recording, options.output, apply_suppressions(recording, suppressions))
+    return 0
