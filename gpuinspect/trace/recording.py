@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog, Process
-from gpuinspect.trace.chunks import Chunk, unpack
-from gpuinspect.trace.columns import NO_TIME, Columns, ColumnStore, TableSoFar, numeric_types
+from gpuinspect.trace.chunks import Chunk
+from gpuinspect.trace.columns import NO_TIME, Columns, ColumnStore, TableSoFar, latest_rows, numeric_types
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
 from gpuinspect.trace.gpu_times import match_gpu_times
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.schema import TABLES, join_chunks, to_rows
+from gpuinspect.trace.schema import TABLES, from_rows, to_rows
 from gpuinspect.wording import number_ranges
 
 __all__ = ["NO_TIME", "Columns", "Context", "Memo", "OpenCall", "Recording", "Stream"]
@@ -87,9 +87,18 @@ class Recording:
         value: Value = known[1]
         return value
 
-    def table(self, name: str) -> pa.Table:
-        """Decodes all of it, which for millions of events takes gigabytes: prefer `count`, `columns` and `row`."""
-        return self._remembered(name, [name], lambda: join_chunks(name, list(map(unpack, self.chunks.get(name, ())))))
+    def table(self, name: str, *wanted: str) -> pa.Table:
+        """The named columns, or all. All of a large table takes gigabytes: see also `count`, `columns` and `row`."""
+        spec = TABLES[name]
+        names = list(wanted or spec.schema.names)
+
+        def make() -> pa.Table:
+            needed = list(dict.fromkeys([*names, spec.key or names[0]]))
+            table = pa.concat_tables(chunk.select(needed) for chunk in self.chunks.get(name) or [from_rows(name, [])])
+            latest = latest_rows(table[spec.key].to_numpy()) if spec.key else None
+            return table.select(names) if latest is None else table.select(names).take(latest)
+
+        return self._remembered(f"{name} {wanted}", [name], make)
 
     def count(self, name: str) -> int:
         if key := TABLES[name].key:
@@ -98,7 +107,7 @@ class Recording:
 
     def row(self, name: str, index: int, *wanted: str) -> dict[str, Any]:
         """The named columns of one row, or all of them."""
-        for chunk in [self.table(name)] if TABLES[name].key else self.chunks.get(name, ()):
+        for chunk in [self.table(name, *wanted)] if TABLES[name].key else self.chunks.get(name, ()):
             if index < chunk.num_rows:
                 return chunk.select(list(wanted or TABLES[name].schema.names)).slice(index, 1).to_pylist()[0]
             index -= chunk.num_rows
@@ -114,7 +123,8 @@ class Recording:
         names = wanted or tuple(numeric)
         arrays = store.read(chunks, [column for column in names if column in numeric])
         return {
-            column: arrays[column] if column in numeric else self.table(name)[column].to_numpy() for column in names
+            column: arrays[column] if column in numeric else self.table(name, column)[column].to_numpy()
+            for column in names
         }
 
     @cached_property

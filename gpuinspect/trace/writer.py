@@ -16,7 +16,7 @@ from typing import IO
 import pyarrow as pa
 
 from gpuinspect.trace import header
-from gpuinspect.trace.chunks import Chunk, PackedChunk, pack
+from gpuinspect.trace.chunks import BULKY, Chunk, PackedChunk, pack
 from gpuinspect.trace.dropped import DROPPED, Dropped
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import Recording
@@ -51,21 +51,20 @@ class TraceWriter:
         waiting: dict[str, list[pa.Table]] = defaultdict(list)
         rows: dict[str, int] = defaultdict(int)
 
-        def flush() -> None:
-            for name in filter(waiting.__contains__, TABLES):
+        def flush(names: Iterable[str]) -> None:
+            for name in filter(waiting.__contains__, names):
                 self.append(name, join_chunks(name, waiting.pop(name)))
-            rows.clear()
+                del rows[name]
 
         for name, chunk in chunks:
+            if isinstance(chunk, PackedChunk) or rows[name] + chunk.num_rows > CHUNK_ROWS:
+                flush(other for other in TABLES if other == name or other not in BULKY)  # definitions go first
             if isinstance(chunk, PackedChunk):
-                flush()
                 self.append(name, chunk)
-                continue
-            if rows[name] and rows[name] + chunk.num_rows > CHUNK_ROWS:
-                flush()
-            waiting[name].append(chunk)
-            rows[name] += chunk.num_rows
-        flush()
+            else:
+                waiting[name].append(chunk)
+                rows[name] += chunk.num_rows
+        flush(TABLES)
 
     def close(self, ending: Ending | None) -> None:
         if ending:
