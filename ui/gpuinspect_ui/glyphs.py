@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from PySide6.QtCore import QByteArray, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 
-from gpuinspect.trace.schema import Kind
+from gpuinspect.trace.schema import ALLOCATION_KINDS
 from gpuinspect_ui.theme import KIND_COLOURS, KIND_PATTERNS, PATTERN_INK, theme
 
+CACHED = -1  # the style of memory that a pool keeps free
 _TRIANGLE = "M8 1 15.5 14.5H.5z"
 _DISC = "M1 8a7 7 0 1 0 14 0A7 7 0 1 0 1 8"
 # On a grid of 16: a filled shape, and strokes that are cut out of it or, without one, stand alone.
@@ -18,6 +21,7 @@ _SHAPES = {
     "note": (_DISC, "M8 7.5v4M8 4.6v.1"),
     "ok": (_DISC, "m4.8 8.2 2.2 2.3 4.2-4.8"),
     "waiting": ("M3 1.5h10V4L9.5 8l3.5 4v2.5H3V12l3.5-4L3 4z", ""),
+    "failed": ("M8 .5 15.5 8 8 15.5.5 8z", "m5.8 5.8 4.4 4.4m0-4.4-4.4 4.4"),
     "gap": ("", f"{_DISC}M3.2 12.8l9.6-9.6"),
     "unknown": ("", f"{_DISC}M5 8h6"),
     "run": ("M4 2l10 6-10 6z", ""),
@@ -53,13 +57,29 @@ def glyph(name: str, colour: str = "", size: int = 16) -> QPixmap:
     return pixmap
 
 
-def paint_kind(painter: QPainter, kind: Kind, area: QRectF) -> None:
-    painter.fillRect(area, QColor(KIND_COLOURS[kind]))
-    painter.fillRect(area, QBrush(PATTERN_INK, KIND_PATTERNS[kind]))
+def fill_of(style: int) -> tuple[QColor, QBrush]:
+    """A colour and the pattern over it. The first styles are the kinds of memory."""
+    colours, patterns = theme.colours, Qt.BrushStyle
+    colour, pattern = [
+        *((KIND_COLOURS[kind], KIND_PATTERNS[kind]) for kind in ALLOCATION_KINDS),
+        (colours.kernel, patterns.FDiagPattern),
+        (colours.muted, patterns.HorPattern),
+        (colours.tint(colours.muted, 0.25), patterns.Dense7Pattern),
+    ][style]
+    return QColor(colour), QBrush(QColor(colours.muted) if style == CACHED else PATTERN_INK, pattern)
 
 
-def kind_icon(kind: Kind) -> QIcon:
+def paint_fill(painter: QPainter, style: int, area: QRectF) -> None:
+    for brush in fill_of(style):
+        painter.fillRect(area, brush)
+
+
+def swatch_icon(paint: Callable[[QPainter, QRectF], None]) -> QIcon:
     pixmap = _canvas(12)
     with QPainter(pixmap) as painter:
-        paint_kind(painter, kind, QRectF(0, 0, 12, 12))
+        paint(painter, QRectF(0, 0, 12, 12))
     return QIcon(pixmap)
+
+
+def kind_icon(kind: int) -> QIcon:
+    return swatch_icon(lambda painter, area: paint_fill(painter, kind, area))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
-from gpuinspect.trace.findings import Finding
-from gpuinspect_ui.model.allocations import TableQuery
-from gpuinspect_ui.model.memory import Integers
-from gpuinspect_ui.model.owners import Owner
-from gpuinspect_ui.model.scenes import scene_of
-from gpuinspect_ui.model.snapshot import Query, Snapshot
+from gpuinspect.trace.catalog import Frame
+from gpuinspect.trace.findings import Finding, Place
+from gpuinspect_ui.model.owners import EVERYONE, Owner
+from gpuinspect_ui.model.query import Query, Subject
+from gpuinspect_ui.model.scenes import scene_of, with_margin
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.steps import Integers
 
 _NARROWEST_NANOSECONDS = 2000
 _FIT_MARGIN = 0.03
@@ -35,9 +38,9 @@ class TimeAxis(QObject):
     def edges(self, columns: int) -> Integers:
         return np.linspace(self.start, self.end, max(1, columns) + 1).astype(np.int64)
 
-    def set_extent(self, first: int, last: int, duration: int | None = None) -> None:
+    def set_extent(self, first: int, last: int, duration: int | None = None, margin: float = _FIT_MARGIN) -> None:
         """What a fit shows. The `duration` of a run that has ended lets the view go beyond that."""
-        margin = max(_FIT_MARGIN * (last - first), _NARROWEST_NANOSECONDS)
+        margin = max(margin * (last - first), _NARROWEST_NANOSECONDS)
         self._fit = self._limits = (first - margin, max(first, last) + margin)
         if duration is not None:
             self._limits = (min(0, self._fit[0]), max(duration, self._fit[1]))
@@ -72,6 +75,10 @@ class TimeAxis(QObject):
     def pan(self, fraction: float) -> None:
         self.show(self.start + self.span * fraction, self.end + self.span * fraction)
 
+    def bring_into_view(self, time: int) -> None:
+        if not self.start <= time <= self.end:
+            self.show(time - self.span / 2, time + self.span / 2)
+
     def _move(self, start: float, span: float) -> None:
         self.start, self.end = start, start + span
         self.changed.emit()
@@ -79,9 +86,10 @@ class TimeAxis(QObject):
 
 class Selection(QObject):
     query_changed = Signal(Query)
-    finding_changed = Signal()  # or its step, or that step's frame
-    finding_revealed = Signal()
-    buffer_changed = Signal()
+    finding_changed = Signal()  # or the step of the story that is shown, or that step's frame
+    revealed = Signal()  # the user has asked to be taken to what is selected
+    pointer_moved = Signal()  # `hover` or `measuring`
+    cleared = Signal()
     deep_run_requested = Signal()
     suppress_requested = Signal(Finding)
 
@@ -92,27 +100,86 @@ class Selection(QObject):
         self.finding: int | None = None
         self.step = 0
         self.frame: int | None = None  # None for the user's own line
-        self.buffer = 0
+        self.hover: int | None = None
+        self.measuring: tuple[int, int] | None = None  # becomes the query's stretch when the drag ends
+
+    @property
+    def buffer(self) -> int:
+        return self.query.buffer
+
+    def ask(self, **changes: Any) -> None:
+        """Changes fields of the query. The panes get the answer with the next snapshot."""
+        if (query := replace(self.query, **changes)) != self.query:
+            self.query = query
+            self.query_changed.emit(query)
 
     def select_owner(self, owner: Owner) -> None:
-        self.query = replace(self.query, owner=owner)
-        self.query_changed.emit(self.query)
+        self.ask(owner=owner)
 
-    def arrange_table(self, table: TableQuery) -> None:
-        self.query = replace(self.query, table=table)
-        self.query_changed.emit(self.query)
-
-    def select_finding(self, finding: int | None, step: int = 0, frame: int | None = None) -> None:
-        self.finding, self.step, self.frame = finding, step, frame
+    def pick(self, subject: Subject | None, **changes: Any) -> None:
+        """Turns the details to it; None turns them back to the finding."""
+        if subject and subject.kind == "buffer":
+            changes["buffer"] = subject.id
+        if subject != self.query.subject:
+            self.step, self.frame = 0, None
+        self.ask(subject=subject, **changes)
         self.finding_changed.emit()
 
-    def select_buffer(self, buffer: int) -> None:
-        if buffer != self.buffer:
-            self.buffer = buffer
-            self.buffer_changed.emit()
+    def measure(self, stretch: tuple[int, int] | None) -> None:
+        self.measuring = None
+        if stretch or self.query.subject == Subject("stretch"):
+            self.pick(Subject("stretch") if stretch else None, stretch=stretch)
+        else:
+            self.ask(stretch=None)
+
+    def point_at(self, hover: int | None, measuring: tuple[int, int] | None = None) -> None:
+        self.hover, self.measuring = hover, measuring
+        self.pointer_moved.emit()
+
+    def select_finding(self, finding: int | None) -> None:
+        self.finding = finding
+        if not self.query.subject:
+            self.step, self.frame = 0, None
+        self.finding_changed.emit()
+
+    def select_step(self, step: int, frame: int | None = None) -> None:
+        self.step, self.frame = step, frame
+        self.finding_changed.emit()
+
+    def clear(self) -> None:
+        self.cleared.emit()
+        self.pick(None, owner=EVERYONE, moment=None, stretch=None, buffer=0)
 
     def reveal(self, snapshot: Snapshot, finding: Finding) -> None:
-        self.select_finding(finding.id)
-        self.select_buffer(finding.buffer)
-        self.time.show(*scene_of(snapshot.recording, snapshot.timeline, finding))
-        self.finding_revealed.emit()
+        self.finding, self.step, self.frame = finding.id, 0, None
+        self.pick(None, buffer=finding.buffer, stretch=None)
+        self.zoom_to_selected(snapshot)
+
+    def zoom_to_selected(self, snapshot: Snapshot) -> None:
+        if finding := self.told_finding(snapshot):
+            if scene := scene_of(snapshot.recording, snapshot.timeline, finding):
+                self.time.show(*scene)
+            else:
+                self.time.fit()
+        elif extent := snapshot.story.extent:
+            self.time.show(*with_margin(list(extent)))
+        self.revealed.emit()
+
+    def told_finding(self, snapshot: Snapshot) -> Finding | None:
+        """The selected finding, unless the details are about something else."""
+        return None if self.query.subject else snapshot.finding(self.finding)
+
+    def told_steps(self, snapshot: Snapshot) -> Sequence[Place]:
+        finding = self.told_finding(snapshot)
+        return finding.places if finding else snapshot.story.steps
+
+    def chosen_step(self, snapshot: Snapshot) -> Place | None:
+        steps = self.told_steps(snapshot)
+        return steps[min(self.step, len(steps) - 1)] if steps else None
+
+    def chosen_frame(self, snapshot: Snapshot) -> Frame | None:
+        if not (step := self.chosen_step(snapshot)):
+            return None
+        catalog = snapshot.recording.catalog
+        frames = catalog.frames(step.stack)
+        return catalog.location(step.stack) if self.frame is None or self.frame >= len(frames) else frames[self.frame]

@@ -38,7 +38,7 @@ class Colours:
     def tone(self, name: str) -> str:
         """For a severity, and the like."""
         tones = {"error": self.error, "warning": self.warning, "waiting": self.warning, "gap": self.warning}
-        return {**tones, "ok": self.ok, "note": self.accent}.get(name, self.muted)
+        return {**tones, "failed": self.error, "ok": self.ok, "note": self.accent}.get(name, self.muted)
 
     @property
     def disabled(self) -> str:
@@ -56,6 +56,7 @@ class Colours:
             "MEMSET": _PINK,
             "CALL": self.call,
             "FAILED_CALL": self.error,
+            "RANGE": self.selected,
         }.get(activity.name, self.wait)
 
     def tint(self, colour: str, strength: float = 0.14) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import QSize, Qt, QUrl
-from PySide6.QtGui import QPainter, QPaintEvent, QTextDocument
-from PySide6.QtWidgets import QBoxLayout, QLabel, QLayout, QSplitter, QTextBrowser, QWidget
+from PySide6.QtCore import QRectF, QSize, Qt, QUrl
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QTextDocument
+from PySide6.QtWidgets import QBoxLayout, QLabel, QLayout, QSplitter, QTextBrowser, QToolButton, QWidget
 
 from gpuinspect.wording import printable
 from gpuinspect_ui.glyphs import glyph
 from gpuinspect_ui.theme import theme
 
 _LONGEST_TEXT = 2000
+_WIDEST_CHIP = 170
 
 
 def escape(text: str) -> str:
@@ -46,6 +48,16 @@ def label(text: str = "", role: str = "", wrap: bool = False, scale: float = 1.0
         font = widget.font()
         font.setPointSizeF(font.pointSizeF() * scale)
         widget.setFont(font)
+    return widget
+
+
+def button(text: str, hint: str, act: Callable[..., object], checkable: bool = False) -> QToolButton:
+    widget = QToolButton()
+    widget.setText(text)
+    widget.setToolTip(hint)
+    widget.setCheckable(checkable)
+    widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    widget.clicked.connect(act)
     return widget
 
 
@@ -100,6 +112,63 @@ class ElidedLabel(QLabel):
         text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width() + 1)
         with QPainter(self) as painter:
             painter.drawText(self.rect(), self.alignment(), text)
+
+
+def paint_message(painter: QPainter, area: QRectF, text: str) -> None:
+    """Why a view that draws itself is empty."""
+    painter.setPen(QColor(theme.colours.muted))
+    painter.drawText(area.adjusted(24, 0, -24, 0), Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap, text)
+
+
+class Placeholder(QLabel):
+    """Lies over an empty view and says why it is empty."""
+
+    def __init__(self, view: QWidget) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True, alignment=Qt.AlignmentFlag.AlignCenter)
+        self.setObjectName("muted")
+        view.setLayout(column(self, margins=(16, 0)))
+
+    def show_text(self, text: str) -> None:
+        self.setText(printable(text))
+        self.setVisible(bool(text))
+
+
+class Notice(QLabel):
+    """A strip that qualifies what is below it. It starts hidden."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text, textFormat=Qt.TextFormat.PlainText, wordWrap=True, margin=3, indent=5)
+        self.hide()
+
+    def show_text(self, text: str) -> None:
+        self.setText(printable(text))
+        self.setVisible(bool(text))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor(theme.colours.tint(theme.colours.warning, 0.2)))
+        super().paintEvent(event)
+
+
+class Chip(QToolButton):
+    """Names a filter that is in force, and lifts it on a click."""
+
+    def __init__(self, hint: str, lift: Callable[[], object]) -> None:
+        super().__init__()
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.setIconSize(QSize(12, 12))
+        self.setToolTip(f"{hint} (Esc)")
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCheckable(True)  # for its background
+        self.clicked.connect(lift)
+
+    def show_text(self, text: str) -> None:
+        """Without any, it hides."""
+        elided = self.fontMetrics().elidedText(printable(text), Qt.TextElideMode.ElideMiddle, _WIDEST_CHIP)
+        self.setText(elided.replace("&", "&&"))
+        self.setIcon(glyph("close", theme.colours.text))
+        self.setChecked(True)
+        self.setVisible(bool(text))
 
 
 class Sheet(QTextBrowser):

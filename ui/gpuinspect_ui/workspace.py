@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from PySide6.QtCore import QByteArray, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QWidget
 
 from gpuinspect_ui.docks import LEFT, MIDDLE, RIGHT, TABS, Dock, DockArea
-from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.allocations import AllocationsPane
+from gpuinspect_ui.panes.breakdown import BreakdownPane
+from gpuinspect_ui.panes.contexts import ContextsPane
 from gpuinspect_ui.panes.details import DetailsPane
 from gpuinspect_ui.panes.findings import FindingsPane
 from gpuinspect_ui.panes.memory import MemoryPane
+from gpuinspect_ui.panes.memory_map import MemoryMapPane
 from gpuinspect_ui.panes.observations import ObservationsPane
 from gpuinspect_ui.panes.output import OutputPane
 from gpuinspect_ui.panes.owners import OwnersPane
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.panes.source import SourcePane
 from gpuinspect_ui.panes.timeline import TimelinePane
+from gpuinspect_ui.panes.transfers import TransfersPane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.widgets import column
 
 # Attribute of the workspace, title, class, place, and share of that column's height.
 # A pane in the tabs can add a count to its label with `setWindowTitle`.
@@ -33,6 +34,10 @@ PANES: tuple[tuple[str, str, type[Pane], str, int], ...] = (
     ("details", "Details", DetailsPane, RIGHT, 53),
     ("source", "Source", SourcePane, RIGHT, 27),
     ("allocations", "Allocations", AllocationsPane, TABS, 0),
+    ("memory_map", "Memory map", MemoryMapPane, TABS, 0),
+    ("transfers", "Transfers", TransfersPane, TABS, 0),
+    ("contexts", "Contexts", ContextsPane, TABS, 0),
+    ("breakdown", "nvidia-smi", BreakdownPane, TABS, 0),
     ("output", "Output", OutputPane, TABS, 0),
 )
 
@@ -50,14 +55,10 @@ class Workspace(DockArea):
             setattr(self, name, pane)
             self.add_dock(Dock(name, title, pane, place, share))
             pane.windowTitleChanged.connect(self.docks[name].setWindowTitle)
-        if not self.allocations.filter.parent():
-            both = QWidget()
-            both.setLayout(column(column(self.allocations.filter, margins=(4, 2)), self.allocations))
-            self.docks["allocations"].setWidget(both)
         self.arrange(arrangement)
 
         QShortcut(QKeySequence.StandardKey.Find, self, self._find)
-        QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self._clear_selection)
+        QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self.selection.clear)
         self.show_snapshot(snapshot)
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
@@ -66,10 +67,6 @@ class Workspace(DockArea):
         self.selection.time.set_extent(*snapshot.busy, None if snapshot.recording.live else snapshot.recording.duration)
         for pane in self.panes.values():
             pane.refresh()
-        if not self.allocations.windowTitle():
-            shown, made = len(snapshot.allocations.rows), snapshot.summary.allocations
-            count = f"{made:,}" if shown == made else f"{shown:,} of {made:,}"
-            self.docks["allocations"].setWindowTitle(f"Allocations ({count})")
         lines = snapshot.output.rstrip("\n").count("\n") + 1
         self.docks["output"].setWindowTitle(f"Output ({lines:,})" if snapshot.output else "Output")
         self.label_loose_panes()
@@ -78,8 +75,3 @@ class Workspace(DockArea):
         self.show_pane("allocations")
         self.allocations.filter.setFocus()
         self.allocations.filter.selectAll()
-
-    def _clear_selection(self) -> None:
-        self.allocations.filter.clear()
-        self.selection.select_buffer(0)
-        self.selection.select_owner(EVERYONE)

@@ -1,102 +1,121 @@
-"""The allocation table's columns, sorted and filtered in numpy."""
+"""The table of buffers, one by one or summed by the line that allocated them."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
-from gpuinspect.wording import format_bytes, format_duration
-from gpuinspect_ui.model.owners import Owner
+from gpuinspect.wording import counted, format_bytes, format_duration
+from gpuinspect_ui.model.buffers import Buffers, Mask
+from gpuinspect_ui.model.owners import context_label, thread_label
+from gpuinspect_ui.model.query import Query
+from gpuinspect_ui.model.steps import Rows, groups
+from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
-TITLES = ("Buffer", "Size", "Kind", "Allocated at", "Thread", "Context", "Lifetime", "Remark", "Call", "Address")
 _NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Column:
-    values: NDArray[Any]
-    text: Callable[[int], str]
-    alphabetical: bool = False
-    searched: bool = True
+class Line:
+    """What one line of source allocated."""
 
-    def sort_keys(self) -> NDArray[Any]:
-        if not self.alphabetical:
-            return self.values
-        distinct, inverse = np.unique(self.values, return_inverse=True)
-        return np.unique([self.text(value).casefold() for value in distinct.tolist()], return_inverse=True)[1][inverse]
-
-    def containing(self, word: str) -> NDArray[np.bool_]:
-        distinct = np.unique(self.values).tolist()
-        return np.isin(self.values, [value for value in distinct if word in self.text(value).casefold()])
+    stack: int  # one of those that lead there
+    count: int
+    size: int
+    live_count: int
+    live_size: int
+    largest: int
 
 
-@dataclass(frozen=True)
-class TableQuery:
-    text: str = ""
-    column: int = 0
-    descending: bool = False
+def sum_by_line(recording: Recording, buffers: Buffers, rows: Rows, live: Mask) -> list[Line]:
+    """Those that hold the most come first."""
+    by_line: dict[object, list[tuple[int, Rows]]] = {}
+    for stack, own in groups(buffers.rows["stack"], rows):
+        by_line.setdefault(line_of(recording, stack), []).append((stack, own))
+    lines = []
+    for members in by_line.values():
+        own = np.concatenate([own for _, own in members])
+        sizes, kept = buffers.rows["size"][own], live[own]
+        totals = len(own), sizes.sum(), kept.sum(), sizes[kept].sum(), sizes.max()
+        lines.append(Line(members[0][0], *map(int, totals)))
+    return sorted(lines, key=lambda line: (-line.live_size, -line.size))
 
 
-@dataclass(frozen=True)
-class AllocationTable:
-    columns: tuple[Column, ...]
-    rows: NDArray[np.intp]  # of `Recording.allocations`, in the order shown
-
-    def value(self, row: int, title: str) -> int:
-        return int(self.columns[TITLES.index(title)].values[self.rows[row]])
-
-    def text(self, row: int, title: str) -> str:
-        return self.columns[TITLES.index(title)].text(self.value(row, title))
-
-    def row_of(self, buffer: int) -> int | None:
-        found = np.flatnonzero(self.columns[0].values[self.rows] == buffer)
-        return int(found[0]) if len(found) else None
+def line_of(recording: Recording, stack: int) -> tuple[str, str] | None:
+    location = recording.catalog.location(stack)
+    return (location.file, location.place) if location else None
 
 
-def _columns(recording: Recording) -> tuple[Column, ...]:
-    rows, catalog, contexts = recording.allocations, recording.catalog, recording.contexts
-    remarks = recording.table("allocations")["remark"].combine_chunks().dictionary_encode()
-    remark_texts = [str(text) for text in remarks.dictionary.to_pylist()]
-    lifetimes = np.where(rows["end"] == NO_TIME, _NEVER, rows["end"] - rows["start"])
-    unfreed = "live" if recording.live else "not freed"
-    return (
-        Column(rows["id"], lambda buffer: f"#{buffer}", searched=False),
-        Column(rows["size"], format_bytes),
-        Column(rows["kind"], lambda kind: Kind(kind).label),
-        Column(rows["stack"], catalog.place, alphabetical=True),
-        Column(rows["thread"], lambda thread: catalog.thread(thread).name, alphabetical=True),
-        Column(rows["context"], lambda context: str(contexts[context].number) if context in contexts else "none"),
-        Column(lifetimes, lambda time: unfreed if time == _NEVER else format_duration(time), searched=False),
-        Column(remarks.indices.to_numpy(), remark_texts.__getitem__, alphabetical=True),
-        Column(rows["api"], catalog.name, alphabetical=True),
-        Column(rows["address"], hex, searched=False),
-    )
+def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -> list[Column]:
+    rows, catalog, (remarks, remark_texts) = buffers.rows, recording.catalog, buffers.remarks
+    lifetimes = np.where(live, _NEVER, rows["end"] - rows["start"])
+    return [
+        Column("Buffer", rows["id"], lambda buffer: f"#{buffer}", searched=False),
+        Column("Size", rows["size"], format_bytes, numeric=True),
+        Column("Kind", rows["kind"], lambda kind: Kind(kind).label, symbols="kind"),
+        Column("Allocated at", rows["stack"], catalog.place),
+        Column("Thread", rows["thread"], lambda thread: thread_label(recording, thread)),
+        Column("Context", rows["context"], lambda key: context_label(recording, key).replace("context ", "")),
+        Column("Lifetime", lifetimes, lambda time: unfreed if time == _NEVER else format_duration(time), True, False),
+        Column("From", rows["api"], lambda api: catalog.names.get(api, "unknown")),
+        Column("Address", rows["address"], hex, searched=False),
+        Column("Remark", remarks, remark_texts.__getitem__),
+    ]
 
 
-def _matching(recording: Recording, columns: tuple[Column, ...], word: str) -> NDArray[np.bool_]:
-    rows = recording.allocations
+def _line_columns(recording: Recording, lines: list[Line]) -> list[Column]:
+    def field(name: str) -> Rows:
+        return np.array([getattr(line, name) % 2**63 for line in lines], np.int64)
+
+    catalog = recording.catalog
+    return [
+        Column("Allocated at", field("stack"), catalog.place),
+        Column("Still live", field("live_size"), format_bytes, numeric=True),
+        Column("Live buffers", field("live_count"), "{:,}".format, numeric=True),
+        Column("In all", field("size"), format_bytes, numeric=True),
+        Column("Buffers", field("count"), "{:,}".format, numeric=True),
+        Column("Largest", field("largest"), format_bytes, numeric=True),
+        Column("Source", field("stack"), lambda stack: catalog.source_line(catalog.location(stack)).strip()),
+    ]
+
+
+def _matching(buffers: Buffers, columns: list[Column], live: Mask, word: str) -> Mask:
+    rows = buffers.rows
     with contextlib.suppress(ValueError, OverflowError):
         if word.startswith("#"):
             return np.equal(rows["id"], np.uint64(word[1:]))
         if word.startswith("0x"):
             address = np.uint64(int(word, 16))
             return (rows["address"] <= address) & (address - rows["address"] < rows["size"])
-    if word == "live":
-        return np.equal(rows["end"], NO_TIME)
-    return np.asarray(np.any([column.containing(word) for column in columns if column.searched], axis=0))
+    return live if word == "live" else containing(columns, word)
 
 
-def list_allocations(recording: Recording, owner: Owner, query: TableQuery) -> AllocationTable:
-    columns, selected = _columns(recording), owner.mask(recording.allocations)
-    for word in query.text.casefold().split():
-        selected &= _matching(recording, columns, word)
-    rows = np.flatnonzero(selected)
-    rows = rows[np.argsort(columns[query.column].sort_keys()[rows], kind="stable")]
-    return AllocationTable(columns, rows[::-1] if query.descending else rows)
+def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Table:
+    arrangement, moment, rows = query.allocations, query.moment, buffers.rows
+    listed = ~buffers.is_block if query.segments else buffers.is_held
+    live = np.equal(rows["end"], NO_TIME) if moment is None else buffers.live_at(moment)
+    columns = _columns(recording, buffers, live, "live" if recording.live or moment is not None else "not freed")
+    selected, why_empty = listed & query.owner.mask(rows), "This owner allocated nothing."
+    if moment is not None and selected.any():
+        selected, why_empty = selected & (rows["start"] <= moment), "Nothing was allocated before the time cursor."
+    if query.stretch and selected.any():
+        selected &= buffers.kept_from(query.stretch)
+        why_empty = "Nothing that was allocated in the measured stretch is left unfreed."
+    for word in arrangement.text.casefold().split() if selected.any() else ():
+        selected, why_empty = selected & _matching(buffers, columns, live, word), "No allocation matches the filter."
+    if not listed.any():
+        why_empty = why_lacking(recording, "allocations") or "No allocation was observed."
+    shown = np.flatnonzero(selected)
+    kept = rows["size"][selected & live]
+    summary = f"{format_bytes(int(kept.sum()))} live in {counted(len(kept), 'buffer')}" if len(shown) else ""
+    facts = summary, why_empty, len(shown), int(np.count_nonzero(listed))
+    if arrangement.grouped:
+        columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live))
+        shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
+        return Table(columns, shown, "line", columns[0].values[shown], *facts)
+    shown = in_order(columns, shown[np.argsort(rows["id"][shown], kind="stable")], arrangement)
+    return Table(columns, shown, "buffer", rows["id"][shown], *facts)

@@ -1,75 +1,75 @@
-"""Bytes over time, and their reduction to pixel columns."""
+"""Bytes in use over time, stacked by kind, context or thread."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuinspect.trace.recording import NO_TIME, Recording
-from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
-from gpuinspect.trace.totals import live_bytes
-from gpuinspect_ui.model.owners import Owner
+from gpuinspect.trace.schema import Kind
+from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.owners import Owner, context_label, thread_label
+from gpuinspect_ui.model.steps import Steps, groups
 
-Integers = NDArray[np.int64]
+STACKINGS = ("kind", "context", "thread")
+MOST_LAYERS = 6
 
 
 @dataclass(frozen=True)
-class Steps:
-    """A value that starts at 0 and holds from each time until the next."""
-
-    times: Integers
-    values: Integers
-
-    def at(self, times: Integers) -> Integers:
-        if not len(self.times):
-            return np.zeros(len(times), np.int64)
-        passed = np.searchsorted(self.times, times, "right")
-        return np.where(passed > 0, self.values[passed - 1], 0)
-
-    def highest_between(self, edges: Integers) -> Integers:
-        """One value for each pair of neighbouring edges, so that no peak is lost, however brief."""
-        highest = self.at(edges[:-1])
-        bounds = np.searchsorted(self.times, edges, "right")
-        busy = np.flatnonzero(np.diff(bounds))
-        if len(busy):
-            highest[busy] = np.maximum(highest[busy], np.maximum.reduceat(self.values[: bounds[-1]], bounds[busy]))
-        return highest
+class Layer:
+    label: str
+    style: int  # a kind, or else its place in the stack
+    top: Steps  # together with the layers below
 
 
 @dataclass(frozen=True)
 class MemoryHistory:
-    stacked: dict[Kind, Steps]  # each kind together with those before it; only kinds that occur
+    layers: list[Layer]
+    reserved: Steps | None  # what the driver handed out, where pools keep a part of it in their caches
     peak: int
     peak_time: int
     nvml: Steps
-    nvml_peak: int
     nvml_scope: str
 
 
-def memory_history(recording: Recording, owner: Owner) -> MemoryHistory:
-    allocations = recording.allocations
-    owned, kinds = owner.mask(allocations), allocations["kind"]
-    stacked = {
-        kind: Steps(*live_bytes(allocations, owned & (kinds <= kind)))
-        for kind in ALLOCATION_KINDS
-        if (owned & (kinds == kind)).any()
-    }
-    peak = peak_time = 0
-    if stacked:
-        total = stacked[max(stacked)]
-        peak, peak_time = int(total.values.max()), int(total.times[total.values.argmax()])
-    nvml, scope = _nvml_usage(recording)
-    return MemoryHistory(stacked, peak, peak_time, nvml, int(nvml.values.max(initial=0)), scope)
+def memory_history(recording: Recording, buffers: Buffers, owner: Owner, stacking: str = "kind") -> MemoryHistory:
+    owned, keys = owner.mask(buffers.rows), buffers.rows[stacking]
+    held = owned & buffers.is_held
+    changes, members = buffers.changes.only(held), dict(groups(keys, np.flatnonzero(held)))
+    shown = sorted(members)
+    if len(shown) > MOST_LAYERS:
+        shown = sorted(sorted(shown, key=lambda key: -int(buffers.rows["size"][members[key]].sum()))[: MOST_LAYERS - 1])
+    levels = np.full(len(buffers), len(shown), np.uint8)
+    for level, key in enumerate(shown):
+        levels[members[key]] = level
+    name = {"kind": lambda _, key: Kind(key).label, "context": context_label, "thread": thread_label}[stacking]
+    labels = [name(recording, key) for key in shown]
+    labels += [f"{len(members) - len(shown)} others"] * (len(members) > len(shown))
+    layers, levels = [], levels[changes.rows]
+    for level, label in enumerate(labels):
+        kept = slice(None) if level == len(labels) - 1 else levels <= level
+        top = Steps(changes.times[kept], np.cumsum(changes.amounts[kept]))
+        layers.append(Layer(label, shown[level] if stacking == "kind" else level, top))
+    history = MemoryHistory(layers, None, 0, 0, *_nvml_usage(recording))
+    if layers:
+        total = layers[-1].top
+        history = replace(history, peak=total.peak, peak_time=int(total.times[total.values.argmax()]))
+    if buffers.has_pools and not owner.thread:  # a cache is no thread's
+        reserved = buffers.changes.only(owned & ~buffers.is_block)
+        history = replace(history, reserved=Steps(reserved.times, np.cumsum(reserved.amounts)))
+    return history
 
 
 def _nvml_usage(recording: Recording) -> tuple[Steps, str]:
     samples = recording.columns("samples", "time", "used", "program_used", "uuid")
-    of_program = bool((samples["program_used"] != NO_TIME).any())
-    used = samples["program_used"].clip(min=0) if of_program else samples["used"]
+    order = np.argsort(samples["time"], kind="stable")
+    samples = {name: values[order] for name, values in samples.items()}
+    of_program = bool((samples["program_used"] != NO_TIME).any()) and not recording.manifest.merged
+    used = (samples["program_used"] if of_program else samples["used"]).clip(min=0)
     times, total = samples["time"], np.zeros(len(used), np.int64)
     for uuid in set(samples["uuid"]):
         own = samples["uuid"] == uuid
         total += Steps(times[own], used[own]).at(times)
-    return Steps(times, total), "this program" if of_program else "whole GPU"
+    known = np.cumsum(total) > 0  # until then, NVML had not noticed the program
+    return Steps(times[known], total[known]), "this program" if of_program else "whole GPU"

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.owners import ManagedThread
+from gpuinspect.trace.recording import Columns, Context, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
-from gpuinspect.trace.totals import live_bytes
+from gpuinspect_ui.model.buffers import Buffers, Mask
+from gpuinspect_ui.model.steps import Integers, Rows, groups
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,19 @@ class Owner:
     context: int | None = None
     thread: int | None = None
 
-    def mask(self, rows: Columns) -> NDArray[np.bool_]:
+    def mask(self, rows: Columns) -> Mask:
         selected = np.ones(len(rows["process"]), bool)
         for column, wanted in vars(self).items():
             if wanted is not None:
                 selected &= rows[column] == wanted
         return selected
 
+    def includes(self, other: Owner) -> bool:
+        return all(part in (None, vars(other)[name]) for name, part in vars(self).items())
+
     def is_involved_in(self, finding: Finding) -> bool:
+        if self.process in finding.also_in:
+            return True  # its places are those of another process
         return self.process in (None, finding.process) and any(
             self.thread == place.thread if self.thread else self.context in (None, place.context)
             for place in finding.places
@@ -40,8 +47,13 @@ EVERYONE = Owner()
 
 @dataclass(frozen=True)
 class Usage:
-    live: int
-    peak: int
+    live: int = 0
+    peak: int = 0
+
+    @staticmethod
+    def of(amounts: Integers) -> Usage:
+        totals = np.cumsum(amounts)
+        return Usage(int(totals[-1]), int(totals.max())) if len(totals) else Usage()
 
 
 @dataclass(frozen=True)
@@ -50,53 +62,115 @@ class OwnerRow:
     parent: Owner | None
     label: str
     description: str
-    gone: bool
+    state: str  # "destroyed", a managed thread's, or empty
     total: Usage
     by_kind: dict[Kind, Usage]
 
 
-def take(rows: Columns, selected: NDArray[np.bool_] | NDArray[np.intp]) -> Columns:
-    return {name: values[selected] for name, values in rows.items()}
+def gpu_of(recording: Recording, context: Context) -> str:
+    device = recording.catalog.devices.get((context.process, context.device))
+    if device:
+        return f"GPU {device.ordinal} ({device.name})"
+    return f"GPU {context.device}" if context.device >= 0 else "an unknown GPU"
 
 
-def _usage(allocations: Columns, selected: NDArray[np.bool_]) -> Usage:
-    live = allocations["size"][selected & (allocations["end"] == NO_TIME)].sum()
-    return Usage(int(live), int(live_bytes(allocations, selected)[1].max(initial=0)))
+def process_prefix(recording: Recording, process: int) -> str:
+    """Tells apart what has the same name in several processes."""
+    known = recording.processes.get(process)
+    if not known or len(recording.processes) < 2:
+        return ""
+    return f"pid {known.pid}: " if known.rank is None else f"rank {known.rank}: "
 
 
-def _context_thread_pairs(recording: Recording) -> set[tuple[int, int]]:
+def context_label(recording: Recording, context_id: int) -> str:
+    context = recording.contexts.get(context_id)
+    return process_prefix(recording, context.process) + context.label if context else "no context"
+
+
+def thread_label(recording: Recording, thread_id: int) -> str:
+    thread = recording.catalog.thread(thread_id)
+    return process_prefix(recording, thread.process) + thread.name if thread_id else "unknown thread"
+
+
+def find_owners(recording: Recording, buffers: Buffers) -> list[Owner]:
+    """Parents come before their children, and ranks in their order."""
     pairs = {(context.id, context.thread) for context in recording.contexts.values()}
-    for rows in (recording.allocations, recording.work):
-        packed = np.unique(rows["context"].astype(np.int64) << 32 | rows["thread"])
-        pairs.update(divmod(pair, 1 << 32) for pair in packed.tolist())
-    placed = {thread for _, thread in pairs}
-    return pairs | {(0, thread) for thread in recording.catalog.threads if thread not in placed}
+    for rows in (buffers.rows, recording.work):
+        for context_id, own in groups(rows["context"]):
+            pairs.update((context_id, thread) for thread in np.unique(rows["thread"][own]).tolist())
+    threads, placed = recording.catalog.threads, {thread for _, thread in pairs}
+    pairs = {
+        (context if context in recording.contexts else 0, thread) for context, thread in pairs if thread in threads
+    }
+    pairs |= {(0, thread) for thread in threads if thread not in placed}
+    processes = sorted(recording.processes.values(), key=lambda p: (p.rank is None, p.rank or 0, p.id))
+    owners = [Owner(process.id) for process in processes]
+    owners += [Owner(context.process, context.id) for context in recording.contexts.values()]
+    owners += [Owner(threads[thread].process, context, thread) for context, thread in sorted(pairs)]
+    return [EVERYONE, *(owner for owner in owners if owner.process in recording.processes)]
 
 
-def list_owners(recording: Recording) -> list[OwnerRow]:
-    """Parents come before their children."""
-    catalog, rows = recording.catalog, []
+def _usages(buffers: Buffers, moment: int | None) -> dict[Owner, tuple[Usage, dict[Kind, Usage]]]:
+    changes, found = buffers.changes.only(buffers.is_held), {}
+    count = len(changes.times) if moment is None else int(np.searchsorted(changes.times, moment, "right"))
 
-    def add(owner: Owner, parent: Owner | None, label: str, description: str, gone: bool = False) -> None:
-        own = take(recording.allocations, owner.mask(recording.allocations))
-        by_kind = {kind: _usage(own, own["kind"] == kind) for kind in ALLOCATION_KINDS}
-        rows.append(OwnerRow(owner, parent, label, description, gone, _usage(own, owner.mask(own)), by_kind))
+    def divide(path: tuple[int, ...], rows: Rows, amounts: Integers, same_as: Owner | None = None) -> None:
+        owner = Owner(*path)
+        if same_as:
+            found[owner] = found[same_as]
+        else:
+            by_kind = {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(buffers.rows["kind"][rows])}
+            found[owner] = Usage.of(amounts), by_kind
+        for column in ("process", "context", "thread")[len(path) :][:1]:
+            for key, own in groups(buffers.rows[column][rows]):
+                whole = len(own) == len(rows)
+                divide((*path, key), *((rows, amounts, owner) if whole else (rows[own], amounts[own])))
 
-    add(EVERYONE, None, "Everything", "Every process of this run")
-    for process in catalog.processes.values():
-        add(Owner(process.id), None, process.label, " ".join(process.command))
-    for context in recording.contexts.values():
-        device = catalog.devices.get((context.process, context.device))
-        description = f"{'Primary context' if context.primary else 'Context'} on "
-        description += f"GPU {device.ordinal} ({device.name})" if device else "an unknown GPU"
-        description += f", created by {catalog.thread(context.thread).phrase} at {catalog.place(context.stack)}"
-        destroyed = context.end is not None and bool(context.end_thread)
-        if destroyed:
-            description += f", destroyed by {catalog.thread(context.end_thread).phrase}"
-        add(Owner(context.process, context.id), Owner(context.process), context.label, description, destroyed)
-    for context_id, thread_id in sorted(_context_thread_pairs(recording)):
-        if thread := catalog.threads.get(thread_id):
-            parent = Owner(thread.process, context_id or None)
-            description = f"Thread id {thread.tid}" + ("" if context_id else ", outside any context")
-            add(Owner(thread.process, context_id, thread_id), parent, thread.name, description)
+    divide((), changes.rows[:count], changes.amounts[:count])
+    return found
+
+
+def list_owners(
+    recording: Recording,
+    buffers: Buffers,
+    owners: list[Owner],
+    managed: Mapping[int, ManagedThread],
+    moment: int | None,
+) -> list[OwnerRow]:
+    catalog, usages, rows = recording.catalog, _usages(buffers, moment), []
+    now = recording.duration if moment is None else moment
+    for owner in owners:
+        parent, state = None, ""
+        if owner.thread:
+            thread, parent = catalog.thread(owner.thread), Owner(owner.process, owner.context or None)
+            if moment is not None and thread.start > moment:
+                state = "not started"
+            elif owner.thread in managed:
+                state = managed[owner.thread].state if moment is None else _state_at(recording, owner.thread, moment)
+            label, description = thread.name, f"Thread id {thread.tid}" + ", outside any context" * (not owner.context)
+        elif owner.context:
+            context, parent = recording.contexts[owner.context], Owner(owner.process)
+            label = context.label
+            description = f"{'Primary context' if context.primary else 'Context'} on {gpu_of(recording, context)}"
+            if moment is not None and context.start > moment:
+                state = "not started"
+            elif context.end is not None and context.end <= now and context.end_thread:
+                state = "destroyed"
+        elif owner.process:
+            process = catalog.processes[owner.process]
+            gpus = sorted({c.device for c in recording.contexts.values() if c.process == process.id and c.device >= 0})
+            label, description = process.label, " ".join(process.command)
+            if process.rank is not None:
+                label = f"rank {process.rank} · " + (f"GPU {', '.join(map(str, gpus))}" if gpus else "no GPU")
+        else:
+            label, description = "Everything", "Every process of this run"
+        total, by_kind = usages.get(owner, (Usage(), {}))
+        kinds = {kind: by_kind.get(kind, Usage()) for kind in ALLOCATION_KINDS}
+        rows.append(OwnerRow(owner, parent, label, description, state, total, kinds))
     return rows
+
+
+def _state_at(recording: Recording, thread: int, moment: int) -> str:
+    states = recording.columns("thread_states", "thread", "time", "state")
+    earlier = states["state"][(states["thread"] == thread) & (states["time"] <= moment)]
+    return str(earlier[-1]) if len(earlier) else "not started"

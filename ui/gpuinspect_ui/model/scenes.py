@@ -1,50 +1,116 @@
-"""Stretches of time that are worth looking at."""
+"""Stretches of time that are worth looking at, and what connects one lane with another."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.recording import NO_TIME, Recording
-from gpuinspect_ui.model.lanes import Timeline
+from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect_ui.model.lanes import Timeline, work_times
+from gpuinspect_ui.model.steps import Rows, groups
 
 _NEARBY_NANOSECONDS = 250_000_000
 _LEAST_MARGIN_NANOSECONDS = 20_000
+_BUILD_UP = ("leak", "out-of-memory", "stray-context")
+_RACES = ("unsynchronized-host-read", "unsynchronized-host-write", "stream-race")
 
 
-def busy_stretch(recording: Recording) -> tuple[int, int]:
+@dataclass(frozen=True)
+class Race:
+    """Work that was under way, or at least not waited for, when something else touched its memory."""
+
+    victim: Place
+    start: int
+    end: int
+
+
+def busy_stretch(recording: Recording, calls: Columns | None = None) -> tuple[int, int]:
     """The run without the start and the shutdown of CUDA, which can take far longer than all that a program does."""
-    work, events = recording.work, recording.columns("events", "api", "start", "end")
+    work, calls = recording.work, calls or recording.columns("events", "api", "start", "end")
     moments = np.array([finding.time for finding in recording.findings], np.int64)
-    starts = np.concatenate([recording.allocations["start"], work["start"], moments])
-    ends = np.concatenate([events["end"][events["api"] != 0], work["gpu_end"], starts])
-    first = int((starts if len(starts) else events["start"]).min(initial=recording.duration))
+    starts = [recording.allocations["start"], recording.blocks["start"], work["start"], moments]
+    first = min((int(times.min()) for times in starts if len(times)), default=None)
+    if first is None:
+        first = int(calls["start"].min(initial=recording.duration))
     if recording.live or recording.open_calls or work["unfinished"].any():
         return first, recording.duration
-    return (first, int(ends.max())) if len(ends) else (0, recording.duration)
+    ends = [*starts, work["gpu_end"], *([recording.blocks["end"]] if recording.manifest.source else [])]
+    last = max(int(calls["end"].max(initial=-1, where=calls["api"] != 0)), *(int(t.max(initial=-1)) for t in ends))
+    return (first, last) if last >= 0 else (0, recording.duration)
+
+
+def work_rows(recording: Recording, ids: Rows) -> Rows:
+    """-1 for an id that the recording does not have."""
+    known = recording.work["id"]
+    if not len(known):
+        return np.full(len(ids), -1)
+    rows = np.searchsorted(known, ids.astype(known.dtype)).clip(max=len(known) - 1)
+    return np.where(known[rows] == ids, rows, -1)
+
+
+def work_row(recording: Recording, work_id: int) -> int | None:
+    row = int(work_rows(recording, np.array([work_id]))[0]) if 0 < work_id < 2**63 else -1
+    return None if row < 0 else row
 
 
 def work_span(recording: Recording, work_id: int) -> tuple[int, int] | None:
     """When a piece of work ran on the GPU; failing that, when it was queued."""
-    work = recording.work
-    row = int(np.searchsorted(work["id"], np.uint64(max(0, work_id))))
-    if row == len(work["id"]) or work["id"][row] != work_id:
+    if (row := work_row(recording, work_id)) is None:
         return None
+    work = recording.work
     prefix = "" if work["gpu_end"][row] == NO_TIME else "gpu_"
     return int(work[f"{prefix}start"][row]), int(work[f"{prefix}end"][row])
 
 
-def scene_of(recording: Recording, timeline: Timeline, finding: Finding) -> tuple[float, float]:
-    """A finding's own call, with the GPU work that it involves or else the steps that were close in time."""
+def with_margin(times: list[int]) -> tuple[float, float]:
+    margin = max(0.4 * (max(times) - min(times)), _LEAST_MARGIN_NANOSECONDS)
+    return min(times) - margin, max(times) + margin
+
+
+def scene_of(recording: Recording, timeline: Timeline, finding: Finding) -> tuple[float, float] | None:
+    """A finding's own call, with the GPU work that it involves or else the steps that were close in time.
+
+    None for what builds up over the whole run.
+    """
+    if finding.rule in _BUILD_UP:
+        return None
     times = []
     for place in finding.places:
         if span := work_span(recording, place.work):
             times += [place.time, *span]
     times = times or [place.time for place in finding.places if abs(place.time - finding.time) < _NEARBY_NANOSECONDS]
     times.append(finding.time)
-    for lane in timeline.lanes:
-        for spans in lane.layers if lane.thread == finding.places[0].thread != 0 else ():
-            if (index := spans.touching(np.array([finding.time, finding.time + 1]))[0]) >= 0:
-                times += [int(spans.starts[index]), int(spans.ends[index])]
-    margin = max(0.4 * (max(times) - min(times)), _LEAST_MARGIN_NANOSECONDS)
-    return min(times) - margin, max(times) + margin
+    lane = timeline.thread_lanes.get(finding.places[0].thread)
+    for spans in () if lane is None else timeline.lanes[lane].layers:
+        if (index := spans.touching(np.array([finding.time, finding.time + 1]))[0]) >= 0:
+            times += [int(spans.starts[index]), int(spans.ends[index])]
+    return with_margin(times)
+
+
+def race_of(recording: Recording, finding: Finding) -> Race | None:
+    """Order comes from waits and not from the clock, so work that happened to end early is still unsafe."""
+    for place in finding.places[1:] if finding.rule in _RACES else ():
+        if (row := work_row(recording, place.work)) is not None:
+            end = int(work_times(recording, np.array([row]))[1][0])
+            intruder = work_span(recording, finding.places[0].work) or (finding.time,)
+            return Race(place, min(place.time, finding.time), max(end, intruder[0]))
+    return None
+
+
+def event_arrows(recording: Recording) -> Columns:
+    """From where each event was reached to where its waiter went on, in order of the latter."""
+    edges, work = recording.columns("edges"), recording.work
+    rows = work_rows(recording, edges["from_work"])
+    edges["from_time"] = edges["record_time"].copy()
+    edges["from_time"][rows >= 0] = np.maximum(work["gpu_end"][rows[rows >= 0]], edges["record_time"][rows >= 0])
+    edges["to_time"] = np.maximum(edges["wait_end"], edges["from_time"])
+    waiters = dict(groups(edges["to_stream"], np.flatnonzero(edges["to_stream"])))
+    for stream, queued in groups(work["stream"]) if waiters else ():
+        if (own := waiters.get(stream)) is not None:
+            following = np.searchsorted(np.maximum.accumulate(work["start"][queued]), edges["wait_start"][own])
+            own, following = own[following < len(queued)], following[following < len(queued)]
+            edges["to_time"][own] = np.maximum(edges["to_time"][own], work["gpu_start"][queued[following]])
+    order = np.argsort(edges["to_time"], kind="stable")
+    return {name: edges[name][order] for name in ("from_stream", "from_time", "to_stream", "to_thread", "to_time")}

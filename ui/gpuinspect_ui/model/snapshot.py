@@ -1,48 +1,82 @@
-"""Everything that the panes draw for one recording and one choice of filters."""
+"""Everything that the panes draw for one recording and one query."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from gpuinspect.suppressions import Suppression
+from gpuinspect.trace.breakdown import Breakdown, breakdowns
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.owners import ManagedThread, managed_threads
+from gpuinspect.trace.recording import Columns, Recording
 from gpuinspect.trace.totals import Summary, summarize
-from gpuinspect_ui.model.allocations import AllocationTable, TableQuery, list_allocations
-from gpuinspect_ui.model.lanes import Timeline, build_timeline
+from gpuinspect_ui.model import stories
+from gpuinspect_ui.model.allocations import list_allocations
+from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
+from gpuinspect_ui.model.lanes import Timeline, build_timeline, host_side
+from gpuinspect_ui.model.life import Life, trace_life
 from gpuinspect_ui.model.memory import MemoryHistory, memory_history
+from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
-from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, list_owners
-from gpuinspect_ui.model.scenes import busy_stretch
+from gpuinspect_ui.model.output import output_until
+from gpuinspect_ui.model.owner_stories import context_story, owner_story, run_story
+from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, find_owners, list_owners
+from gpuinspect_ui.model.query import Query, Subject
+from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
+from gpuinspect_ui.model.stories import Story
+from gpuinspect_ui.model.table import Table
+from gpuinspect_ui.model.transfers import list_transfers, measure_copies
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
-_OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
-_OUTPUT_LINES, _OUTPUT_COLUMNS = 5000, 1000
+__all__ = ["Query", "Snapshot", "take_snapshot"]
+
+Part = TypeVar("Part")
 
 
-@dataclass(frozen=True)
-class Query:
-    owner: Owner = EVERYONE
-    table: TableQuery = TableQuery()  # noqa: RUF009 (it is frozen)
+class Parts:
+    """What has been computed from one recording, each part with the choices that it depends on."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._known: dict[str, tuple[object, Any]] = {}
+
+    def get(self, name: str, compute: Callable[[], Part], *choices: object) -> Part:
+        if name not in self._known or self._known[name][0] != choices:
+            self._known[name] = choices, compute()
+        part: Part = self._known[name][1]
+        return part
+
+    def uses(self) -> Columns:
+        return self.get("uses", lambda: self.recording.columns("uses"))
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     recording: Recording
     query: Query
+    parts: Parts  # for the next snapshot, not for panes
     busy: tuple[int, int]
     summary: Summary
     outcome: Outcome
-    findings: list[Finding]  # the outcome's entries that involve the owner
+    findings: list[Finding]  # the outcome's entries that involve the owner, up to the time cursor
     gaps: list[str]
     lacks_lines: bool
+    buffers: Buffers
     owners: list[OwnerRow]
     memory: MemoryHistory
     timeline: Timeline
-    allocations: AllocationTable
+    event_arrows: Columns
+    allocations: Table
     output: str
+    life: Life | None  # of the query's buffer
+    story: Story  # of its subject, or else of the run
+    # None unless the query wants them.
+    transfers: Table | None
+    memory_map: MemoryMap | None
+    contexts: ContextGrid | None
+    breakdowns: list[Breakdown] | None
 
     def owner_row(self, owner: Owner) -> OwnerRow:
         return next((row for row in self.owners if row.owner == owner), self.owners[0])
@@ -54,36 +88,101 @@ class Snapshot:
 def take_snapshot(
     recording: Recording, query: Query, suppressions: Sequence[Suppression] = (), previous: Snapshot | None = None
 ) -> Snapshot:
-    owner = query.owner
-    allocations = list_allocations(recording, owner, query.table)
-    if previous and previous.recording is recording and previous.query.owner == owner:
-        return replace(previous, query=query, allocations=allocations)
-    outcome, owners = judge(recording, suppressions), list_owners(recording)
-    threads = {
-        row.owner.thread
-        for row in owners
-        if row.owner.thread and all(part in (None, vars(row.owner)[name]) for name, part in vars(owner).items())
-    }
+    parts = previous.parts if previous and previous.recording is recording else Parts(recording)
+    part, owner, moment = parts.get, query.owner, query.moment
+
+    def if_wanted(name: str, compute: Callable[[], Part], *choices: object) -> Part | None:
+        return part(name, compute, *choices) if name in query.wanted else None
+
+    def transfers() -> Table:
+        return list_transfers(recording, part("copies", lambda: measure_copies(recording)), query)
+
+    buffers, host = part("buffers", lambda: Buffers(recording)), part("host", lambda: host_side(recording))
+    managed = part("managed", lambda: _managed_threads(recording))
+    everyone = part("everyone", lambda: find_owners(recording, buffers))
+    owners = part("owners", lambda: list_owners(recording, buffers, everyone, managed, moment), moment)
+    outcome = part("outcome", lambda: judge(recording, suppressions, managed.values()), tuple(suppressions))
+    memory = part("memory", lambda: memory_history(recording, buffers, owner, query.stacking), owner, query.stacking)
+    timeline = part("timeline", lambda: build_timeline(recording, host, owner, everyone), owner)
+    summary, life = part("summary", lambda: summarize(recording)), None
+    if buffer := query.buffer:
+        life = part("life", lambda: trace_life(recording, buffers, host.calls, parts.uses(), buffer), buffer)
+    told = query.subject, owner, moment, query.stretch, buffer
+    story = part("story", lambda: _tell(parts, query, buffers, timeline, owners, managed, life), *told)
+    mapped = moment if moment is not None else recording.duration if recording.live else _fullest(memory, life)
+    listed = owner, moment, query.stretch, query.allocations, query.segments
     return Snapshot(
         recording=recording,
         query=query,
-        busy=busy_stretch(recording),
-        summary=summarize(recording),
+        parts=parts,
+        busy=part("busy", lambda: busy_stretch(recording, host.calls)),
+        summary=summary,
         outcome=outcome,
-        findings=[finding for finding in outcome.entries if owner.is_involved_in(finding)],
+        findings=[f for f in outcome.entries if owner.is_involved_in(f) and (moment is None or f.time <= moment)],
         gaps=recording.gaps,
         lacks_lines=recording.lacks_lines,
+        buffers=buffers,
         owners=owners,
-        memory=memory_history(recording, owner),
-        timeline=build_timeline(recording, owner, threads),
-        allocations=allocations,
-        output=readable_output(recording.output),
+        memory=memory,
+        timeline=timeline,
+        event_arrows=part("arrows", lambda: event_arrows(recording)),
+        allocations=part("allocations", lambda: list_allocations(recording, buffers, query), *listed),
+        output=part("output", lambda: output_until(recording, moment), moment),
+        life=life,
+        story=story or run_story(recording, summary),
+        transfers=if_wanted("transfers", transfers, owner, moment, query.transfers),
+        memory_map=if_wanted("memory_map", lambda: map_memory(recording, buffers, owner, mapped), owner, mapped),
+        contexts=if_wanted(
+            "contexts",
+            lambda: grid_of_contexts(recording, buffers, parts.uses(), everyone, owner, moment),
+            owner,
+            moment,
+        ),
+        breakdowns=if_wanted("breakdowns", lambda: _breakdowns(recording, moment), moment),
     )
 
 
-def readable_output(output: str) -> str:
-    """The end of the output much as a terminal would leave it: no escape codes, and progress bars redrawn."""
-    earlier, *lines = output.rsplit("\n", _OUTPUT_LINES)
-    lines.insert(0, "[earlier lines are only in the trace]" if "\n" in earlier else earlier)
-    shown = (_TERMINAL_CODES.sub("", _OVERWRITTEN.sub("", line)) for line in lines)
-    return "\n".join(line if len(line) <= _OUTPUT_COLUMNS else line[:_OUTPUT_COLUMNS] + "…" for line in shown)
+def _managed_threads(recording: Recording) -> dict[int, ManagedThread]:
+    found = managed_threads(recording) if recording.table("thread_states").num_rows else []
+    return {managed.thread.id: managed for managed in found}
+
+
+def _breakdowns(recording: Recording, moment: int | None) -> list[Breakdown]:
+    return breakdowns(recording, recording.duration if moment is None and recording.live else moment)
+
+
+def _fullest(memory: MemoryHistory, life: Life | None) -> int:
+    """The peak, unless the selected buffer did not exist then."""
+    missed = life and not life.start <= memory.peak_time < (life.end or memory.peak_time + 1)
+    return life.start if life and missed else memory.peak_time
+
+
+def _tell(
+    parts: Parts,
+    query: Query,
+    buffers: Buffers,
+    timeline: Timeline,
+    owners: list[OwnerRow],
+    managed: dict[int, ManagedThread],
+    life: Life | None,
+) -> Story | None:
+    recording = parts.recording
+    match query.subject:
+        case Subject("buffer") if life:
+            return stories.buffer_story(recording, buffers, life)
+        case Subject("work", work):
+            return stories.work_story(recording, buffers, parts.uses(), work)
+        case Subject("call", row):
+            return stories.call_story(recording, timeline, row)
+        case Subject("range", row):
+            return stories.range_story(recording, buffers, timeline, row)
+        case Subject("line", stack):
+            return stories.line_story(recording, buffers, query.owner, stack, query.moment)
+        case Subject("stretch") if query.stretch:
+            return stories.stretch_story(recording, buffers, query.owner, query.stretch)
+        case Subject("context", context):
+            return next((context_story(recording, row) for row in owners if row.owner.context == context), None)
+        case Subject("owner") if query.owner != EVERYONE:
+            rows = (row for row in owners if row.owner == query.owner)
+            return next((owner_story(recording, row, managed.get(row.owner.thread or 0)) for row in rows), None)
+    return None

@@ -2,58 +2,101 @@
 
 from __future__ import annotations
 
+from gpuinspect.analysis.results import describe
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes, format_duration
 from gpuinspect_ui.model.lanes import Activity, Spans, Timeline
+from gpuinspect_ui.model.query import Subject
 
 
-def span_title(recording: Recording, timeline: Timeline, spans: Spans, index: int) -> str:
-    catalog, work, row = recording.catalog, recording.work, spans.rows[index]
-    if spans.activity == Activity.OPEN_CALL:
-        return catalog.name(recording.open_calls[row].api)
-    if spans.activity > Activity.OPEN_CALL:
-        return catalog.name(int(timeline.calls["api"][row]))
-    size = format_bytes(int(work["size"][row]))
-    match work["op"][row]:
+def format_moment(time: int) -> str:
+    return f"{time / 1e9:.6f} s" if time >= 1e9 else f"{time / 1e6:.3f} ms"
+
+
+def work_title(recording: Recording, row: int) -> str:
+    work = recording.work
+    match int(work["op"][row]):
         case Op.LAUNCH:
-            return catalog.kernel(int(work["kernel"][row])).short_name
+            return recording.catalog.kernel(int(work["kernel"][row])).short_name
         case Op.COPY:
-            return f"{Direction(work['direction'][row]).label or 'copy'} {size}"
+            return f"{Direction(work['direction'][row]).label or 'copy'} {format_bytes(int(work['size'][row]))}"
         case Op.MEMSET:
-            return f"memset {size}"
+            return f"memset {format_bytes(int(work['size'][row]))}"
     return "host function"
 
 
+def work_facts(recording: Recording, row: int) -> dict[str, str]:
+    work = {name: int(values[row]) for name, values in recording.work.items()}
+    duration, facts = work["gpu_end"] - work["gpu_start"], {}
+    if work["unfinished"]:
+        facts["On the GPU"] = "not seen to finish"
+    elif work["gpu_end"] == NO_TIME:
+        facts["On the GPU"] = "no time was reported"
+    else:
+        facts["On the GPU"] = f"{format_duration(duration)}, from {format_moment(work['gpu_start'])}"
+        if work["op"] == Op.COPY and duration:
+            facts["Bandwidth"] = f"{format_bytes(work['size'] * 1e9 / duration)}/s"
+    facts["Queued"] = f"at {format_moment(work['start'])}"
+    if work["gpu_start"] > work["start"]:
+        facts["Queued"] += f", {format_duration(work['gpu_start'] - work['start'])} before it ran"
+    ends: dict[int, tuple[str, ...]] = {Op.COPY: ("source", "destination"), Op.MEMSET: ("destination",)}
+    facts["Memory"] = " → ".join(_memory(work[end], Kind(work[f"{end}_kind"])) for end in ends.get(work["op"], ()))
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def call_facts(timeline: Timeline, row: int) -> dict[str, str]:
+    start, end = int(timeline.calls["start"][row]), int(timeline.calls["end"][row])
+    result = int(timeline.calls["result"][row]) if "result" in timeline.calls else 0
+    return {**lasted(start, end), **({"Returned": describe(result)} if result else {})}
+
+
+def lasted(start: int, end: int) -> dict[str, str]:
+    return {"Took": f"{format_duration(end - start)}, from {format_moment(start)}"}
+
+
+def call_stack(recording: Recording, timeline: Timeline, row: int) -> int:
+    if "stack" in timeline.calls:
+        return int(timeline.calls["stack"][row])
+    return int(recording.table("events")["stack"][row].as_py())
+
+
+def span_title(recording: Recording, timeline: Timeline, spans: Spans, index: int) -> str:
+    row = int(spans.rows[index])
+    if spans.activity.is_work:
+        return work_title(recording, row)
+    if spans.activity == Activity.OPEN_CALL:
+        return recording.catalog.name(recording.open_calls[row].api)
+    if spans.activity == Activity.RANGE:
+        return recording.catalog.names.get(int(timeline.ranges["name"][row]), "range")
+    return recording.catalog.name(int(timeline.calls["api"][row]))
+
+
 def span_details(recording: Recording, timeline: Timeline, spans: Spans, index: int) -> list[str]:
-    catalog, row = recording.catalog, spans.rows[index]
-    duration = int(spans.ends[index] - spans.starts[index])
-    timing = f"{format_duration(duration)}, at {format_duration(int(spans.starts[index]))}"
+    catalog, row = recording.catalog, int(spans.rows[index])
+    start, end = int(spans.starts[index]), int(spans.ends[index])
     if spans.activity == Activity.OPEN_CALL:
         call = recording.open_calls[row]
-        return [f"has not returned after {timing}", f"waits for {call.waits_for}", catalog.place(call.stack)]
-    if spans.activity > Activity.OPEN_CALL:
-        failure = [f"failed with error {timeline.calls['result'][row]}"] * (spans.activity == Activity.FAILED_CALL)
-        return [*failure, timing, catalog.place(int(timeline.calls["stack"][row]))]
-    work = {name: int(values[row]) for name, values in recording.work.items()}
-    if work["unfinished"]:
-        timing = f"not seen to finish; queued at {format_duration(work['start'])}"
-    elif work["gpu_end"] == NO_TIME:
-        timing = f"queued at {format_duration(work['start'])}; the GPU reported no time for it"
-    elif work["op"] == Op.COPY and duration:
-        timing += f", {format_bytes(work['size'] * 1e9 / duration)}/s"
-    ends = {Op.COPY: ("source", "destination"), Op.MEMSET: ("destination",)}.get(Op(work["op"]), ())
-    memory = " → ".join(_memory(work[end], Kind(work[f"{end}_kind"])) for end in ends)
-    caller = f"{catalog.name(work['api'])} on {catalog.thread(work['thread']).phrase}"
-    return [line for line in (timing, memory, caller, catalog.place(work["stack"])) if line]
+        waited = f"has not returned after {format_duration(end - start)}"
+        return [waited, f"waits for {call.waits_for}", catalog.place(call.stack)]
+    if spans.activity == Activity.RANGE:
+        facts, stack = lasted(start, end), 0
+    elif spans.activity.is_work:
+        facts, stack = work_facts(recording, row), int(recording.work["stack"][row])
+        if api := int(recording.work["api"][row]):
+            facts["Call"] = f"{catalog.name(api)} on {catalog.thread(int(recording.work['thread'][row])).phrase}"
+    else:
+        facts, stack = call_facts(timeline, row), call_stack(recording, timeline, row)
+    return [*(f"{name}: {fact}" for name, fact in facts.items()), catalog.place(stack) if stack else ""]
 
 
-def span_buffer(recording: Recording, spans: Spans, index: int) -> int:
-    """The buffer that a copy or memset is about, or 0."""
-    if spans.activity >= Activity.OPEN_CALL:
-        return 0
-    return int(recording.work["destination"][spans.rows[index]] or recording.work["source"][spans.rows[index]])
+def span_subject(recording: Recording, spans: Spans, index: int) -> Subject:
+    """Not for an open call, which is listed with the findings."""
+    row = int(spans.rows[index])
+    if spans.activity.is_work:
+        return Subject("work", int(recording.work["id"][row]))
+    return Subject("range" if spans.activity == Activity.RANGE else "call", row)
 
 
 def _memory(buffer: int, kind: Kind) -> str:

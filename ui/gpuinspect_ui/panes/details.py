@@ -1,24 +1,30 @@
-"""The selected finding's story, cause, fix and stack; without one, a summary of the run."""
+"""The story of the selected finding, buffer, work or owner, with its stack; without one, a summary of the run."""
 
 from __future__ import annotations
 
 import re
-import shlex
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
 
-from PySide6.QtCore import QUrl
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import Recording
-from gpuinspect.wording import counted, format_bytes, format_duration
+from gpuinspect_ui.model.outcome import FAILED
+from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.scenes import work_span
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.spans import format_moment
+from gpuinspect_ui.model.stories import Story
+from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.theme import code_font, theme
 from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured, escape
 
-_LONG_FUNCTION = 40
+_LONG_FUNCTION, _MOST_LINES = 40, 200
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
@@ -47,64 +53,122 @@ def _shortened(function: str) -> str:
     return function.removesuffix(" const").rpartition(" ")[2].removeprefix("::")
 
 
-def _whereabouts(recording: Recording, place: Place) -> str:
+def _whereabouts(recording: Recording, place: Place) -> list[str]:
     context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
     thread = recording.catalog.thread(place.thread).phrase if place.thread else ""
-    return "".join(
-        " · " + part.replace(" ", "\xa0")
-        for part in (thread, context and context.label, stream and stream.name)
-        if part
-    )
+    return [part for part in (thread, context and context.label, stream and stream.name) if part]
+
+
+def _title(text: str) -> str:
+    return f'<p style="margin:0 0 6px 0"><b>{escape(text)}</b></p>' if text else ""
+
+
+def _verbatim(text: str) -> str:
+    style = f"white-space:pre-wrap; margin:6px 0; font-family:'{code_font().family()}'; font-size:small"
+    return f'<p style="{style}">{"<br>".join(map(escape, text.splitlines()[-_MOST_LINES:]))}</p>' if text else ""
 
 
 class DetailsPane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
-        self.sheet, self._subject = Sheet(), ElidedLabel("muted")
+        self.sheet, self.topic, self.commands = Sheet(), ElidedLabel("muted"), FindingCommands(self, selection)
+        self.sheet.setAccessibleName("Details")
         self.sheet.anchorClicked.connect(self._follow_link)
-        self.lay_out("Details", [self._subject, None], self.sheet)
+        self.copy, self.suppress = QToolButton(), QToolButton()
+        for tool, action in ((self.copy, self.commands.copy), (self.suppress, self.commands.suppress)):
+            tool.setDefaultAction(action)
+            tool.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self._about: object = None
+        self.lay_out("Details", [self.topic, None, self.copy, self.suppress], self.sheet)
         selection.finding_changed.connect(self.refresh)
-        selection.finding_revealed.connect(self._scroll_to_top)
 
     def refresh(self) -> None:
-        finding = self.snapshot.finding(self.selection.finding)
+        finding, story = self.selection.told_finding(self.snapshot), self.snapshot.story
+        self.commands.offer(self.snapshot, finding)
+        self.copy.setVisible(bool(finding))
+        self.suppress.setVisible(self.commands.suppress.isEnabled())
         times = f", {finding.count:,} times" if finding and finding.count > 1 else ""
-        self._subject.show_text(f"{finding.severity}: {finding.rule}{times}" if finding else "this run")
-        self.sheet.show_html(self._explain(finding) if finding else self._summarize())
-
-    def _scroll_to_top(self) -> None:
-        self.sheet.verticalScrollBar().setValue(0)
+        self.topic.show_text(finding.severity + times if finding else story.topic)
+        self.sheet.show_html(self._explain(finding) if finding else self._tell(story))
+        if (about := finding.id if finding else self.snapshot.query.subject) != self._about:
+            self._about = about
+            self.sheet.verticalScrollBar().setValue(0)
 
     def _follow_link(self, link: QUrl) -> None:
-        step, _, frame = link.toString().partition("/")
-        self.selection.select_finding(self.selection.finding, int(step), int(frame) if frame else None)
+        match link.toString().split("/"):
+            case ["step", number]:
+                self.selection.select_step(int(number))
+                if (step := self.selection.chosen_step(self.snapshot)) and step.time:
+                    ran = work_span(self.snapshot.recording, step.work)
+                    self.selection.time.bring_into_view(ran[0] if ran else step.time)
+                    self.selection.revealed.emit()
+            case ["frame", number, frame]:
+                self.selection.select_step(int(number), int(frame))
+            case ["deep"]:
+                self.commands.verify.trigger()
+            case [kind, key]:
+                self.selection.pick(Subject(kind, int(key)))
 
     def _explain(self, finding: Finding) -> str:
-        colours, recording = theme.colours, self.snapshot.recording
-        chosen = min(self.selection.step, len(finding.places) - 1)
-        markup = f'<p style="margin:0 0 6px 0"><b>{escape(finding.message)}</b></p>'
-        steps = []
-        for step, place in enumerate(finding.places):
-            where = _link(str(step), recording.catalog.place(place.stack))
-            where += coloured(_whereabouts(recording, place), colours.muted)
-            cells = (
-                f'<td width="16"><b>{_link(str(step), str(step + 1))}</b></td><td>{escape(place.label)}<br>{where}</td>'
-            )
-            steps.append(_row(cells, colours.selected if step == chosen else ""))
-        markup += _table(steps, 3)
+        colours, markup = theme.colours, _title(finding.message)
+        if processes := self.snapshot.recording.processes_of(finding):
+            markup += f'<p style="margin:0">{coloured(f"In {processes}", colours.muted)}</p>'
+        markup += self._steps(finding.places)
+        if finding.severity == FAILED:
+            return markup + _verbatim(finding.cause)
         if finding.cause:
             markup += f'<p style="margin:6px 0"><b>Cause:</b> {escape(finding.cause)}</p>'
         if finding.fix:
             fix = f"<td><b>{coloured('Fix:', colours.ok)}</b> {escape(finding.fix)}</td>"
             markup += _table([_row(fix, colours.tint(colours.ok))], 6)
-        return markup + self._stack(chosen, finding.places[chosen].stack)
+        links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()
+        if self.snapshot.buffers.find(finding.buffer):
+            links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))
+        markup += f'<p style="margin:6px 0 0 0">{" · ".join(links)}</p>' * bool(links)
+        return markup + self._chosen_stack()
+
+    def _tell(self, story: Story) -> str:
+        muted = theme.colours.muted
+        width = max(map(self.sheet.fontMetrics().horizontalAdvance, story.facts), default=0) + 12
+        facts = [
+            _row(f'<td width="{width}">{coloured(name, muted)}</td><td>{escape(fact)}</td>')
+            for name, fact in story.facts.items()
+            if fact
+        ]
+        markup = _title(story.title) + _table(facts, 1) + _verbatim(story.verbatim)
+        links = [f"{escape(words)} {_link(f'{kind}/{key}', text)}" for words, text, (kind, key) in story.links]
+        if links:
+            markup += _heading(story.heading) + _table([_row(f"<td>{link}</td>") for link in links], 1)
+        if story.note:
+            markup += f'<p style="margin:6px 0 2px 0">{coloured(story.note, muted)}</p>'
+        return markup + self._steps(story.steps, story.gap, timed=True) + self._chosen_stack()
+
+    def _steps(self, places: Sequence[Place], gap: tuple[int, str] | None = None, timed: bool = False) -> str:
+        colours, recording, rows = theme.colours, self.snapshot.recording, []
+        chosen = min(self.selection.step, len(places) - 1)
+        for step, place in enumerate(places):
+            where = [_link(f"step/{step}", recording.catalog.place(place.stack))] if place.stack else []
+            facts = _whereabouts(recording, place) + [format_moment(place.time)] * (timed and place.time > 0)
+            where += [coloured(fact.replace(" ", "\xa0"), colours.muted) for fact in facts]
+            text = f"{escape(place.label)}<br>{coloured(' · ', colours.muted).join(where)}"
+            number = f'<td width="{16 if len(places) < 10 else 24}"><b>{_link(f"step/{step}", str(step + 1))}</b></td>'
+            if len(places) == 1:
+                rows.append(_row(f"<td>{text}</td>", colours.selected))
+            else:
+                rows.append(_row(f"{number}<td>{text}</td>", colours.selected if step == chosen else ""))
+            if gap and gap[0] == step:
+                rows.append(_row(f"<td></td><td>{coloured(f'… {gap[1]}', colours.muted)}</td>"))
+        return _table(rows, 3) if rows else ""
+
+    def _chosen_stack(self) -> str:
+        steps = self.selection.told_steps(self.snapshot)
+        chosen = min(self.selection.step, len(steps) - 1)
+        return self._stack(chosen, steps[chosen].stack) if steps else ""
 
     def _stack(self, step: int, stack: int) -> str:
         colours, catalog = theme.colours, self.snapshot.recording.catalog
         frames, rows = catalog.frames(stack), []
-        chosen = catalog.location(stack)
-        if self.selection.frame is not None and self.selection.frame < len(frames):
-            chosen = frames[self.selection.frame]
+        chosen = self.selection.chosen_frame(self.snapshot)
 
         def module_if_nameless(index: int) -> str | int:
             frame = frames[index]
@@ -116,30 +180,9 @@ class DetailsPane(Pane):
                 text = coloured(f"{len(others) + 1} frames in {PurePosixPath(frame.module).name}", colours.muted)
             elif frame.line:
                 name = coloured(_shortened(frame.function), colours.text if frame.owner == "user" else colours.muted)
-                text = f"{_link(f'{step}/{index}', frame.place)} {name}"
+                text = f"{_link(f'frame/{step}/{index}', frame.place)} {name}"
             else:
                 text = coloured(frame.place, colours.text if frame.owner == "user" else colours.muted)
             rows.append(_row(f"<td>{text}</td>", colours.selected if frame is chosen else ""))
-        return _heading(f"Stack of step {step + 1}") + _table(rows, 1) if rows else ""
-
-    def _summarize(self) -> str:
-        recording, summary = self.snapshot.recording, self.snapshot.summary
-        actors = [counted(summary.processes, "process", "processes"), counted(summary.contexts, "context")]
-        peaks = [f"{format_bytes(peak)} {kind}" for kind, peak in summary.peak_bytes.items() if peak]
-        facts = {
-            "Command": shlex.join(recording.manifest.command),
-            "Ran for": format_duration(recording.duration),
-            "Ending": recording.ending.describe() if recording.ending else "",
-            "Observed": ", ".join([*actors, counted(summary.threads, "thread")]),
-            "Allocations": f"{summary.allocations:,}",
-            "Peaks": ", ".join(peaks),
-            "Kernels": f"{summary.kernels:,}",
-            "Transfers": f"{summary.transfers:,} ({format_bytes(summary.transferred_bytes)})",
-            "Driver": recording.manifest.driver,
-        }
-        rows = [
-            _row(f'<td width="90">{coloured(name, theme.colours.muted)}</td><td>{escape(fact)}</td>')
-            for name, fact in facts.items()
-            if fact
-        ]
-        return _table(rows, 2)
+        several = len(self.selection.told_steps(self.snapshot)) > 1
+        return _heading(f"Stack of step {step + 1}" if several else "Stack") + _table(rows, 1) if rows else ""

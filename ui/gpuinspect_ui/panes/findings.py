@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QRectF, QSignalBlocker, QSize, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QKeySequence, QPainter
 from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import counted, printable
 from gpuinspect_ui.glyphs import glyph, paint_glyph
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import why_lacking
+from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import ElidedLabel, tooltip
+from gpuinspect_ui.widgets import ElidedLabel, Placeholder, tooltip
 
 _SEVERITY, _PLACE, _MESSAGE = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 _MOST_LISTED = 1000
@@ -35,6 +37,7 @@ class _FindingDelegate(QStyledItemDelegate):
         rule = QFontMetrics(bold).elidedText(index.data(), Qt.TextElideMode.ElideRight, line.width())
         room = line.width() - QFontMetrics(bold).horizontalAdvance(rule) - 12
         painter.setPen(QColor(colours.muted))
+        room *= room > 60  # a stump of a name would say nothing
         place = metrics.elidedText(index.data(_PLACE), Qt.TextElideMode.ElideMiddle, room)
         painter.drawText(line, Qt.AlignmentFlag.AlignRight, place)
         painter.setPen(QColor(colours.text))
@@ -57,6 +60,12 @@ class FindingsPane(Pane):
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         for picked in (self.list.itemSelectionChanged, self.list.clicked, self.list.activated):
             picked.connect(self._reveal)
+        self.empty = Placeholder(self.list.viewport())
+        self.commands = FindingCommands(self, selection)
+        self.list.addActions(self.commands.all)
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.commands.copy.setShortcut(QKeySequence.StandardKey.Copy)
+        self.commands.copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         self.lay_out("", [self._symbol, self.headline, None, self.hidden], self.list)
         selection.finding_changed.connect(self._follow_selection)
 
@@ -66,6 +75,7 @@ class FindingsPane(Pane):
         self.headline.show_text(outcome.headline)
         hidden = len(outcome.entries) - len(findings)
         self.hidden.show_text(f"{counted(hidden, 'finding')} not shown" if hidden else "")
+        self.empty.show_text("" if findings else self._why_empty())
         if findings != self._listed:
             self._listed = findings
             with QSignalBlocker(self.list):
@@ -78,13 +88,26 @@ class FindingsPane(Pane):
             self.selection.select_finding(first)
         self._follow_selection()
 
+    def _why_empty(self) -> str:
+        recording = self.snapshot.recording
+        if self.snapshot.outcome.entries:
+            narrowed = "involves this owner" if self.snapshot.query.moment is None else "comes before the time cursor"
+            return f"No finding {narrowed}. Esc shows them all."
+        if recording.live:
+            return "Findings appear here as the program runs."
+        if self.snapshot.outcome.tone == "ok":
+            return "Every call was observed, and no rule was broken."
+        return why_lacking(recording, "checks") or ("Observations says what was not checked." * bool(recording.gaps))
+
     def _describe(self, item: QListWidgetItem, finding: Finding) -> None:
-        place = self.snapshot.recording.catalog.place(finding.places[0].stack)
+        catalog, first = self.snapshot.recording.catalog, finding.places[0]
+        place = catalog.thread(first.thread).name if first.thread and not first.stack else catalog.place(first.stack)
+        processes = self.snapshot.recording.processes_of(finding)
         item.setText(printable(finding.rule) + (f" ×{finding.count:,}" if finding.count > 1 else ""))
         item.setData(_SEVERITY, finding.severity)
         item.setData(_PLACE, printable(place))
-        item.setData(_MESSAGE, printable(finding.message))
-        item.setToolTip(tooltip(f"{finding.severity} at {place}", finding.message))
+        item.setData(_MESSAGE, printable(f"{processes}: {finding.message}" if processes else finding.message))
+        item.setToolTip(tooltip(f"{finding.rule} ({finding.severity}), {place}", finding.message, processes))
 
     def _reveal(self) -> None:
         if self.list.selectedItems():
@@ -92,6 +115,7 @@ class FindingsPane(Pane):
 
     def _follow_selection(self) -> None:
         row = next((row for row, finding in enumerate(self._listed) if finding.id == self.selection.finding), -1)
+        self.commands.offer(self.snapshot, self._listed[row] if row >= 0 else None)
         if row != self.list.currentRow():
             with QSignalBlocker(self.list):
                 self.list.setCurrentRow(row)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpuinspect.wording import counted
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import sentence
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import theme
@@ -13,17 +14,10 @@ _MOST_SHOWN = 50
 _LINES_HINT = "Build with -g to get lines. Without it, places show as a function or module and an offset."
 
 
-def _sentence(text: str) -> str:
-    # A first word such as cudaFree or a file name keeps its case.
-    first = text.partition(" ")[0]
-    opening = text[:1].upper() if first.isalpha() and first.islower() else text[:1]
-    return escape(opening + text[1:] + ("" if text.endswith(".") else "."))
-
-
 def _section(title: str, glyph: str, texts: list[str]) -> str:
     shown = texts[:_MOST_SHOWN] + [f"and {counted(len(texts) - _MOST_SHOWN, 'other')}"] * (len(texts) > _MOST_SHOWN)
     heading = f'<p style="margin:4px 0 2px 0"><b>{coloured(title, theme.colours.tone(glyph))}</b></p>'
-    return heading + glyph_rows([(glyph, _sentence(text)) for text in shown]) if texts else ""
+    return heading + glyph_rows([(glyph, escape(sentence(text))) for text in shown]) if texts else ""
 
 
 class ObservationsPane(Pane):

@@ -6,6 +6,7 @@ from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QPlainTextEdit
 
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import code_font
@@ -16,7 +17,6 @@ class OutputPane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
         self.text = QPlainTextEdit(readOnly=True, undoRedoEnabled=False)
-        self.text.setPlaceholderText("The program has printed nothing.")
         self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.text.setFont(code_font())
         self._shown = ""
@@ -24,6 +24,10 @@ class OutputPane(Pane):
 
     def refresh(self) -> None:
         output, bar = self.snapshot.output, self.text.verticalScrollBar()
+        silence = "The program has printed nothing."
+        if self.snapshot.query.moment is not None:
+            silence = "The program had printed nothing by the time cursor."
+        self.text.setPlaceholderText(why_lacking(self.snapshot.recording, "output") or silence)
         if output == self._shown:
             return
         position, at_end = bar.value(), bar.value() == bar.maximum()

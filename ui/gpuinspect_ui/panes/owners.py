@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtGui import QColor, QIcon, QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from gpuinspect.trace.schema import ALLOCATION_KINDS
-from gpuinspect.wording import format_bytes, printable
-from gpuinspect_ui.glyphs import kind_icon, paint_kind
+from gpuinspect.wording import format_bytes, format_duration, printable
+from gpuinspect_ui.glyphs import glyph, kind_icon, paint_fill
 from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, Usage
+from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import tooltip
+from gpuinspect_ui.widgets import ElidedLabel, tooltip
 
 _SHARES = Qt.ItemDataRole.UserRole  # of a cell: each kind's fraction of the bar
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_STATE_GLYPHS = {
+    "running": "run",
+    "waiting on the GPU": "waiting",
+    "finished": "ok",
+    "failed": "failed",
+    "stopped": "stop",
+    "destroyed": "close",
+}
 
 
 class _BarDelegate(QStyledItemDelegate):
@@ -31,7 +40,7 @@ class _BarDelegate(QStyledItemDelegate):
         shares = index.data(_SHARES) or []
         left = area.right() - area.width() * sum(shares)
         for kind, share in zip(ALLOCATION_KINDS, shares, strict=False):
-            paint_kind(painter, kind, QRectF(left, area.bottom() - 3, area.width() * share, 3))
+            paint_fill(painter, kind, QRectF(left, area.bottom() - 3, area.width() * share, 3))
             left += area.width() * share
 
 
@@ -48,9 +57,9 @@ def _usage_table(first_title: str) -> QTreeWidget:
     return tree
 
 
-def _show_usage(item: QTreeWidgetItem, usage: Usage) -> None:
+def _show_usage(item: QTreeWidgetItem, usage: Usage, known: bool) -> None:
     for column, count in enumerate((usage.live, usage.peak), 1):
-        item.setText(column, format_bytes(count))
+        item.setText(column, format_bytes(count) if known else "?")
         item.setTextAlignment(column, _RIGHT)
         item.setForeground(column, QColor(theme.colours.text if count else theme.colours.muted))
 
@@ -58,11 +67,15 @@ def _show_usage(item: QTreeWidgetItem, usage: Usage) -> None:
 class OwnersPane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
+        self._shown: object = None
         self.items: dict[Owner, QTreeWidgetItem] = {}
         self.tree, self.kinds = _usage_table("Owner"), _usage_table("By kind")
         self.tree.setAccessibleName("Owners")
         self.tree.setItemDelegate(_BarDelegate(self))
+        self.tree.setIconSize(QSize(12, 12))
         self.tree.currentItemChanged.connect(self._select)
+        self.tree.itemClicked.connect(self._describe)
+        self.caption = ElidedLabel("muted")
         self.kinds.setRootIsDecorated(False)
         self.kinds.setIconSize(QSize(12, 12))
         self.kinds.setSelectionMode(QTreeWidget.SelectionMode.NoSelection)
@@ -74,20 +87,35 @@ class OwnersPane(Pane):
         self.kinds.ensurePolished()
         rows_height = len(ALLOCATION_KINDS) * self.kinds.sizeHintForRow(0)
         self.kinds.setFixedHeight(self.kinds.header().sizeHint().height() + rows_height + 4)
-        self.lay_out("Owners", [None], self.tree, self.kinds)
+        self.lay_out("Owners", [self.caption, None], self.tree, self.kinds)
         selection.query_changed.connect(self._follow_selection)
 
     def refresh(self) -> None:
+        moment = self.snapshot.query.moment
+        self.caption.show_text("" if moment is None else f"as of {format_duration(moment)}")
+        if self._shown != (self.snapshot.owners, theme.colours):
+            self._shown = self.snapshot.owners, theme.colours
+            self._show_rows()
+        self._follow_selection()
+
+    @property
+    def _knows_memory(self) -> bool:
+        return not self.snapshot.recording.manifest.why_no("allocations")
+
+    def _show_rows(self) -> None:
         scale = max(1, self.snapshot.owners[0].total.peak)
+        icons = {state: QIcon(glyph(name, size=12)) for state, name in _STATE_GLYPHS.items()}
         # Only threads vanish: one is listed outside any context until it first uses one.
         for owner in self.items.keys() - {row.owner for row in self.snapshot.owners}:
             item = self.items.pop(owner)
             (item.parent() or self.tree.invisibleRootItem()).removeChild(item)
         for row in self.snapshot.owners:
             item = self.items.get(row.owner) or self._add(row)
-            item.setText(0, printable(row.label) + (" (gone)" if row.gone else ""))
-            item.setForeground(0, QColor(theme.colours.muted if row.gone else theme.colours.text))
-            _show_usage(item, row.total)
+            item.setText(0, printable(row.label))
+            item.setIcon(0, icons.get(row.state, QIcon()))
+            absent = row.state in ("destroyed", "not started")
+            item.setForeground(0, QColor(theme.colours.muted if absent else theme.colours.text))
+            _show_usage(item, row.total, self._knows_memory)
             item.setData(1, _SHARES, [usage.live / scale for usage in row.by_kind.values()])
             # The kinds may peak at different times, so their peaks only divide the bar.
             peaks = [usage.peak for usage in row.by_kind.values()]
@@ -98,8 +126,7 @@ class OwnersPane(Pane):
                 if usage.peak
             ]
             for column in range(3):
-                item.setToolTip(column, tooltip(row.label, row.description, *kinds))
-        self._follow_selection()
+                item.setToolTip(column, tooltip(row.label, row.description, row.state, *kinds))
 
     def _add(self, row: OwnerRow) -> QTreeWidgetItem:
         parent = self.items.get(row.parent) if row.parent else None
@@ -110,7 +137,10 @@ class OwnersPane(Pane):
     def _select(self, current: QTreeWidgetItem | None) -> None:
         owner = next((owner for owner, item in self.items.items() if item is current), EVERYONE)
         if owner != self.selection.query.owner:
-            self.selection.select_owner(owner)
+            self.selection.pick(Subject("owner"), owner=owner)
+
+    def _describe(self) -> None:
+        self.selection.pick(Subject("owner"))
 
     def _follow_selection(self) -> None:
         row = self.snapshot.owner_row(self.selection.query.owner)
@@ -118,4 +148,4 @@ class OwnersPane(Pane):
             self.tree.setCurrentItem(self.items[row.owner])
         self.kinds.headerItem().setText(0, "By kind" if row.owner == EVERYONE else f"By kind: {printable(row.label)}")
         for kind, usage in row.by_kind.items():
-            _show_usage(self.kind_items[kind], usage)
+            _show_usage(self.kind_items[kind], usage, self._knows_memory)

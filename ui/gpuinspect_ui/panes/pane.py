@@ -1,6 +1,10 @@
+"""What every pane has: the selection, the latest snapshot, and a header."""
+
 from __future__ import annotations
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QDockWidget, QWidget
 
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.selection import Selection
@@ -8,14 +12,20 @@ from gpuinspect_ui.theme import theme
 from gpuinspect_ui.widgets import column, label, row
 
 _HEADER_HEIGHT = 26
+WORKING = "Working…"
 
 
 class Pane(QWidget):
     """A view of the latest snapshot. `refresh` runs when that or the theme changes."""
 
+    part = ""  # of the snapshot, if it is only made while this pane is on screen
+
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__()
         self.selection, self.snapshot = selection, snapshot
+        self._dock: QDockWidget | None = None
+        self._exposure = QTimer(self, singleShot=True, interval=0)  # after the layout has settled
+        self._exposure.timeout.connect(self._ask_for_part)
         theme.changed.connect(self.refresh)
 
     def refresh(self) -> None:
@@ -23,6 +33,25 @@ class Pane(QWidget):
 
     def lay_out(self, title: str, tools: list[QWidget | None], *body: QWidget) -> None:
         header = QWidget()
-        header.setLayout(row(*([label(title, "heading")] if title else []), *tools, margins=(8, 1), spacing=8))
+        header.setLayout(row(*([label(title, "heading")] if title else []), *tools, margins=(8, 1), spacing=6))
         header.setFixedHeight(max(_HEADER_HEIGHT, self.fontMetrics().height() + 10))
+        header.setMinimumWidth(1)  # its tools give way instead of widening the column
         self.setLayout(column(header, *body))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        # Behind another tab a dock is only moved out of sight, and its content gets no event.
+        if not self._dock and isinstance(dock := self.parentWidget(), QDockWidget):
+            self._dock = dock
+            dock.visibilityChanged.connect(self._check_exposure)
+        self._check_exposure()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._check_exposure()
+
+    def _check_exposure(self) -> None:
+        if self.part:
+            self._exposure.start()
+
+    def _ask_for_part(self) -> None:
+        others = self.selection.query.wanted - {self.part}
+        self.selection.ask(wanted=others if self.visibleRegion().isEmpty() else others | {self.part})

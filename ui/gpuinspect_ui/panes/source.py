@@ -1,24 +1,37 @@
-"""The source around the selected step, or else the selected buffer's allocation, as it was when the program ran."""
+"""The source around the selected step, as it was when the program ran."""
 
 from __future__ import annotations
 
 import html
+import re
+from itertools import chain
 
 from pygments.lexers import get_lexer_by_name
 from pygments.styles import get_style_by_name
 from PySide6.QtCore import Qt
 
 from gpuinspect.trace.catalog import Frame
+from gpuinspect_ui.model.outcome import FAILED
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import why_lacking
+from gpuinspect_ui.panes.finding_commands import open_frame
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import code_font, theme
-from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured
+from gpuinspect_ui.widgets import ElidedLabel, Notice, Sheet, button, coloured
 
 _ARROW = "▶"
 _REACH = 30
 _LONGEST_LINE = 400
 _DEEPEST_INDENT = 32
+_INVITATION = "Select a finding, a buffer, or anything on the timeline to see its line."
+_TRACEBACK_LINE = re.compile(r'^  File "(.*)", line (\d{1,9}), in (.*)$', re.MULTILINE)
+
+
+def _last_frame(traceback: str) -> Frame | None:
+    for file, line, function in _TRACEBACK_LINE.findall(traceback)[-1:]:
+        return Frame(function, file, int(line), "", 0, "user")
+    return None
 
 
 def _highlight(file: str, lines: list[str]) -> list[str]:
@@ -26,7 +39,9 @@ def _highlight(file: str, lines: list[str]) -> list[str]:
     lines = [line.lstrip().replace("\r", "").replace("\n", "")[:_LONGEST_LINE] for line in lines]
     lexer = get_lexer_by_name("python" if file.endswith(".py") else "cuda", stripnl=False)
     style, markup = get_style_by_name(theme.colours.syntax), [""]
-    for token, text in lexer.get_tokens("".join(line + "\n" for line in lines)):
+    # An excerpt may begin inside a docstring, which would turn the rest inside out.
+    pieces = [line + "\n" for line in lines] if file.endswith(".py") else ["".join(line + "\n" for line in lines)]
+    for token, text in chain.from_iterable(map(lexer.get_tokens, pieces)):
         colour = style.style_for_token(token)["color"] or theme.colours.text[1:]
         first, *others = (f'<span style="color:#{colour}">{html.escape(part)}</span>' for part in text.split("\n"))
         markup[-1] += first
@@ -41,22 +56,27 @@ class SourcePane(Pane):
         self.sheet.setFont(code_font())
         self.sheet.document().setDocumentMargin(4)
         self._drawn: object = None
-        self.lay_out("Source", [self.place, None], self.sheet)
+        self._frame: Frame | None = None
+        self.open, self.notice = button("Open in editor", "Open this line in your editor", self._open), Notice()
+        self.lay_out("Source", [self.place, None, self.open], self.notice, self.sheet)
         # The text is laid out after it is set, and again on every resize.
         self.sheet.verticalScrollBar().rangeChanged.connect(self._centre, Qt.ConnectionType.QueuedConnection)
         selection.finding_changed.connect(self.refresh)
-        selection.buffer_changed.connect(self.refresh)
 
     def refresh(self) -> None:
-        frame, colours = self._frame(), theme.colours
+        finding, colours = self.selection.told_finding(self.snapshot), theme.colours
+        traceback = finding.cause * (finding.severity == FAILED) if finding else self.snapshot.story.verbatim
+        self._frame = frame = self.selection.chosen_frame(self.snapshot) or _last_frame(traceback)
         lines = self.snapshot.recording.catalog.source_around(frame, _REACH) if frame else []
-        if (frame, lines, colours) == self._drawn:
+        if (frame, lines or self._why_empty(), colours) == self._drawn:
             return
-        self._drawn = (frame, lines, colours)
+        self._drawn = (frame, lines or self._why_empty(), colours)
+        self.notice.hide()
+        self.open.setVisible(bool(frame and frame.line))
         self.place.show_text(frame.place if frame else "")
         if not frame or not lines:
-            reason = "The trace holds no source for this place." if frame else "Select a finding or a buffer."
-            self.sheet.show_html(coloured(reason, colours.muted))
+            reason, family = coloured(self._why_empty(), colours.muted), html.escape(self.font().family())
+            self.sheet.show_html(f'<p style="margin:4px"><font face="{family}">{reason}</font></p>')
             return
         rows, letter = [], self.sheet.fontMetrics().horizontalAdvance("0")
         digits_width = letter * (len(str(lines[-1][0])) + 1)
@@ -77,12 +97,12 @@ class SourcePane(Pane):
         if not (arrow := self.sheet.document().find(_ARROW)).isNull():
             bar.setValue(bar.value() + self.sheet.cursorRect(arrow).bottom() - bar.pageStep() // 2)
 
-    def _frame(self) -> Frame | None:
-        finding, catalog = self.snapshot.finding(self.selection.finding), self.snapshot.recording.catalog
-        if not finding:
-            buffers = self.snapshot.recording.allocations
-            stacks = buffers["stack"][buffers["id"] == self.selection.buffer]
-            return catalog.location(int(stacks[0])) if len(stacks) else None
-        stack = finding.places[min(self.selection.step, len(finding.places) - 1)].stack
-        frames, chosen = catalog.frames(stack), self.selection.frame
-        return frames[chosen] if chosen is not None and chosen < len(frames) else catalog.location(stack)
+    def _open(self) -> None:
+        if self._frame:
+            self.notice.show_text(open_frame(self.snapshot.recording, self._frame))
+
+    def _why_empty(self) -> str:
+        if self._frame:
+            return "The trace holds no source for this place."
+        unknown = "No line is known for this step." if self.selection.told_steps(self.snapshot) else ""
+        return why_lacking(self.snapshot.recording, "stacks") or unknown or _INVITATION

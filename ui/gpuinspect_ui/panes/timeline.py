@@ -2,39 +2,51 @@
 
 from __future__ import annotations
 
-from PySide6.QtWidgets import QToolButton
-
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.timeline.painting import Legend
 from gpuinspect_ui.timeline.view import TimelineView
+from gpuinspect_ui.widgets import Notice, button
+
+
+def deep_notice() -> Notice:
+    return Notice("This is a deep run: kernels ran with checks, so GPU times are not representative.")
 
 
 class TimelinePane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
-        self.view, self._legend = TimelineView(selection, snapshot), Legend()
-        self.fit, self.follow = QToolButton(), QToolButton()
-        for button, text, key, hint in (
-            (self.follow, "Follow", "L", "Keep this zoom, and move along with the program"),
-            (self.fit, "Fit", "F", "Show all the activity. The wheel zooms, and dragging pans"),
-        ):
-            button.setText(text)
-            button.setShortcut(key)
-            button.setToolTip(f"{hint} ({key})")
-        self.follow.setCheckable(True)
-        self.fit.clicked.connect(selection.time.fit)
-        self.follow.clicked.connect(selection.time.follow)
-        self.lay_out("Timeline", [self._legend, None, self.follow, self.fit], self.view)
+        self.view, self.legend, self.notice = TimelineView(selection, snapshot), Legend(), deep_notice()
+        self.follow = button("Follow", "Keep this zoom, and move along with the program (L)", self._follow, True)
+        self.zoom = button("Zoom", "Zoom to what is selected or measured (Z)", self._zoom)
+        hint = "Show all the activity (F).\nThe wheel or W and S zoom; right-drag or A and D pan; left-drag measures."
+        self.fit = button("Fit", hint, selection.time.fit)
+        for tool, key in ((self.follow, "L"), (self.zoom, "Z"), (self.fit, "F")):
+            tool.setShortcut(key)
+        self.lay_out("Timeline", [self.legend, None, self.follow, self.zoom, self.fit], self.notice, self.view)
         selection.time.changed.connect(self._follow_axis)
+        selection.finding_changed.connect(self._offer_zoom)
 
     def refresh(self) -> None:
+        recording, timeline = self.snapshot.recording, self.snapshot.timeline
         self.view.show_snapshot(self.snapshot)
         # Unfinished work comes and goes many times a second, and the legend must not.
-        kept = self._legend.activities if self.snapshot.recording.live else []
-        self._legend.show_activities(sorted({*kept, *self.snapshot.timeline.activities}))
-        self.follow.setVisible(self.snapshot.recording.live)
+        kept = self.legend.activities if recording.live else []
+        has_events = len(self.snapshot.event_arrows["to_time"]) > 0
+        self.legend.show_activities(sorted({*kept, *timeline.activities}), timeline.has_pageable, has_events)
+        self.follow.setVisible(recording.live)
+        self.notice.setVisible(recording.manifest.deep)
+        self._offer_zoom()
+
+    def _offer_zoom(self) -> None:
+        self.zoom.setEnabled(bool(self.selection.told_finding(self.snapshot) or self.snapshot.story.extent))
+
+    def _follow(self) -> None:
+        self.selection.time.follow(self.follow.isChecked())
+
+    def _zoom(self) -> None:
+        self.selection.zoom_to_selected(self.snapshot)
 
     def _follow_axis(self) -> None:
         self.follow.setChecked(self.selection.time.following)

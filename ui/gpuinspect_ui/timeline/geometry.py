@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QApplication
 
+from gpuinspect_ui.model.steps import Integers
 from gpuinspect_ui.selection import TimeAxis
 
 _TICK_SPACING = 90
@@ -19,6 +21,8 @@ def gutter_width() -> int:
 
 @dataclass(frozen=True)
 class Scale:
+    """For one frame or one event."""
+
     time: TimeAxis
     left: int
     width: int
@@ -30,6 +34,11 @@ class Scale:
     @property
     def right(self) -> int:
         return self.left + self.width
+
+    @cached_property
+    def edges(self) -> Integers:
+        """Of the pixel columns."""
+        return self.time.edges(self.width)
 
     def x(self, time: float) -> float:
         """Clamped to a little beyond the edges, since Qt cannot draw far outside them."""

@@ -5,26 +5,29 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QEvent, QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPaintEvent, QPen, QResizeEvent
-from PySide6.QtWidgets import QAbstractScrollArea, QFrame, QToolTip
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
+from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
-from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import format_duration, printable
 from gpuinspect_ui.glyphs import paint_glyph
-from gpuinspect_ui.model.lanes import Lane, Spans
-from gpuinspect_ui.model.scenes import work_span
+from gpuinspect_ui.model.lanes import Activity, Lane, Spans
 from gpuinspect_ui.model.snapshot import Snapshot
-from gpuinspect_ui.model.spans import span_buffer, span_details, span_title
+from gpuinspect_ui.model.spans import span_details, span_subject, span_title
+from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.theme import small_font, theme
 from gpuinspect_ui.timeline.geometry import Scale
 from gpuinspect_ui.timeline.gestures import TimeGestures
+from gpuinspect_ui.timeline.marks import paint_flag, paint_time_marks, ruler_flags
+from gpuinspect_ui.timeline.overlays import MARKER, Overlays, marker_at
 from gpuinspect_ui.timeline.painting import paint_spans
-from gpuinspect_ui.widgets import tooltip
+from gpuinspect_ui.widgets import paint_message, tooltip
 
-_MARKER, _MOST_MARKERS = 16, 200
+_MOST_MARKERS = 100
 _POINTER_REACH = 3
+Markers = list[tuple[Finding, QRectF]]
 
 
 class TimelineView(QAbstractScrollArea):
@@ -36,10 +39,12 @@ class TimelineView(QAbstractScrollArea):
         self.setAccessibleName("Timeline")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        TimeGestures(self, self.scale).clicked.connect(self._click)
-        selection.time.changed.connect(self.viewport().update)
-        selection.finding_changed.connect(self.viewport().update)
-        selection.finding_revealed.connect(self._scroll_to_finding)
+        self._gestures = TimeGestures(self, self.scale, self.describe, selection, self._ruler_height)
+        self._gestures.clicked.connect(self._click)
+        for signal in (selection.time.changed, selection.finding_changed, selection.pointer_moved):
+            signal.connect(self._repaint)
+        selection.query_changed.connect(self._repaint)
+        selection.revealed.connect(self._scroll_to_story)
 
     @property
     def lanes(self) -> list[Lane]:
@@ -56,6 +61,11 @@ class TimelineView(QAbstractScrollArea):
         top = self._ruler_height + int(self._tops[index]) - self.verticalScrollBar().value()
         return QRectF(0, top, self.viewport().width(), int(self._tops[index + 1] - self._tops[index]))
 
+    def overlays(self) -> Overlays:
+        scrolled = self.verticalScrollBar().value()
+        first, last = np.searchsorted(self._tops, [scrolled, scrolled + self.viewport().height()], "right").tolist()
+        return Overlays(self._snapshot, self.scale(), self.lane_area, range(first - 1, min(last, len(self.lanes))))
+
     def describe(self, position: QPointF) -> str:
         """The tooltip for a point."""
         if finding := self._finding_at(position):
@@ -63,36 +73,43 @@ class TimelineView(QAbstractScrollArea):
         if span := self._span_at(position):
             subject = (self._snapshot.recording, self._snapshot.timeline, *span)
             return tooltip(span_title(*subject), *span_details(*subject))
+        if position.y() < self._ruler_height:
+            return tooltip("Click or drag here to turn every pane back to a moment")
         lane = self._lane_at(position)
-        return tooltip(lane.label) if lane and position.x() < self.scale().left else ""
+        return tooltip(lane.label) if lane and lane.label and position.x() < self.scale().left else ""
+
+    def why_empty(self) -> str:
+        recording = self._snapshot.recording
+        if any(lane.layers for lane in self.lanes):
+            return ""
+        if reason := why_lacking(recording, "kernels") or why_lacking(recording, "calls"):
+            return reason
+        return "This owner made no CUDA call." if recording.observed_cuda else "No CUDA call was observed."
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._lay_out()
 
-    def viewportEvent(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent):
-            QToolTip.showText(event.globalPos(), self.describe(QPointF(event.pos())), self)
-            return True
-        return super().viewportEvent(event)
+    def _repaint(self) -> None:
+        self.viewport().update()
 
     def _lay_out(self) -> None:
         """Lanes grow a little where there is room."""
         line, room = self.fontMetrics().height(), self.viewport().height() - self._ruler_height
-        headings = np.array([lane.is_heading for lane in self.lanes], bool)
-        share = (room - headings.sum() * (line + 2)) // max(1, np.count_nonzero(~headings))
-        heights = np.where(headings, line + 2, np.clip(share, line + 7, line * 2 + 6))
+        slim = np.array([lane.is_heading or lane.is_ranges for lane in self.lanes], bool)
+        share = (room - slim.sum() * (line + 2)) // max(1, np.count_nonzero(~slim))
+        heights = np.where(slim, line + 2, np.clip(share, line + 7, line * 2 + 6))
         self._tops = np.concatenate([[0], np.cumsum(heights)])
         bar = self.verticalScrollBar()
         bar.setRange(0, max(0, int(self._tops[-1]) - room))
         bar.setPageStep(room)
         bar.setSingleStep(line)
         bar.setEnabled(bar.maximum() > 0)
-        self.viewport().update()
+        self._repaint()
 
     def _lane_at(self, position: QPointF) -> Lane | None:
         depth = position.y() - self._ruler_height
         index = int(np.searchsorted(self._tops, depth + self.verticalScrollBar().value(), "right")) - 1
-        return self.lanes[index] if depth >= 0 and index < len(self.lanes) else None
+        return self.lanes[index] if depth >= 0 and 0 <= index < len(self.lanes) else None
 
     def _span_at(self, position: QPointF) -> tuple[Spans, int] | None:
         scale, lane = self.scale(), self._lane_at(position)
@@ -103,114 +120,114 @@ class TimelineView(QAbstractScrollArea):
                     return spans, index
         return None
 
-    def _locate(self, place: Place) -> tuple[int, int] | None:
-        """The lane and time of a step: its GPU work if it has any, otherwise its thread."""
-        if span := work_span(self._snapshot.recording, place.work):
-            for index, lane in enumerate(self.lanes):
-                if place.stream and lane.stream == place.stream:
-                    return index, span[0]
-        return self._locate_on_thread(place)
-
-    def _locate_on_thread(self, place: Place) -> tuple[int, int] | None:
-        indexes = (index for index, lane in enumerate(self.lanes) if place.thread and lane.thread == place.thread)
-        return next(((index, place.time) for index in indexes), None)
-
-    def _marker(self, time: int, y: float) -> QRectF:
-        return QRectF(self.scale().x(time) - _MARKER / 2, y - _MARKER / 2, _MARKER, _MARKER)
-
-    def _markers(self) -> list[tuple[Finding, QRectF]]:
-        """On the ruler, and again on the thread's lane. The gravest come first."""
+    def _markers(self, overlays: Overlays) -> Markers:
+        """On the ruler, and again on the lane. The gravest come first."""
         time, markers = self._selection.time, []
         for finding in [f for f in self._snapshot.findings if time.start <= f.time <= time.end][:_MOST_MARKERS]:
-            markers.append((finding, self._marker(finding.time, self._ruler_height / 2)))
-            spot = self._locate_on_thread(finding.places[0])
-            if spot and (y := self.lane_area(spot[0]).center().y()) > self._ruler_height + _MARKER / 2:
-                markers.append((finding, self._marker(finding.time, y)))
+            markers.append((finding, marker_at(QPointF(overlays.scale.x(finding.time), self._ruler_height / 2))))
+            if spot := overlays.locate(finding.places[0]):
+                centre = overlays.point(*spot)
+                if centre.y() > self._ruler_height + MARKER / 2 and spot[1] >= time.start:
+                    markers.append((finding, marker_at(centre)))
         return markers
 
     def _finding_at(self, position: QPointF) -> Finding | None:
-        return next((finding for finding, area in self._markers() if area.contains(position)), None)
+        return next((finding for finding, area in self._markers(self.overlays()) if area.contains(position)), None)
 
     def _click(self, position: QPointF) -> None:
-        if finding := self._finding_at(position):
-            self._selection.reveal(self._snapshot, finding)
-        else:
-            span = self._span_at(position)
-            self._selection.select_buffer(span_buffer(self._snapshot.recording, *span) if span else 0)
+        selection, snapshot = self._selection, self._snapshot
+        finding, span = self._finding_at(position), self._span_at(position)
+        if span and span[0].activity == Activity.OPEN_CALL:  # it is listed with the findings
+            thread = snapshot.recording.open_calls[span[0].rows[span[1]]].thread
+            finding, span = finding or snapshot.finding(-thread), None
+        if finding:
+            selection.reveal(snapshot, finding)
+        elif span:
+            selection.pick(span_subject(snapshot.recording, *span))
+        elif position.y() >= self._ruler_height:
+            selection.pick(None, buffer=0, stretch=None)
+        elif position.x() >= self.scale().left:
+            self._gestures.move_cursor(position)
 
-    def _scroll_to_finding(self) -> None:
-        finding = self._snapshot.finding(self._selection.finding)
-        spots = [self._locate(place) for place in finding.places[:2]] if finding else []
-        bar = self.verticalScrollBar()
-        for index, _ in filter(None, reversed(spots)):
+    def _scroll_to_story(self) -> None:
+        """The chosen step must show, and the one after it if there is room."""
+        steps, bar = self._selection.told_steps(self._snapshot)[self._selection.step :], self.verticalScrollBar()
+        for index, _ in filter(None, map(self.overlays().locate, reversed(steps[:2]))):
             bar.setValue(min(max(bar.value(), int(self._tops[index + 1]) - bar.pageStep()), int(self._tops[index])))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        scale, whole = self.scale(), QRectF(self.viewport().rect())
+        overlays, whole, why_empty = self.overlays(), QRectF(self.viewport().rect()), self.why_empty()
+        scale, markers = overlays.scale, self._markers(overlays)
+        ticks = scale.ticks()
         with QPainter(self.viewport()) as painter:
             painter.fillRect(whole, QColor(theme.colours.base))
+            if why_empty:
+                paint_message(painter, whole.adjusted(0, self._ruler_height, 0, 0), why_empty)
             painter.setFont(small_font())
-            scrolled = self.verticalScrollBar().value()
-            first, last = np.searchsorted(self._tops, [scrolled, scrolled + whole.height()], "right").tolist()
-            for index in range(first - 1, min(last, len(self.lanes))):
-                self._paint_lane(painter, scale, self.lanes[index], self.lane_area(index))
-            if not self.lanes:
-                painter.setPen(QColor(theme.colours.muted))
-                painter.drawText(whole, Qt.AlignmentFlag.AlignCenter, "No CUDA call was observed.")
-            painter.setClipRect(whole.adjusted(scale.left, self._ruler_height, 0, 0))
-            self._paint_story(painter, scale)
-            painter.setClipping(False)
-            self._paint_ruler(painter, scale)
-            for finding, area in reversed(self._markers()):
-                paint_glyph(painter, finding.severity, area)
+            if not why_empty:
+                painter.setPen(QColor(theme.colours.tint(theme.colours.border, 0.45)))
+                bottom = min(whole.height(), self._ruler_height + int(self._tops[-1]))
+                painter.drawLines([QLineF(scale.x(time), 0, scale.x(time), bottom) for time, _ in ticks])
+                for index in overlays.visible:
+                    self._paint_lane(painter, scale, self.lanes[index], self.lane_area(index))
+                self._paint_overlays(painter, overlays, markers)
+            painter.fillRect(QRectF(0, 0, whole.width(), self._ruler_height), QColor(theme.colours.base))
+            paint_time_marks(painter, scale, self._selection, self._ruler_height - 4, whole.height())
+            self._paint_ruler(painter, scale, ticks, markers)
 
     def _paint_lane(self, painter: QPainter, scale: Scale, lane: Lane, area: QRectF) -> None:
-        colours = theme.colours
-        name = area.adjusted(8, 0, 0, 0) if lane.is_heading else QRectF(16, area.top(), scale.left - 20, area.height())
+        colours, indent = theme.colours, 26 if lane.is_ranges else 16
+        name = QRectF(indent, area.top(), scale.left - indent - 4, area.height())
         if lane.is_heading:
+            name = area.adjusted(8, 0, 0, 0)
             painter.fillRect(area, QColor(colours.window))
-        else:
-            painter.setPen(QColor(colours.tint(colours.border, 0.45)))
-            painter.drawLine(QLineF(0, area.bottom() - 1, area.right(), area.bottom() - 1))
-            painter.drawLines([QLineF(scale.x(t), area.top(), scale.x(t), area.bottom()) for t, _ in scale.ticks()])
-        painter.setPen(QColor(colours.muted if lane.is_heading else colours.text))
+        elif not lane.is_ranges:
+            painter.fillRect(QRectF(0, area.top(), area.width(), 1), QColor(colours.stripe))
+        painter.setPen(QColor(colours.muted if lane.is_heading or lane.is_ranges else colours.text))
         text = painter.fontMetrics().elidedText(printable(lane.label), Qt.TextElideMode.ElideMiddle, int(name.width()))
         painter.drawText(name, Qt.AlignmentFlag.AlignVCenter, text)
-        track = QRectF(scale.left, area.top() + 2, scale.width, area.height() - 5)
+        margin = 1 if lane.is_ranges else 2
+        track = QRectF(scale.left, area.top() + margin, scale.width, area.height() - 2 * margin - (margin - 1))
         for spans in lane.layers:
             title = partial(span_title, self._snapshot.recording, self._snapshot.timeline, spans)
             paint_spans(painter, spans, scale, track, title)
 
-    def _paint_ruler(self, painter: QPainter, scale: Scale) -> None:
-        colours, height = theme.colours, self._ruler_height
-        painter.fillRect(QRectF(0, 0, scale.right, height), QColor(colours.base))
-        painter.setPen(QColor(colours.muted))
+    def _paint_overlays(self, painter: QPainter, overlays: Overlays, markers: Markers) -> None:
+        selection, snapshot, scale = self._selection, self._snapshot, overlays.scale
+        painter.save()
+        painter.setClipRect(QRectF(scale.left, self._ruler_height, scale.width, self.height()))
+        if finding := snapshot.finding(selection.finding):
+            painter.setPen(QPen(QColor(theme.colours.tone(finding.severity)), 1, Qt.PenStyle.DashLine))
+            painter.drawLine(QLineF(scale.x(finding.time), 0, scale.x(finding.time), self.height()))
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        overlays.paint_arrows(painter)
+        if finding:
+            overlays.paint_race(painter, finding)
+        if snapshot.life:
+            overlays.paint_life(painter, snapshot.life)
+        taken = [area for _, area in markers]
+        if subject := selection.query.subject:
+            overlays.paint_selected(painter, subject)
+            if len(snapshot.story.steps) > 1 and (step := selection.chosen_step(snapshot)):
+                overlays.paint_steps(painter, [(selection.step + 1, step)], taken)
+        elif finding:
+            overlays.paint_steps(painter, list(enumerate(finding.places[1:], 2)), taken)
+        painter.restore()
+
+    def _paint_ruler(self, painter: QPainter, scale: Scale, ticks: list[tuple[int, str]], markers: Markers) -> None:
+        height, flags = self._ruler_height, ruler_flags(painter, scale, self._selection)
+        painter.setPen(QColor(theme.colours.muted))
         shown = f"{format_duration(scale.time.span)} shown"
         painter.drawText(QRectF(8, 0, scale.left, height), Qt.AlignmentFlag.AlignVCenter, shown)
-        markers = [area for _, area in self._markers()]
-        for time, text in scale.ticks():
+        taken = [area for _, area in markers] + [area for area, _, _ in flags]
+        for time, text in ticks:
             area = QRectF(scale.x(time) + 4, 0, painter.fontMetrics().horizontalAdvance(text) + 2, height)
             painter.drawLine(QLineF(scale.x(time), height - 8, scale.x(time), height - 1))
-            if area.right() <= scale.right and not any(map(area.intersects, markers)):
+            if area.right() <= scale.right and not any(map(area.intersects, taken)):
+                taken.append(area)
                 painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, text)
-
-    def _paint_story(self, painter: QPainter, scale: Scale) -> None:
-        """A line at the selected finding's moment, and its other steps by their numbers."""
-        if not (finding := self._snapshot.finding(self._selection.finding)):
-            return
-        colours, x = theme.colours, scale.x(finding.time)
-        painter.setPen(QPen(QColor(colours.tone(finding.severity)), 1, Qt.PenStyle.DashLine))
-        painter.drawLine(QLineF(x, 0, x, self.height()))
-        painter.save()
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setBrush(QColor(colours.base))
-        painter.setPen(QPen(QColor(colours.text), 1.2))
-        taken = [area for _, area in self._markers()]
-        for number, place in enumerate(finding.places[1:], 2):
-            if place.time and (spot := self._locate(place)):
-                area = self._marker(spot[1], self.lane_area(spot[0]).center().y())
-                if not any(map(area.intersects, taken)):
-                    taken.append(area)
-                    painter.drawEllipse(area)
-                    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, str(number))
-        painter.restore()
+        for finding, area in reversed(markers):
+            paint_glyph(painter, finding.severity, area.adjusted(-2, -2, 2, 2), theme.colours.base)  # a halo
+            paint_glyph(painter, finding.severity, area)
+        for flag in flags:
+            paint_flag(painter, *flag)

@@ -1,0 +1,110 @@
+"""One buffer's life: its allocation, each copy, launch and host access, and its end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.findings import Place
+from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.schema import Mode
+from gpuinspect.wording import listed
+from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.lanes import Activity, Spans, work_times
+from gpuinspect_ui.model.scenes import work_rows
+from gpuinspect_ui.model.spans import work_title
+from gpuinspect_ui.model.steps import Rows, groups
+
+_STEPS_AT_EACH_END = 25
+_MOST_RANGES = 3
+
+
+@dataclass(frozen=True)
+class Life:
+    buffer: int
+    start: int
+    end: int | None
+    steps: list[Place]  # in order of time
+    skipped: int  # uses left out of the steps, after the one with the index `skipped_after`
+    skipped_after: int
+    copies: int
+    launches: int
+    host_accesses: int
+    on_streams: dict[int, Spans]
+    on_threads: dict[int, Spans]
+
+
+def describe_use(uses: Columns, rows: Rows) -> str:
+    """What one launch did with one buffer, as in "reads bytes 0–4,095 of"."""
+    parts = []
+    for bit, verb in ((Mode.READ, "reads"), (Mode.WRITTEN, "writes")):
+        own = rows[uses["mode"][rows] & bit != 0]
+        extents = sorted(zip(uses["begin"][own].tolist(), uses["end"][own].tolist(), strict=True))
+        ranges = [f"{begin:,}–{end - 1:,}" for begin, end in extents[:_MOST_RANGES]]
+        ranges += [f"{len(extents) - _MOST_RANGES:,} more ranges"] * (len(extents) > _MOST_RANGES)
+        parts += [f"{verb} bytes {listed(ranges)}"] if ranges else []
+    return ", and ".join(parts) + " of" if parts else "is given"
+
+
+def work_place(recording: Recording, row: int, label: str) -> Place:
+    ids = (int(recording.work[name][row]) for name in ("stack", "thread", "context", "stream", "id", "start"))
+    return Place(label, *ids)
+
+
+def _host_accesses(recording: Recording, calls: Columns, buffer: dict[str, int]) -> Columns:
+    trapped = np.equal(calls["op"], Op.HOST_ACCESS)
+    names = ("process", "thread", "stack", "flags", "start", "address")
+    found = {name: np.zeros(0, np.int64) for name in names}
+    if trapped.any():
+        selected = recording.table("events").select(list(names)).filter(trapped)
+        found = {name: selected[name].to_numpy() for name in names}
+    end = recording.duration if buffer["end"] == NO_TIME else buffer["end"]
+    own = (found["process"] == buffer["process"]) & (found["start"] >= buffer["start"]) & (found["start"] <= end)
+    own &= (found["address"] >= buffer["address"]) & (found["address"] < buffer["address"] + buffer["size"])
+    return {name: values[own] for name, values in found.items()}
+
+
+def trace_life(recording: Recording, buffers: Buffers, calls: Columns, uses: Columns, buffer_id: int) -> Life | None:
+    if not (buffer := buffers.find(buffer_id)):
+        return None
+    work, catalog = recording.work, recording.catalog
+    own_uses = np.flatnonzero(uses["buffer"] == buffer_id)
+    launches = work_rows(recording, np.unique(uses["work"][own_uses]))
+    launches = launches[launches >= 0]
+    copies = np.flatnonzero((work["source"] == buffer_id) | (work["destination"] == buffer_id))
+    rows, touches = np.concatenate([launches, copies]), _host_accesses(recording, calls, buffer)
+
+    def step(index: int) -> Place:
+        if index >= len(rows):
+            touch = {name: int(values[index - len(rows)]) for name, values in touches.items()}
+            verb = "writes" if touch["flags"] & Flag.WRITE else "reads"
+            label = f"the host {verb} byte {touch['address'] - buffer['address']:,}"
+            return Place(label, touch["stack"], touch["thread"], time=touch["start"])
+        row = int(rows[index])
+        if index < len(launches):
+            verb = describe_use(uses, own_uses[uses["work"][own_uses] == work["id"][row]])
+        else:
+            roles = (("source", "reads"), ("destination", "writes"))
+            verb = " and ".join(verb for end, verb in roles if work[end][row] == buffer_id)
+        return work_place(recording, row, f"{work_title(recording, row)} {verb} it")
+
+    order = np.argsort(np.concatenate([work["start"][rows], touches["start"]]), kind="stable")
+    skipped = max(0, len(order) - 2 * _STEPS_AT_EACH_END)
+    shown = np.delete(order, slice(_STEPS_AT_EACH_END, _STEPS_AT_EACH_END + skipped))
+    origin = f"allocated by {catalog.names[buffer['api']]}" if buffer["api"] in catalog.names else "allocated"
+    steps = [Place(origin, buffer["stack"], buffer["thread"], buffer["context"], time=buffer["start"])]
+    steps += map(step, shown.tolist())
+    end = None if buffer["end"] == NO_TIME else buffer["end"]
+    if end is not None:
+        steps.append(Place("freed", buffer["end_stack"], buffer["end_thread"], time=end))
+    ends = [place for place in steps[:1] + steps[-1:] if not place.work]
+    threads = np.concatenate([touches["thread"], [place.thread for place in ends]]).astype(np.int64)
+    times = np.concatenate([touches["start"], [place.time for place in ends]]).astype(np.int64)
+    on_threads = {key: Spans.of(Activity.CALL, times[own], times[own], own) for key, own in groups(threads)}
+    on_streams = {
+        key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)
+    }
+    counts = len(copies), len(launches), len(touches["start"])
+    return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, on_streams, on_threads)

@@ -1,0 +1,159 @@
+"""What the details say about a buffer, a piece of work, a call, a line or a stretch of time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuinspect.trace.events import Op
+from gpuinspect.trace.findings import Place
+from gpuinspect.trace.recording import Columns, Recording
+from gpuinspect.trace.schema import Kind, Mode
+from gpuinspect.wording import counted, format_bytes, format_duration
+from gpuinspect_ui.model.allocations import line_of, sum_by_line
+from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.lanes import Timeline, work_times
+from gpuinspect_ui.model.life import Life, describe_use, work_place
+from gpuinspect_ui.model.owners import Owner
+from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.scenes import work_row
+from gpuinspect_ui.model.spans import call_facts, call_stack, format_moment, lasted, work_facts, work_title
+from gpuinspect_ui.model.steps import groups
+from gpuinspect_ui.model.table import why_lacking
+
+_MOST_LINKS = 30
+
+
+@dataclass(frozen=True)
+class Story:
+    topic: str
+    title: str
+    facts: dict[str, str]
+    steps: list[Place] = field(default_factory=list)
+    gap: tuple[int, str] | None = None  # the index of a step, and what is left out after it
+    heading: str = ""  # of the links
+    links: list[tuple[str, str, Subject]] = field(default_factory=list)  # words, the link's own words, its target
+    note: str = ""
+    verbatim: str = ""
+    work: int = 0  # to be marked on the timeline
+    extent: tuple[int, int] | None = None
+
+
+def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
+    buffer = buffers.find(life.buffer)
+    assert buffer
+    row, (remarks, remark_texts) = buffer["row"], buffers.remarks
+    uses = [(life.copies, "copy", "copies"), (life.launches, "launch", "launches")]
+    uses.append((life.host_accesses, "host access", "host accesses"))
+    unfreed = "still live" if recording.live else "never freed"
+    facts = {
+        "Extent": f"{buffer['size']:,} bytes at {buffer['address']:#x}",
+        "Lifetime": unfreed if life.end is None else format_duration(life.end - life.start),
+        "Used by": ", ".join(counted(*use) for use in uses if use[0]) or "nothing that was observed",
+        "Remark": remark_texts[remarks[row]],
+    }
+    gap = (life.skipped_after, f"{counted(life.skipped, 'more use')}, marked on the timeline") if life.skipped else None
+    extent = life.start, recording.duration if life.end is None else life.end
+    story = Story("buffer", buffers.phrase(life.buffer), facts, life.steps, gap, extent=extent)
+    if buffers.is_segment[row]:
+        count = int(np.count_nonzero(recording.blocks["segment"] == life.buffer))
+        facts["Used by"] = f"{recording.catalog.name(buffer['pool'])}, for {counted(count, 'block')}"
+    elif buffers.is_block[row]:
+        segment = int(recording.blocks["segment"][row - len(recording.allocations["id"])])
+        links = [("a block of", buffers.phrase(segment), Subject("buffer", segment))] if segment else []
+        story = replace(story, heading="Pool segment", links=links)
+    if buffer["kind"] != Kind.DEVICE and not recording.manifest.source:
+        story = replace(story, note="Host accesses are seen only while GPU work has the buffer.")
+    return story
+
+
+def work_story(recording: Recording, buffers: Buffers, uses: Columns, work_id: int) -> Story | None:
+    if (row := work_row(recording, work_id)) is None:
+        return None
+    work, catalog = {name: int(values[row]) for name, values in recording.work.items()}, recording.catalog
+    facts, title, note = work_facts(recording, row), work_title(recording, row), ""
+    verbs = [(verb, work[end]) for verb, end in (("reads", "source"), ("writes", "destination")) if work[end]]
+    if work["op"] == Op.LAUNCH:
+        own = np.flatnonzero(uses["work"] == work_id)
+        verbs = [(describe_use(uses, rows), buffer) for buffer, rows in groups(uses["buffer"], own)]
+        facts["Full name"] = name if (name := catalog.kernel(work["kernel"]).name) != title else ""
+        if recording.manifest.source:
+            note = "This file does not say which buffers a kernel used."
+        elif not (uses["mode"][own] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
+            note = "Only its arguments are known. A deep run shows what it reads and writes."
+    elif Kind.PAGEABLE in (work["source_kind"], work["destination_kind"]) and work["op"] == Op.COPY:
+        note = "The driver stages pageable memory, so this copy is slower than a pinned one and holds up its thread."
+    if len(verbs) > _MOST_LINKS:
+        note = f"And {counted(len(verbs) - _MOST_LINKS, 'more buffer')}. {note}"
+    links = [(verb, buffers.phrase(buffer), Subject("buffer", buffer)) for verb, buffer in verbs[:_MOST_LINKS]]
+    steps = [work_place(recording, row, f"{catalog.name(work['api'])} queues it")]
+    start, end = (int(times[0]) for times in work_times(recording, np.array([row])))
+    topics: dict[int, str] = {Op.LAUNCH: "kernel", Op.COPY: "copy", Op.MEMSET: "memset"}
+    story = Story(topics.get(work["op"], "work"), title, facts, steps, None, "Buffers", links, note)
+    return replace(story, work=work_id, extent=(min(start, work["start"]), end))
+
+
+def call_story(recording: Recording, timeline: Timeline, row: int) -> Story | None:
+    if not 0 <= row < len(timeline.calls["api"]):
+        return None
+    call, work = {name: int(values[row]) for name, values in timeline.calls.items()}, recording.work
+    queued = np.flatnonzero(work["start"] == call["start"])
+    queued = queued[work["thread"][queued] == call["thread"]][:_MOST_LINKS].tolist()
+    links = [("", work_title(recording, own), Subject("work", int(work["id"][own]))) for own in queued]
+    step = Place("is called here", call_stack(recording, timeline, row), call["thread"], time=call["start"])
+    story = Story("call", recording.catalog.name(call["api"]), call_facts(timeline, row), [step], None, "Queued", links)
+    return replace(story, work=links[0][2].id if links else 0, extent=(call["start"], call["end"]))
+
+
+def range_story(recording: Recording, buffers: Buffers, timeline: Timeline, row: int) -> Story | None:
+    if not 0 <= row < len(timeline.ranges["name"]):
+        return None
+    own = {name: int(values[row]) for name, values in timeline.ranges.items()}
+    story = stretch_story(recording, buffers, Owner(thread=own["thread"]), (own["start"], own["end"]))
+    facts = {**lasted(own["start"], own["end"]), **{name: fact for name, fact in story.facts.items() if name != "From"}}
+    return replace(story, topic="range", title=recording.catalog.names.get(own["name"], "range"), facts=facts)
+
+
+def stretch_story(recording: Recording, buffers: Buffers, owner: Owner, stretch: tuple[int, int]) -> Story:
+    (start, end), work, rows = stretch, recording.work, buffers.rows
+    queued = (work["start"] >= start) & (work["start"] <= end) & owner.mask(work)
+    copies, owned = work["size"][queued & (work["op"] == Op.COPY)], owner.mask(rows) & buffers.is_held
+    made, kept = owned & (rows["start"] >= start) & (rows["start"] <= end), owned & buffers.kept_from(stretch)
+    lines = sum_by_line(recording, buffers, np.flatnonzero(kept), kept)
+    unfreed = "Still live" if recording.live else "Never freed"
+    facts = {
+        "From": f"{format_moment(start)} to {format_moment(end)}",
+        "Kernels": why_lacking(recording, "kernels") or f"{np.count_nonzero(work['op'][queued] == Op.LAUNCH):,} queued",
+        "Copies": why_lacking(recording, "transfers") or f"{len(copies):,} queued, {format_bytes(int(copies.sum()))}",
+        "Allocated": why_lacking(recording, "allocations") or _amount(rows["size"][made]),
+        unfreed: _amount(rows["size"][kept]) if made.any() else "",
+    }
+    links = [
+        (
+            f"{format_bytes(line.size)} in {counted(line.count, 'buffer')} from",
+            recording.catalog.place(line.stack),
+            Subject("line", line.stack),
+        )
+        for line in lines[:_MOST_LINKS]
+    ]
+    heading = f"Allocated here and {unfreed.lower()}"
+    return Story("measured", format_duration(end - start), facts, heading=heading, links=links, extent=stretch)
+
+
+def line_story(recording: Recording, buffers: Buffers, owner: Owner, stack: int, moment: int | None) -> Story:
+    rows, line = buffers.rows, line_of(recording, stack)
+    stacks = [other for other in np.unique(rows["stack"]).tolist() if line_of(recording, other) == line]
+    own = np.isin(rows["stack"], stacks) & owner.mask(rows) & buffers.is_held
+    own &= rows["start"] <= (recording.duration if moment is None else moment)
+    live = own & buffers.live_at(moment)
+    examples = np.flatnonzero(live if live.any() else own)
+    examples = rows["id"][examples[np.argsort(rows["size"][examples], kind="stable")[::-1][:5]]].tolist()
+    links = [("", buffers.phrase(buffer), Subject("buffer", buffer)) for buffer in examples]
+    facts = {"Allocated": _amount(rows["size"][own]), "Still live": _amount(rows["size"][live])}
+    heading = "The largest that are live" if live.any() else "The largest"
+    return Story("line", recording.catalog.place(stack), facts, [Place("allocates", stack)], None, heading, links)
+
+
+def _amount(sizes: np.ndarray) -> str:
+    return f"{format_bytes(int(sizes.sum()))} in {counted(len(sizes), 'buffer')}" if len(sizes) else "nothing"

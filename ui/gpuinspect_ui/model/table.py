@@ -1,0 +1,108 @@
+"""A table of any length, sorted and filtered in numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuinspect.trace.recording import Recording
+from gpuinspect.wording import printable
+from gpuinspect_ui.model.buffers import Mask
+from gpuinspect_ui.model.steps import Rows
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    values: NDArray[Any]
+    text: Callable[[int], str]
+    numeric: bool = False  # aligned to the right, and sorted by value
+    searched: bool = True
+    symbols: str = ""  # "kind" or "direction": what the values are, if they have a swatch
+
+    def sort_keys(self, rows: Rows) -> NDArray[Any]:
+        if self.numeric or not self.searched:
+            return self.values[rows]
+        distinct, inverse = np.unique(self.values[rows], return_inverse=True)
+        return np.unique([self.text(value).casefold() for value in distinct.tolist()], return_inverse=True)[1][inverse]
+
+    def containing(self, word: str) -> Mask:
+        distinct = np.unique(self.values).tolist()
+        return np.isin(self.values, [value for value in distinct if word in self.text(value).casefold()])
+
+
+@dataclass(frozen=True)
+class TableQuery:
+    text: str = ""
+    sort_by: str = ""  # a column's title; if there is no such column, the table has an order of its own
+    descending: bool = False
+    grouped: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Rows  # into the columns, in the order shown
+    subject: str  # the kind of thing that a row is; empty if it cannot be selected
+    keys: NDArray[Any]  # of each row shown
+    summary: str
+    why_empty: str
+    count: int  # of the things listed, which may be grouped
+    total: int  # before any filter
+
+    @staticmethod
+    def empty(why: str) -> Table:
+        return Table((), np.zeros(0, np.intp), "", np.zeros(0), "", why, 0, 0)
+
+    @property
+    def titles(self) -> list[str]:
+        return [column.title for column in self.columns]
+
+    def value(self, row: int, title: str) -> int:
+        return int(self.columns[self.titles.index(title)].values[self.rows[row]])
+
+    def text(self, row: int, title: str) -> str:
+        return self.columns[self.titles.index(title)].text(self.value(row, title))
+
+    def row_of(self, key: int) -> int | None:
+        found = np.flatnonzero(self.keys == key)
+        return int(found[0]) if len(found) else None
+
+    def as_text(self, rows: Iterable[int]) -> str:
+        """Tab-separated, and no cell that a spreadsheet would take for a formula."""
+
+        def cell(column: Column, row: int) -> str:
+            text = printable(column.text(int(column.values[row]))).replace("\t", " ")
+            return "'" * text.lstrip().startswith(("=", "+", "-", "@", '"')) + text
+
+        lines = [self.titles, *([cell(column, self.rows[row]) for column in self.columns] for row in rows)]
+        return "".join("\t".join(line) + "\n" for line in lines)
+
+
+def containing(columns: Sequence[Column], word: str) -> Mask:
+    return np.asarray(np.any([column.containing(word) for column in columns if column.searched], axis=0))
+
+
+def in_order(columns: Sequence[Column], rows: Rows, query: TableQuery) -> Rows:
+    for column in columns:
+        if column.title == query.sort_by:
+            rows = rows[np.argsort(column.sort_keys(rows), kind="stable")]
+            return rows[::-1] if query.descending else rows
+    return rows
+
+
+def why_lacking(recording: Recording, topic: str) -> str:
+    """As a sentence, why another tool's file holds nothing on a topic. Empty if it can."""
+    reason = recording.manifest.why_no(topic)
+    return sentence(reason) if reason else ""
+
+
+def sentence(text: str) -> str:
+    # A first word such as cudaFree or a file name keeps its case.
+    first = text.partition(" ")[0]
+    opening = text[:1].upper() if first.isalpha() and first.islower() else text[:1]
+    return opening + text[1:] + ("" if text.endswith(".") else ".")

@@ -1,0 +1,130 @@
+"""The table of copies, one by one or summed by direction, with how much of each ran beside a kernel."""
+
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from gpuinspect.trace.events import Op
+from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.schema import Direction, Kind
+from gpuinspect.wording import counted, format_bytes, format_duration
+from gpuinspect_ui.model.buffers import Mask
+from gpuinspect_ui.model.owners import thread_label
+from gpuinspect_ui.model.query import Query
+from gpuinspect_ui.model.steps import Integers, groups
+from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
+
+_UNKNOWN = -1
+
+
+def busy_before(starts: Integers, ends: Integers, times: Integers) -> Integers:
+    """For how long, up to each time, at least one of some stretches was under way."""
+    if not len(starts):
+        return np.zeros(len(times), np.int64)
+    order = np.argsort(starts, kind="stable")
+    starts, reach = starts[order], np.maximum.accumulate(np.maximum(starts, ends)[order])
+    starts = np.maximum(starts, np.concatenate([starts[:1], reach[:-1]]))  # now none overlaps another
+    latest = np.searchsorted(starts, times, "right") - 1
+    return np.where(latest < 0, 0, np.cumsum(reach - starts)[latest] - (reach[latest] - times).clip(min=0))
+
+
+def measure_copies(recording: Recording) -> Columns:
+    """The copies of `Recording.work`, with `duration` and the `overlap` with kernels on their GPU; -1 if unknown."""
+    work = recording.work
+    rows = np.flatnonzero(work["op"] == Op.COPY)
+    copies = {name: values[rows] for name, values in work.items()}
+    timed = copies["gpu_end"] != NO_TIME
+    copies["duration"] = np.where(timed, copies["gpu_end"] - copies["gpu_start"], _UNKNOWN)
+    copies["overlap"] = np.where(timed, 0, _UNKNOWN)
+    by_gpu: dict[object, list[int]] = {}
+    for context in recording.contexts.values():
+        device = recording.catalog.devices.get((context.process, context.device))
+        by_gpu.setdefault((device and device.uuid) or (context.process, context.device), []).append(context.id)
+    kernels = (work["op"] == Op.LAUNCH) & (work["gpu_end"] != NO_TIME)
+    for contexts in by_gpu.values():
+        own, beside = timed & np.isin(copies["context"], contexts), kernels & np.isin(work["context"], contexts)
+        times = np.concatenate([copies["gpu_start"][own], copies["gpu_end"][own]])
+        before, after = np.split(busy_before(work["gpu_start"][beside], work["gpu_end"][beside], times), 2)
+        copies["overlap"][own] = after - before
+    return copies
+
+
+def _ratio(parts: Integers, durations: Integers, factor: float) -> Integers:
+    return np.where(durations > 0, (parts * factor / durations.clip(min=1)).clip(0, 2**62).round(), _UNKNOWN).astype(
+        int
+    )
+
+
+def _speed_columns(sizes: Integers, durations: Integers, overlaps: Integers) -> list[Column]:
+    def unknown_or(text: str, value: int) -> str:
+        return "unknown" if value == _UNKNOWN else text
+
+    return [
+        Column("Duration", durations, lambda time: unknown_or(format_duration(time), time), True, False),
+        Column(
+            "Bandwidth", _ratio(sizes, durations, 1e9), lambda v: unknown_or(f"{format_bytes(v)}/s", v), True, False
+        ),
+        Column("Beside kernels", _ratio(overlaps, durations, 100), lambda v: unknown_or(f"{v} %", v), True, False),
+    ]
+
+
+def _route_columns(directions: Integers, sizes: Integers, routes: Integers) -> list[Column]:
+    return [
+        Column("Direction", directions, lambda value: Direction(value).label or "copy", symbols="direction"),
+        Column("Size", sizes, format_bytes, numeric=True),
+        Column("Memory", routes, lambda route: " → ".join(Kind(end).label for end in divmod(route, len(Kind)))),
+    ]
+
+
+def _totals(copies: Columns, routes: Integers, selected: Mask) -> list[Column]:
+    totals = []
+    for _, rows in groups(copies["direction"].astype(np.int64) << 8 | routes, np.flatnonzero(selected)):
+        timed = rows[copies["duration"][rows] >= 0]
+        sums = [int(copies[name][timed].sum()) % 2**63 for name in ("size", "duration", "overlap")]
+        first, size = rows[0], int(copies["size"][rows].sum()) % 2**63
+        totals.append((copies["direction"][first], size, routes[first], len(rows), *(sums if len(timed) else [-1] * 3)))
+    directions, sizes, routes, counts, *speeds = np.array(totals, np.int64).reshape(-1, 7).T
+    counted_column = Column("Copies", counts, "{:,}".format, numeric=True)
+    return [*_route_columns(directions, sizes, routes), counted_column, *_speed_columns(*speeds)]
+
+
+def _matching(copies: Columns, columns: list[Column], word: str) -> Mask:
+    with contextlib.suppress(ValueError, OverflowError):
+        if word.startswith("#"):
+            return np.equal(copies["source"], np.uint64(word[1:])) | (copies["destination"] == np.uint64(word[1:]))
+    return containing(columns, word.replace("->", "→").replace("h2", "h→").replace("d2", "d→")) | containing(
+        columns, word
+    )
+
+
+def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table:
+    arrangement, streams = query.transfers, recording.streams
+    routes = copies["source_kind"].astype(np.int64) * len(Kind) + copies["destination_kind"]
+    columns = [
+        Column("Queued", copies["start"], lambda time: f"{time / 1e9:.6f} s", numeric=True, searched=False),
+        *_route_columns(copies["direction"], copies["size"], routes),
+        *_speed_columns(copies["size"], copies["duration"], copies["overlap"]),
+        Column("Stream", copies["stream"], lambda key: streams[key].name if key in streams else "unknown"),
+        Column("Thread", copies["thread"], lambda thread: thread_label(recording, thread)),
+        Column("Called at", copies["stack"], recording.catalog.place),
+    ]
+    selected, why_empty = query.owner.mask(copies), "This owner copied nothing."
+    if query.moment is not None and selected.any():
+        selected, why_empty = selected & (copies["start"] <= query.moment), "Nothing was copied before the time cursor."
+    for word in arrangement.text.casefold().split() if selected.any() else ():
+        selected, why_empty = selected & _matching(copies, columns, word), "No transfer matches the filter."
+    if not len(selected):
+        why_empty = why_lacking(recording, "transfers") or "No transfer was observed."
+    count, timed = int(np.count_nonzero(selected)), selected & (copies["duration"] > 0)
+    summary = f"{counted(count, 'copy', 'copies')}, {format_bytes(int(copies['size'][selected].sum()))}" * (count > 0)
+    if timed.any():
+        summary += f", {copies['overlap'][timed].sum() / copies['duration'][timed].sum() * 100:.0f} % beside kernels"
+    facts = summary, why_empty, count, len(selected)
+    if arrangement.grouped:
+        columns = _totals(copies, routes, selected)
+        shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
+        return Table(columns, shown, "", shown, *facts)
+    shown = in_order(columns, np.flatnonzero(selected), arrangement)
+    return Table(columns, shown, "work", copies["id"][shown], *facts)

@@ -1,0 +1,219 @@
+"""A pane that is a table: it filters, sorts, groups and copies, and its rows select what they stand for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, QPersistentModelIndex, QSize, Qt
+from PySide6.QtGui import QAction, QIcon, QKeySequence
+from PySide6.QtWidgets import QApplication, QLineEdit, QTableView
+
+from gpuinspect.wording import counted, printable
+from gpuinspect_ui.glyphs import kind_icon, swatch_icon
+from gpuinspect_ui.model.lanes import Activity
+from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import Column, Table, TableQuery
+from gpuinspect_ui.panes.pane import WORKING, Pane
+from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.timeline.painting import paint_swatch
+from gpuinspect_ui.widgets import ElidedLabel, Placeholder, button, tooltip
+
+Index = QModelIndex | QPersistentModelIndex
+_ROOT = QModelIndex()
+_MEASURED_ROWS, _MOST_COPIED = 20, 10_000
+_WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 220, 900
+
+
+def _alignment(column: Column) -> Qt.AlignmentFlag:
+    side = Qt.AlignmentFlag.AlignRight if column.numeric else Qt.AlignmentFlag.AlignLeft
+    return side | Qt.AlignmentFlag.AlignVCenter
+
+
+def _icon(column: Column, value: int) -> QIcon:
+    if column.symbols == "kind":
+        return kind_icon(value)
+    return swatch_icon(partial(paint_swatch, Activity.of_copy(value)))
+
+
+class TableModel(QAbstractTableModel):
+    table: Table
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = Table.empty(WORKING)
+
+    def replace(self, table: Table) -> None:
+        self.beginResetModel()
+        self.table = table
+        self.endResetModel()
+
+    def rowCount(self, parent: Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.table.rows)
+
+    def columnCount(self, parent: Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.table.columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if orientation != Qt.Orientation.Horizontal or not 0 <= section < len(self.table.columns):
+            return None
+        column = self.table.columns[section]
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return _alignment(column)
+        return column.title if role == Qt.ItemDataRole.DisplayRole else None
+
+    def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        column = self.table.columns[index.column()]
+        match role:
+            case Qt.ItemDataRole.DisplayRole:
+                return printable(self.table.text(index.row(), column.title))
+            case Qt.ItemDataRole.TextAlignmentRole:
+                return _alignment(column)
+            case Qt.ItemDataRole.DecorationRole if column.symbols:
+                return _icon(column, self.table.value(index.row(), column.title))
+            case Qt.ItemDataRole.ToolTipRole:
+                texts = [(title, self.table.text(index.row(), title)) for title in self.table.titles]
+                return tooltip(*(f"{title}: {text}" for title, text in texts if text))
+        return None
+
+
+class TablePane(Pane):
+    field = ""  # the name of its table in the snapshot, and of its arrangement in the query
+
+    def __init__(self, selection: Selection, snapshot: Snapshot, hint: str, grouping: tuple[str, str]) -> None:
+        super().__init__(selection, snapshot)
+        self.model, self.summary = TableModel(), ElidedLabel("muted")
+        self.filter = QLineEdit(placeholderText=hint, clearButtonEnabled=True)
+        self.filter.setAccessibleName(f"Filter {self.field}")
+        self.filter.setFixedWidth(self.fontMetrics().horizontalAdvance(hint) + 36)
+        self.group = button(*grouping, self._group, checkable=True)
+        self.view = view = QTableView(showGrid=False, wordWrap=False)
+        view.setAccessibleName(self.field.title())
+        view.setModel(self.model)
+        view.setAlternatingRowColors(True)
+        view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        view.setTabKeyNavigation(False)
+        view.setIconSize(QSize(10, 10))
+        view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        view.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        view.setStyleSheet("QTableView::item { padding: 0 3px; } QHeaderView::section { padding: 3px 6px; }")
+        view.verticalHeader().hide()
+        view.verticalHeader().setMinimumSectionSize(0)
+        view.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
+        self.empty = Placeholder(view.viewport())
+        header = view.horizontalHeader()
+        # With the view's selection model, the header would visit every row to paint itself.
+        header.setSelectionModel(QItemSelectionModel(self.model, self))
+        header.setStretchLastSection(True)
+        header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        header.setSortIndicatorShown(True)
+        self.copy_action = QAction("Copy rows", view, shortcutContext=Qt.ShortcutContext.WidgetShortcut)
+        self.copy_action.setShortcut(QKeySequence.StandardKey.Copy)
+        self.copy_action.triggered.connect(self._copy)
+        view.addAction(self.copy_action)
+        view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self._widths: dict[str, int] = {}
+        self._marked: Subject | None = None
+        self._updating = False
+        header.sortIndicatorChanged.connect(self._sort)
+        self.filter.textChanged.connect(self._filter)
+        view.selectionModel().selectionChanged.connect(self._select)
+        view.clicked.connect(self._select)
+        view.activated.connect(self.open_row)
+        selection.query_changed.connect(self._follow_selection)
+        selection.cleared.connect(self.filter.clear)
+
+    def refresh(self) -> None:
+        table: Table | None = getattr(self.snapshot, self.field)
+        if table and table is not self.model.table:
+            self._updating = True
+            if table.titles != self.model.table.titles:
+                self._widths.clear()
+            self.model.replace(table)
+            arrangement, order = getattr(self.snapshot.query, self.field), Qt.SortOrder
+            if arrangement == self._arrangement():
+                column = table.titles.index(arrangement.sort_by) if arrangement.sort_by in table.titles else -1
+                direction = order.DescendingOrder if arrangement.descending else order.AscendingOrder
+                self.view.horizontalHeader().setSortIndicator(column, direction)
+            self._updating = False
+            self._widen_columns()
+            self._mark(self._chosen())
+        table = self.model.table
+        self.summary.show_text(table.summary)
+        self.empty.show_text("" if len(table.rows) else table.why_empty)
+        self.view.horizontalHeader().setVisible(len(table.rows) > 0)
+
+    def open_row(self, index: QModelIndex) -> None:
+        """On a double click or Enter."""
+        if self.model.table.subject:
+            self.selection.zoom_to_selected(self.snapshot)
+
+    def _arrangement(self) -> TableQuery:
+        arrangement: TableQuery = getattr(self.selection.query, self.field)
+        return arrangement
+
+    def _arrange(self, **changes: Any) -> None:
+        self.selection.ask(**{self.field: replace(self._arrangement(), **changes)})
+
+    def _filter(self, text: str) -> None:
+        self._arrange(text=text)
+
+    def _group(self) -> None:
+        self._arrange(grouped=self.group.isChecked())
+
+    def _sort(self, column: int, order: Qt.SortOrder) -> None:
+        if not self._updating and column >= 0:
+            self._arrange(sort_by=self.model.table.titles[column], descending=order == Qt.SortOrder.DescendingOrder)
+
+    def _widen_columns(self) -> None:
+        """Only when longer text arrives, so that columns neither jitter nor undo the user's widths."""
+        table, metrics = self.model.table, self.fontMetrics()
+        rows = range(0, len(table.rows), len(table.rows) // _MEASURED_ROWS + 1)
+        for index, column in enumerate(table.columns):
+            texts = max((metrics.horizontalAdvance(table.text(row, column.title)[:200]) for row in rows), default=0)
+            needed = max(texts + (34 if column.symbols else 18), metrics.horizontalAdvance(column.title) + 20)
+            needed = min(needed, _WIDEST_LAST_COLUMN if column is table.columns[-1] else _WIDEST_COLUMN)
+            if needed > self._widths.get(column.title, 0):
+                self._widths[column.title] = needed
+                self.view.setColumnWidth(index, needed)
+
+    def _selected_rows(self) -> list[range]:
+        return [range(part.top(), part.bottom() + 1) for part in self.view.selectionModel().selection()]
+
+    def _copy(self) -> None:
+        parts = sorted(self._selected_rows(), key=lambda rows: rows.start) or [range(len(self.model.table.rows))]
+        text, left_out = self.model.table.as_text(islice(chain(*parts), _MOST_COPIED)), sum(map(len, parts))
+        if left_out > _MOST_COPIED:
+            text += f"and {counted(left_out - _MOST_COPIED, 'more row')}; gpuinspect export writes them all\n"
+        QApplication.clipboard().setText(text)
+
+    def _select(self) -> None:
+        table, parts = self.model.table, self._selected_rows()
+        if not self._updating and table.subject and sum(map(len, parts)) == 1:
+            self._marked = Subject(table.subject, int(table.keys[parts[0].start]))
+            self.selection.pick(self._marked)
+
+    def _chosen(self) -> Subject | None:
+        kind, query = self.model.table.subject, self.selection.query
+        if kind == "buffer":
+            return Subject(kind, query.buffer) if query.buffer else None
+        return query.subject if query.subject and query.subject.kind == kind else None
+
+    def _mark(self, subject: Subject | None) -> QModelIndex:
+        row = self.model.table.row_of(subject.id) if subject else None
+        index, flags = _ROOT if row is None else self.model.index(row, 0), QItemSelectionModel.SelectionFlag
+        self._marked, self._updating = subject, True
+        self.view.setAutoScroll(False)
+        self.view.selectionModel().setCurrentIndex(index, flags.ClearAndSelect | flags.Rows)
+        self.view.setAutoScroll(True)
+        self._updating = False
+        return index
+
+    def _follow_selection(self) -> None:
+        if (chosen := self._chosen()) != self._marked:
+            sideways = self.view.horizontalScrollBar().value()
+            self.view.scrollTo(self._mark(chosen))
+            self.view.horizontalScrollBar().setValue(sideways)

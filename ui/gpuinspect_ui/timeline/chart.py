@@ -1,0 +1,223 @@
+"""Live bytes over time, stacked, with the peak and what NVML saw."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+
+# isort: split
+import pyqtgraph as pg  # after PySide6, so that it picks that binding
+
+from gpuinspect.wording import format_bytes, format_duration, printable
+from gpuinspect_ui.glyphs import CACHED, paint_fill
+from gpuinspect_ui.model.memory import Layer
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.steps import Integers
+from gpuinspect_ui.model.table import why_lacking
+from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.theme import SCROLL_BAR_WIDTH, small_font, theme
+from gpuinspect_ui.timeline.geometry import Scale, gutter_width
+from gpuinspect_ui.timeline.gestures import TimeGestures
+from gpuinspect_ui.timeline.marks import faded, paint_time_marks
+from gpuinspect_ui.widgets import paint_message, tooltip
+
+_SHARED_SCALE_RATIO = 4  # beyond it, NVML's line would flatten the stack
+_BOTTOM_MARGIN = 8
+
+
+class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
+    """The plot's x is in pixel columns: each frame reduces the visible time to one value per column."""
+
+    def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
+        super().__init__()
+        self._selection, self._snapshot = selection, snapshot
+        self.setAccessibleName("Memory chart")
+        self.setMinimumHeight(90)
+        self.ci.setContentsMargins(0, 0, SCROLL_BAR_WIDTH, _BOTTOM_MARGIN)
+        self.ci.setSpacing(0)
+        self._plot = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
+        self._axis = pg.AxisItem("left", linkView=self._plot, maxTickLength=3)
+        self._axis.setWidth(gutter_width())
+        self._axis.setStyle(tickFont=small_font(), hideOverlappingLabels=False)
+        self.addItem(self._axis, 0, 0)
+        self.addItem(self._plot, 0, 1)
+        # As an image, since Qt takes far longer to fill curves of a thousand steps.
+        self._stack, self._nvml = pg.ImageItem(axisOrder="row-major"), pg.PlotCurveItem()
+        for item in (self._stack, self._nvml):
+            self._plot.addItem(item, ignoreBounds=True)
+        self._fills: dict[tuple[int, int, int], NDArray[np.uint32]] = {}
+        self._top, self._nvml_factor, self._limits = 1.0, 1.0, (0, 0, 0.0)
+        self._gestures = TimeGestures(self, self.scale, self.describe, selection)
+        self._gestures.clicked.connect(self._click)
+        selection.time.changed.connect(self._redraw)
+        self._plot.sigResized.connect(self._redraw)
+        selection.pointer_moved.connect(self._repaint)
+        selection.query_changed.connect(self._repaint)
+
+    def scale(self) -> Scale:
+        return Scale.across(self._selection.time, self.viewport().width() - SCROLL_BAR_WIDTH)
+
+    def layers(self) -> list[Layer]:
+        """From the bottom up."""
+        memory = self._snapshot.memory
+        return [*memory.layers, *([Layer("cached", CACHED, memory.reserved)] if memory.reserved else [])]
+
+    def show_snapshot(self, snapshot: Snapshot) -> None:
+        self._snapshot, colours = snapshot, theme.colours
+        if self.backgroundBrush().color() != QColor(colours.base):
+            self._fills.clear()
+            self.setBackground(colours.base)
+        self._axis.setPen(colours.border)
+        self._axis.setTextPen(colours.muted)
+        self._nvml.setPen(pg.mkPen(colours.text, style=Qt.PenStyle.DashLine))
+        self._redraw()
+
+    def describe(self, position: QPointF) -> str:
+        """The tooltip for a column."""
+        memory, layers = self._snapshot.memory, self.layers()
+        if position.x() < gutter_width():
+            names = [layer.label for layer in reversed(memory.layers)]
+            return tooltip("Stacked", *["cached: kept free by pools"] * bool(memory.reserved), *names)
+        time = max(0, self.scale().time_at(position.x()))
+        amounts = np.diff([0, *(layer.top.value_at(time) for layer in layers)]).clip(min=0).tolist()
+        lines = [f"{layer.label}: {format_bytes(amount)}" for layer, amount in zip(layers, amounts, strict=True)]
+        if used := memory.nvml.value_at(time):
+            lines.append(f"NVML, {memory.nvml_scope}: {format_bytes(used)}, with what CUDA itself needs")
+        title = f"{format_bytes(sum(amounts[: len(memory.layers)]))} in use at {format_duration(time)}"
+        return tooltip(title, *reversed(lines), "Click to turn every pane back to this moment.")
+
+    def peak_text(self) -> str:
+        memory = self._snapshot.memory
+        return f"peak {format_bytes(memory.peak)}{' in use' * bool(memory.reserved)}"
+
+    def why_empty(self) -> str:
+        if any(layer.top.peak for layer in self.layers()):
+            return ""
+        if len(self._snapshot.buffers):
+            return "This owner allocated nothing."
+        return why_lacking(self._snapshot.recording, "allocations") or "No allocation was observed."
+
+    def _click(self, position: QPointF) -> None:
+        if position.x() >= gutter_width():
+            self._gestures.move_cursor(position)
+
+    def _repaint(self) -> None:
+        self.viewport().update()
+
+    def _fill(self, style: int, width: int, height: int) -> NDArray[np.uint32]:
+        if (style, width, height) not in self._fills:
+            image = QImage(width, height, QImage.Format.Format_RGBA8888)
+            with QPainter(image) as painter:
+                paint_fill(painter, style, QRectF(image.rect()))
+            self._fills[style, width, height] = np.frombuffer(image.bits(), np.uint32).reshape(height, -1)[::-1].copy()
+        return self._fills[style, width, height]
+
+    def _redraw(self) -> None:
+        memory, scale, layers = self._snapshot.memory, self.scale(), self.layers()
+        edges = scale.edges[: max(2, int(np.searchsorted(scale.edges, self._snapshot.recording.duration)) + 1)]
+        height, stack_peak = max(40, int(self._plot.height())), max((layer.top.peak for layer in layers), default=0)
+        shared = not stack_peak or memory.nvml.peak <= _SHARED_SCALE_RATIO * stack_peak
+        headroom = height / (height - self.fontMetrics().height() - 4)  # for the labels
+        self._top = top = max(stack_peak, memory.nvml.peak * shared, 1) * headroom * (1 if shared else 1.25)
+        self._nvml_factor = 1 if shared else top / headroom / memory.nvml.peak
+        if self._limits != (scale.width, height, top):
+            if self._limits[:2] != (scale.width, height):
+                self._fills.clear()
+            self._limits = scale.width, height, top
+            self._plot.setRange(xRange=(0, scale.width), yRange=(0, top))
+            step = 2 ** max(0, math.ceil(math.log2(top * 24 / height)))
+            ticks = range(0, int(top * 0.95) + 1, step) if stack_peak or memory.nvml.peak else []
+            self._axis.setTicks([[(value, format_bytes(value)) for value in ticks]])
+        pixels, levels = np.zeros((height, scale.width), np.uint32), np.arange(height, dtype=np.int16)[:, None]
+        for layer in reversed(layers):  # each covers its part of the one above
+            heights = np.zeros(scale.width, np.int16)
+            heights[: len(edges) - 1] = np.ceil(layer.top.highest_between(edges) * (height / top))
+            rows = int(heights.max())
+            fill = self._fill(layer.style, scale.width, height)
+            np.copyto(pixels[:rows], fill[:rows], where=levels[:rows] < heights)
+        self._stack.setImage(pixels.view(np.uint8).reshape(height, -1, 4), autoLevels=False, levels=None)
+        self._stack.setRect(QRectF(0, 0, scale.width, top))
+        self._draw_nvml(edges)
+        self.scene().prepareForPaint()  # or the frame would be painted twice
+        self._repaint()
+
+    def _draw_nvml(self, edges: Integers) -> None:
+        nvml = self._snapshot.memory.nvml
+        self._nvml.setVisible(nvml.peak > 0)
+        if nvml.peak:
+            values = nvml.highest_between(edges)
+            values[edges[1:] < nvml.times[0]] = -1  # nothing is drawn before the first value
+            changes = np.flatnonzero(np.diff(values, prepend=-1))
+            heights = values[changes] * float(self._nvml_factor)
+            self._nvml.setData(np.append(changes, len(values)), heights, stepMode="center")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        scale, floor = self.scale(), self.viewport().height() - _BOTTOM_MARGIN
+        with QPainter(self.viewport()) as painter:
+            if why_empty := self.why_empty():
+                left = scale.left * (self._snapshot.memory.nvml.peak > 0)
+                paint_message(painter, QRectF(left, 0, scale.right - left, floor), why_empty)
+            painter.setFont(small_font())
+            self._paint_key(painter, floor)
+            paint_time_marks(painter, scale, self._selection, 0, floor)
+            painter.setClipRect(QRectF(scale.left, 0, scale.width, self.height()))
+            self._paint_labels(painter, scale, floor)
+
+    def _paint_key(self, painter: QPainter, floor: int) -> None:
+        entries: list[tuple[str, int | None]] = [(layer.label, layer.style) for layer in reversed(self.layers())]
+        entries = [("NVML", None), *entries] if self._snapshot.memory.nvml.peak else entries
+        metrics = painter.fontMetrics()
+        height = min(metrics.height() + 3, floor // max(1, len(entries)))
+        room = gutter_width() - 30 - metrics.horizontalAdvance("000 MiB")
+        for line, (name, style) in enumerate(entries):
+            swatch = QRectF(8, 4 + line * height + height // 2 - 5, 11, 11)
+            painter.setPen(pg.mkPen(theme.colours.text, style=Qt.PenStyle.DashLine))
+            if style is None:
+                painter.drawLine(QLineF(swatch.left(), swatch.center().y(), swatch.right(), swatch.center().y()))
+            else:
+                paint_fill(painter, style, swatch)
+            painter.setPen(QColor(theme.colours.muted))
+            text = metrics.elidedText(printable(name), Qt.TextElideMode.ElideMiddle, room)
+            painter.drawText(QRectF(23, swatch.top() - 5, room + 2, 21), Qt.AlignmentFlag.AlignVCenter, text)
+
+    def _paint_labels(self, painter: QPainter, scale: Scale, floor: int) -> None:
+        memory, life, colours, metrics = (
+            self._snapshot.memory,
+            self._snapshot.life,
+            theme.colours,
+            painter.fontMetrics(),
+        )
+        taken: list[QRectF] = []
+
+        def annotate(text: str, bottom: float, *places: float) -> None:
+            """Beside the first of the places that is free."""
+            width = metrics.horizontalAdvance(text) + 6
+            for x in places:
+                left = x + 6 if x + width + 6 <= scale.right else x - width - 6
+                area = QRectF(max(left, scale.left), max(2, bottom - metrics.height()), width, metrics.height())
+                if not any(map(area.intersects, taken)):
+                    taken.append(area)
+                    painter.fillRect(area, faded(colours.base, 0.88))
+                    painter.setPen(QColor(colours.text))
+                    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, text)
+                    return
+
+        if memory.peak and scale.left <= (x := scale.x(memory.peak_time)) <= scale.right:
+            y = floor * (1 - memory.peak / self._top)
+            painter.setPen(QColor(colours.base))
+            painter.setBrush(QColor(colours.text))
+            painter.drawPolygon([QPointF(x - 5, y), QPointF(x, y - 6), QPointF(x + 5, y), QPointF(x, y + 6)])
+            annotate(self.peak_text(), y - 2, x)
+        if memory.nvml.peak:
+            text = f"NVML, {memory.nvml_scope}: up to {format_bytes(memory.nvml.peak)}"
+            annotate(text + " (not to scale)" * (self._nvml_factor != 1), metrics.height() + 1, scale.left, scale.right)
+        if life:
+            left, right = scale.x(life.start), scale.x(life.end or self._snapshot.recording.duration)
+            painter.fillRect(QRectF(left, floor + 2, max(2, right - left), 4), QColor(colours.accent))
+            if left <= scale.right and right >= scale.left:
+                annotate(f"life of buffer #{life.buffer}", floor, max(left, scale.left), min(right, scale.right))

@@ -1,0 +1,194 @@
+"""What is drawn across the lanes: arrows, a race, a buffer's uses, the selected span and the steps of a story."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPen
+
+from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.recording import NO_TIME
+from gpuinspect_ui.model.lanes import work_times
+from gpuinspect_ui.model.life import Life
+from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.scenes import race_of, work_row, work_span
+from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.theme import theme
+from gpuinspect_ui.timeline.geometry import Scale
+from gpuinspect_ui.timeline.marks import faded, flag_area, paint_flag
+from gpuinspect_ui.timeline.painting import event_pen, paint_columns, runs
+
+MARKER = 16
+_PIXELS_PER_ARROW = 24  # any denser, and they would hide the lanes
+
+
+@dataclass(frozen=True)
+class Arrow:
+    from_lane: int
+    from_time: int
+    to_lane: int
+    to_time: int
+
+
+@dataclass(frozen=True)
+class Overlays:
+    """For one frame."""
+
+    snapshot: Snapshot
+    scale: Scale
+    lane_area: Callable[[int], QRectF]
+    visible: range  # of lanes
+
+    def locate(self, place: Place) -> tuple[int, int] | None:
+        """The lane and time of a step: its GPU work if it has any, otherwise its thread."""
+        timeline, span = self.snapshot.timeline, work_span(self.snapshot.recording, place.work)
+        if span and place.stream in timeline.stream_lanes:
+            return timeline.stream_lanes[place.stream], span[0]
+        return (timeline.thread_lanes[place.thread], place.time) if place.thread in timeline.thread_lanes else None
+
+    def point(self, lane: int, time: int) -> QPointF:
+        return QPointF(self.scale.x(time), self.lane_area(lane).center().y())
+
+    def call_arrows(self) -> list[Arrow]:
+        """From each call to the work that it queued, once there are few enough in view."""
+        time, rows = self.scale.time, []
+        for lane in (self.snapshot.timeline.lanes[index] for index in self.visible):
+            for spans in lane.layers if lane.stream else ():
+                near = spans.around(time.start, time.end)
+                if len(rows) + len(near) > self.scale.width // _PIXELS_PER_ARROW:
+                    return []
+                rows += [int(spans.rows[index]) for index in near if spans.starts[index] >= time.start]
+        return [arrow for row in rows if (arrow := self._call_arrow(row))]
+
+    def event_arrows(self) -> list[Arrow]:
+        arrows, timeline, time = self.snapshot.event_arrows, self.snapshot.timeline, self.scale.time
+        first, last = np.searchsorted(arrows["to_time"], np.array([time.start, time.end], np.int64)).tolist()
+        found = []
+        for row in range(first, last) if last - first <= self.scale.width // _PIXELS_PER_ARROW else ():
+            edge = {name: int(values[row]) for name, values in arrows.items()}
+            source = timeline.stream_lanes.get(edge["from_stream"])
+            lanes = timeline.stream_lanes if edge["to_stream"] else timeline.thread_lanes
+            target = lanes.get(edge["to_stream"] or edge["to_thread"])
+            if source is not None and target not in (None, source):
+                found.append(Arrow(source, edge["from_time"], target or 0, edge["to_time"]))
+        return found
+
+    def paint_arrows(self, painter: QPainter) -> None:
+        colours = theme.colours
+        for arrow in self.call_arrows():
+            self._paint_arrow(painter, arrow, QPen(faded(colours.muted, 0.75), 1))
+        for arrow in self.event_arrows():
+            self._paint_arrow(painter, arrow, event_pen())
+
+    def paint_life(self, painter: QPainter, life: Life) -> None:
+        """Each use is underlined, with a pointer where there is room for one."""
+        colour, scale, timeline = QColor(theme.colours.accent), self.scale, self.snapshot.timeline
+        painter.setPen(QPen(QColor(theme.colours.base), 1))
+        painter.setBrush(colour)
+        for index in self.visible:
+            lane = timeline.lanes[index]
+            if spans := life.on_streams.get(lane.stream) or (lane.thread and life.on_threads.get(lane.thread)):
+                touching, bottom = spans.touching(scale.edges), self.lane_area(index).bottom()
+                paint_columns(painter, touching >= 0, colour, QRectF(scale.left, bottom - 3, scale.width, 3))
+                uses = runs(touching, 1)
+                for _, left, width in uses if len(uses) <= scale.width // 12 else ():
+                    x = scale.left + left + width / 2
+                    painter.drawPolygon([QPointF(x - 5, bottom), QPointF(x + 5, bottom), QPointF(x, bottom - 7)])
+
+    def paint_selected(self, painter: QPainter, subject: Subject) -> None:
+        recording, timeline, story = self.snapshot.recording, self.snapshot.timeline, self.snapshot.story
+        pen, outlined = QPen(QColor(theme.colours.accent), 2), []
+        if (row := work_row(recording, story.work)) is not None:
+            start, end = (int(times[0]) for times in work_times(recording, np.array([row])))
+            outlined.append((timeline.stream_lanes.get(int(recording.work["stream"][row])), start, end))
+            if arrow := self._call_arrow(row):
+                self._paint_arrow(painter, arrow, pen)
+                outlined.append((arrow.from_lane, int(recording.work["start"][row]), int(recording.work["end"][row])))
+        if subject.kind == "call" and story.steps and story.extent:
+            outlined.append((timeline.thread_lanes.get(story.steps[0].thread), *story.extent))
+        elif subject.kind == "range" and story.extent:
+            outlined.append((self._lane_of_range(subject.id, story.extent[0]), *story.extent))
+        painter.setPen(pen)
+        painter.setBrush(Qt.BrushStyle.NoBrush)
+        for lane, start, end in outlined:
+            if lane is not None:
+                painter.drawRect(self._box(lane, start, end).adjusted(-1, 1, 1, -2))
+
+    def paint_race(self, painter: QPainter, finding: Finding) -> None:
+        race = race_of(self.snapshot.recording, finding)
+        victim, intruder = self.locate(race.victim) if race else None, self.locate(finding.places[0])
+        if not race or not victim or not intruder:
+            return
+        colour, scale = theme.colours.tone(finding.severity), self.scale
+        own = self._box(victim[0], race.start, race.end)
+        whole = own.united(self._box(intruder[0], race.start, race.end))
+        if whole.right() < scale.left or whole.left() > scale.right:
+            return
+        painter.fillRect(whole, faded(colour, 0.13))
+        painter.setPen(QPen(QColor(colour), 1.5))
+        painter.setBrush(QBrush(faded(colour, 0.3), Qt.BrushStyle.FDiagPattern))
+        painter.drawRect(own.adjusted(0, 1, 0, -1))
+        ran = work_span(self.snapshot.recording, race.victim.work) or (race.start, race.end)
+        nearest = min(max(intruder[1], ran[0]), ran[1])
+        self._paint_arrow(painter, Arrow(*intruder, victim[0], nearest), QPen(QColor(colour), 2))
+        # Beside the stretch, where it hides nothing that matters.
+        for text in ("unsafe: not waited for", "unsafe") if own.width() > 2 * MARKER else ():
+            area = flag_area(painter, scale, text, 0, own.center().y() - painter.fontMetrics().height() / 2 - 1)
+            area.moveLeft(own.right() + 4)
+            if area.right() <= scale.right:
+                paint_flag(painter, area, text, colour)
+                break
+
+    def paint_steps(self, painter: QPainter, steps: list[tuple[int, Place]], taken: list[QRectF]) -> None:
+        """By their numbers, except where something else is in the way."""
+        painter.setBrush(QColor(theme.colours.base))
+        painter.setPen(QPen(QColor(theme.colours.text), 1.2))
+        for number, place in steps:
+            if place.time and (spot := self.locate(place)):
+                area = marker_at(self.point(*spot) - QPointF(MARKER / 2 + 1, 0))  # just before what it numbers
+                if not any(map(area.intersects, taken)):
+                    taken.append(area)
+                    painter.drawEllipse(area)
+                    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, str(number))
+
+    def _lane_of_range(self, row: int, start: int) -> int | None:
+        for index in self.visible:
+            lane = self.snapshot.timeline.lanes[index]
+            for spans in lane.layers if lane.is_ranges else ():
+                if any(spans.rows[near] == row for near in spans.around(start, start + 1)):
+                    return index
+        return None
+
+    def _box(self, lane: int, start: int, end: int) -> QRectF:
+        area, left = self.lane_area(lane), self.scale.x(start)
+        return QRectF(left, area.top(), max(2, self.scale.x(end) - left), area.height())
+
+    def _call_arrow(self, row: int) -> Arrow | None:
+        work, timeline = self.snapshot.recording.work, self.snapshot.timeline
+        thread = timeline.thread_lanes.get(int(work["thread"][row]))
+        stream = timeline.stream_lanes.get(int(work["stream"][row]))
+        if thread is None or stream is None or work["gpu_start"][row] == NO_TIME:
+            return None
+        began = int(work["gpu_start"][row])
+        return Arrow(thread, max(int(work["start"][row]), min(int(work["end"][row]), began)), stream, began)
+
+    def _paint_arrow(self, painter: QPainter, arrow: Arrow, pen: QPen) -> None:
+        """From the edge of one lane's spans to the edge of the other's."""
+        tail, head = self.point(arrow.from_lane, arrow.from_time), self.point(arrow.to_lane, arrow.to_time)
+        downwards = math.copysign(1, head.y() - tail.y())
+        tail.setY(tail.y() + downwards * self.lane_area(arrow.from_lane).height() * 0.25)
+        head.setY(head.y() - downwards * self.lane_area(arrow.to_lane).height() * 0.3)
+        painter.setPen(pen)
+        painter.drawLine(tail, head)
+        angle, length = QLineF(head, tail).angle(), 5 + pen.widthF() * 1.5
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(pen.color())
+        painter.drawPolygon([head, *(head + QLineF.fromPolar(length, angle + turn).p2() for turn in (-25, 25))])
+
+
+def marker_at(centre: QPointF) -> QRectF:
+    return QRectF(centre.x() - MARKER / 2, centre.y() - MARKER / 2, MARKER, MARKER)
