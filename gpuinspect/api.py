@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow as pa
 from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.as_json import build_report
-from gpuinspect.report.as_text import render_text
+from gpuinspect.report.as_text import conclusion, render_text
 from gpuinspect.report.tables import TABLE_BUILDERS
 from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
 from gpuinspect.trace.recording import Recording
@@ -29,18 +30,22 @@ class Trace:
         self._verdict = verdict
 
     @cached_property
+    def _report(self) -> dict[str, Any]:
+        return build_report(self._recording, self._verdict)
+
+    @property
     def report(self) -> dict[str, Any]:
         """What `gpuinspect report --format json` prints."""
-        return build_report(self._recording, self._verdict)
+        return deepcopy(self._report)
 
     @property
     def findings(self) -> list[dict[str, Any]]:
         """As in the JSON report, gravest first."""
-        return list(self.report["findings"])
+        return list(deepcopy(self._report["findings"]))
 
     @property
     def summary(self) -> dict[str, Any]:
-        return dict(self.report["summary"])
+        return dict(deepcopy(self._report["summary"]))
 
     @property
     def complete(self) -> bool:
@@ -60,11 +65,15 @@ class Trace:
     def __str__(self) -> str:
         return render_text(self._recording, self._verdict)
 
+    def __repr__(self) -> str:
+        return f"<gpuinspect.Trace: {conclusion(self._recording, self._verdict)}>"
 
-def open_trace(path: StrPath, *more: StrPath, suppress: Iterable[StrPath] = ()) -> Trace:
+
+def open_trace(path: StrPath, *more: StrPath, suppress: StrPath | Iterable[StrPath] = ()) -> Trace:
     """Opens a trace, or merges those of a job's ranks. `suppress` names TOML files of suppressions.
 
     Raises GpuInspectError if a file cannot be read.
     """
+    files = [suppress] if isinstance(suppress, str | os.PathLike) else suppress
     recording = opening.open_trace(Path(path), *map(Path, more))
-    return Trace(recording, apply_suppressions(recording, load_suppressions([Path(file) for file in suppress])))
+    return Trace(recording, apply_suppressions(recording, load_suppressions([Path(file) for file in files])))

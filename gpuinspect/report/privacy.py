@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -20,9 +21,13 @@ from gpuinspect.wording import listed
 KEPT_OUTPUT = 64 << 10  # characters; no report shows more than the end
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _QUOTED_IN_TRACEBACK = re.compile(r'^(.*?)(  File ".*", line \d+.*\n)(?:\1    .*\n)+', re.MULTILINE)
-# Words of gpuinspect's own, which code compares, and tables that are large and hold no text from the program.
-_OWN_COLUMNS = {"owner", "state", "rule", "severity", "uuid"}
-_UNTOUCHED_TABLES = {"samples", "allocations", "blocks", "devices"}
+_TEXT, _WORDS = pa.string(), pa.list_(pa.string())
+_OWN_COLUMNS = {"owner", "state", "rule", "severity", "uuid", "remark"}  # gpuinspect's words, not the program's
+_TABLES_WITH_TEXT = [
+    name
+    for name, spec in TABLES.items()
+    if any(field.type in (_TEXT, _WORDS) and field.name not in _OWN_COLUMNS for field in spec.schema)
+]
 
 
 @dataclass(frozen=True)
@@ -79,10 +84,10 @@ def _masked_table(table: pa.Table, mask: Mask) -> pa.Table:
     for field in table.schema:
         if field.name == "json":
             table = _changed(table, field.name, lambda text: _masked_finding(text, mask))
-        elif field.type == pa.list_(pa.string()):
+        elif field.type == _WORDS:
             table = _changed(table, field.name, lambda words: [mask(word) for word in words])
-        elif field.type == pa.string() and field.name not in _OWN_COLUMNS:
-            table = _changed(table, field.name, mask)
+        elif field.type == _TEXT and field.name not in _OWN_COLUMNS:
+            table = _changed(table, field.name, cache(mask))
     return table
 
 
@@ -91,7 +96,7 @@ def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Re
     output = _end_of_output(recording)
     mask = Mask(_telltale_texts(recording, output)) if privacy.mask else None
     manifest, damage = recording.manifest, recording.damage
-    tables = {name: recording.table(name) for name in TABLES}
+    tables = {name: recording.table(name) for name in _TABLES_WITH_TEXT}
     tables["output"] = from_columns("output", {"text": [output if privacy.output else ""]})
     if not privacy.output:  # a traceback is printed too
         tables["thread_states"] = _changed(tables["thread_states"], "detail", lambda _: "")
@@ -103,11 +108,11 @@ def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Re
         manifest = replace(manifest, command=manifest.command[:1])
         tables["processes"] = _changed(tables["processes"], "command", lambda words: words[:1])
     if mask:
-        tables.update({name: _masked_table(tables[name], mask) for name in tables.keys() - _UNTOUCHED_TABLES})
+        tables = {name: _masked_table(table, mask) for name, table in tables.items()}
         command, damage = [mask(word) for word in manifest.command], tuple(map(mask, damage))
         manifest = replace(manifest, command=command, directory=mask(manifest.directory), source=mask(manifest.source))
-    chunks = {name: [table] for name, table in tables.items()}
-    public = replace(recording, manifest=manifest, chunks=chunks, damage=damage)
+    chunks = {**recording.chunks, **{name: [table] for name, table in tables.items()}}
+    public = replace(recording, manifest=manifest, chunks=chunks, damage=damage, memo=dict(recording.memo))
     suppressed = {finding.id for finding in verdict.suppressed}
     return public, Verdict(
         [finding for finding in public.findings if finding.id not in suppressed],

@@ -116,6 +116,8 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         caption.append(f"A close-up of {format_duration(axis.length)}, {format_duration(axis.start)} into the run.")
     if untimed := int(np.count_nonzero(~timed)):
         caption.append(f"Low bars mark when work was queued: no GPU time is known for {counted(untimed, 'item')}.")
+    if recording.dropped:
+        caption.append(f"The work of the first {format_duration(recording.dropped.until)} was dropped.")
     if recording.manifest.deep:
         caption.append("Because of --deep, GPU times are not representative.")
     shapes = [*backdrop, *_finding_marks(findings, axis, y), *shapes, *axis.shapes(y)]

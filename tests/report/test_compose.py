@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
-from altered import crowded, sample, with_output
+from altered import crowded, sample, with_output, with_tables
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +18,7 @@ from gpuinspect.report.drawing import Boxes, Polygon, Text, room_for
 from gpuinspect.report.memory_charts import whole_mebibytes
 from gpuinspect.report.model import Chart, Code, Paragraph, Story
 from gpuinspect.report.privacy import Privacy
-from gpuinspect.report.time_axis import TimeAxis
+from gpuinspect.report.time_axis import RIGHT, TimeAxis
 from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.events import Op
@@ -163,3 +164,15 @@ def test_what_an_imported_file_lacks_is_unknown_and_not_zero():
 def test_a_run_without_cuda_has_no_figures():
     report = report_of(Recording(Manifest(["true"]), {}, Ending()))
     assert (report.conclusion, {fact.value for fact in report.facts}) == ("Nothing was checked.", {"unknown"})
+
+
+def test_streams_beyond_the_limit_share_a_lane_and_no_work_is_lost():
+    recording = sample("pipeline")
+    work = recording.table("work")
+    spread = pa.array(np.arange(work.num_rows) % 30 + 1, pa.uint32())
+    report = report_of(
+        with_tables(recording, work=work.set_column(work.column_names.index("stream"), "stream", spread))
+    )
+    labels = shapes(report, "Kernels and transfers", Text)
+    assert "23 other" in [text.text for text in labels]
+    assert sum(int(text.text.split()[0]) for text in labels if text.x == RIGHT + 8) == work.num_rows
