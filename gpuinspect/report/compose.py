@@ -145,7 +145,8 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
     items: list[Item] = [
         memory_chart(recording, axis)
         or missing("No memory chart", "allocations", "no allocation from CUDA was observed"),
-        work_chart(recording, axis, findings) or missing("No timeline", "kernels", "no kernel or copy was observed"),
+        work_chart(recording, axis, findings)
+        or missing("No timeline", "kernels", "no kernel or copy was seen to reach the GPU"),
     ]
     segments = recording.allocations
     reserved = {
