@@ -56,6 +56,7 @@ class Spool:
         self._header = np.frombuffer(self._memory, "<u8", HEADER_BYTES // 8)
         self._slots = np.frombuffer(self._memory, RECORD, self._capacity, HEADER_BYTES)
         self._position = 0
+        self._last_position = 2**63  # known once the writer is dead, whatever the program left in the header
 
     def close(self) -> None:
         del self._header, self._slots
@@ -68,7 +69,7 @@ class Spool:
 
     @property
     def backlog(self) -> int:
-        return max(0, min(int(self._header[_HEAD]) - self._position, self._capacity))
+        return max(0, min(min(int(self._header[_HEAD]), self._last_position) - self._position, self._capacity))
 
     def writer_is_alive(self) -> bool:
         try:
@@ -79,6 +80,8 @@ class Spool:
 
     def read(self, writer_alive: bool) -> Batch:
         """The next records, up to the first still being written. A dead writer's unfinished ones are skipped."""
+        if not writer_alive:
+            self._last_position = min(self._last_position, self._position + self.backlog)
         numbers = np.arange(self._position, self._position + min(self.backlog, _BATCH_SLOTS), dtype=np.uint64)
         places = (numbers % self._capacity).astype(np.intp)
         # Stamps first: a slot is whole only if it was stamped before it was copied.

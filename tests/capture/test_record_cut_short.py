@@ -1,13 +1,17 @@
-"""Hangs, kills and a full spool: the trace opens, and says what is missing."""
+"""Hangs, kills, and a full spool or disk: the trace opens, and says what is missing."""
 
 import os
+import pty
 import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.reader import TraceReader, read_trace
 
 
 def wait_until(condition):
@@ -15,6 +19,18 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def assert_only_the_trace_is_left(trace, processes):
+    wait_until(lambda: all(map(has_ended, processes)))
+    assert list(trace.parent.iterdir()) == [trace]  # the folder is also TMPDIR
 
 
 def assert_hang_is_explained(run, marks_of):
@@ -57,29 +73,106 @@ def test_supervised_run_stops_when_its_input_closes(stand_in, start_recording):
 
 def test_killed_program_leaves_its_calls(stand_in, start_recording):
     recording = start_recording(stand_in.program("endings"), "prints_its_pid")
-    os.kill(int(recording.stdout.readline()), signal.SIGKILL)
+    pid = int(recording.stdout.readline())
+    processes = psutil.Process(recording.pid).children(recursive=True)
+    os.kill(pid, signal.SIGKILL)
     run = recording.finish()
+    assert_only_the_trace_is_left(recording.trace, processes)
     assert (run.exit_code, run.report["complete"]) == (128 + signal.SIGKILL, False)
     assert (run.report["summary"]["allocations"], run.report["findings"]) == (1, [])
     assert "incomplete" in run.stderr
 
 
-def test_killed_collector_leaves_its_findings_and_no_program(stand_in, start_recording, marks_of):
-    recording = start_recording(stand_in.program("races"), "live")
+def test_killed_collector_leaves_its_findings_and_nothing_else(stand_in, start_recording, marks_of):
+    recording = start_recording("sh", "-c", 'sleep 100 & "$0" live; wait', stand_in.program("races"))
     recording.wait_for("waiting")
     wait_until(lambda: recording.trace.stat().st_size and read_trace(recording.trace).findings)
-    children = psutil.Process(recording.pid).children()
+    processes = psutil.Process(recording.pid).children(recursive=True)
     recording.kill()
     run = recording.finish()
     assert (run.report["complete"], marks_of(*run.problems)) == (False, ["early_read"])
+    assert_only_the_trace_is_left(run.trace, processes)
 
-    def has_ended(process):
+
+def test_killed_window_ends_the_program_and_its_trace_is_whole(on_stand_in, tmp_path):
+    pytest.importorskip("PySide6")
+    command = [sys.executable, "-m", "gpuinspect", "run", "--", on_stand_in.program("races"), "live"]
+    folders = dict.fromkeys(["TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"], str(tmp_path))
+    with subprocess.Popen(command, env={**os.environ, **folders, "QT_QPA_PLATFORM": "offscreen"}) as window:
         try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
+            wait_until(lambda: any(path.stat().st_size for path in tmp_path.rglob("*.gputrace")))
+            with TraceReader(next(tmp_path.rglob("*.gputrace"))) as reader:
+                wait_until(lambda: reader.poll() and reader.recording().findings)
+                processes = psutil.Process(window.pid).children(recursive=True)
+                window.kill()
+                wait_until(lambda: all(map(has_ended, processes)))
+                reader.poll()
+                assert reader.ending.stopped == "stopped"
+        finally:
+            window.kill()
 
-    wait_until(lambda: all(map(has_ended, children)))
+
+def test_ctrl_c_at_a_terminal_ends_the_program_and_explains_the_hang(on_stand_in, tmp_path):
+    trace, (terminal, its_end) = tmp_path / "run.gputrace", pty.openpty()
+    command = [sys.executable, "-m", "gpuinspect", "record", "-o", trace, "--", on_stand_in.program("endings"), "hangs"]
+
+    def take_terminal():
+        os.login_tty(its_end)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+
+    with (
+        subprocess.Popen(
+            command, env={**os.environ, "TMPDIR": str(tmp_path)}, preexec_fn=take_terminal, close_fds=False
+        ) as collector,
+        open(terminal, "r+b", buffering=0) as screen,
+    ):
+        os.close(its_end)
+        assert b"spinning" in screen.readline()
+        processes = psutil.Process(collector.pid).children(recursive=True)
+        screen.write(b"\x03")
+        assert collector.wait(30) == 128 + signal.SIGINT
+    recording = read_trace(trace)
+    assert (recording.ending.stopped, len(recording.open_calls), recording.findings) == ("interrupted", 1, [])
+    assert_only_the_trace_is_left(trace, processes)
+
+
+def test_full_disk_ends_the_trace_but_not_the_program(stand_in, start_recording):
+    recording = start_recording(stand_in.program("load"), "on_cue", "2000")
+    recording.wait_for("ready")
+    wait_until(lambda: recording.trace.stat().st_size and read_trace(recording.trace).observed_cuda)
+    collector = psutil.Process(recording.pid)
+    collector.rlimit(psutil.RLIMIT_FSIZE, (recording.trace.stat().st_size + 5000,) * 2)
+    processes = collector.children(recursive=True)
+    run = recording.finish("\n\n")
+    assert (run.stdout, run.exit_code, run.report["complete"]) == ("done\n", 0, False)
+    assert run.stderr.count("the program runs on") == 1
+    assert (run.report["summary"]["contexts"], run.problems) == (1, [])
+    assert_only_the_trace_is_left(run.trace, processes)
+
+
+def test_frozen_collector_does_not_stall_the_program(stand_in, start_recording, tmp_path):
+    script = '"$0" on_cue 2000 && touch ended'
+    recording = start_recording("sh", "-c", script, stand_in.program("load"), GPUINSPECT_SPOOL_SLOTS="1024")
+    recording.wait_for("ready")
+    recording.send_signal(signal.SIGSTOP)
+    print("\n", file=recording.stdin, flush=True)
+    wait_until((tmp_path / "ended").exists)
+    recording.send_signal(signal.SIGCONT)
+    run = recording.finish()
+    assert (run.stdout, run.exit_code, run.problems) == ("done\n", 0, [])
+    assert any("records were lost" in gap for gap in run.report["gaps"])
+
+
+def test_spools_and_the_trace_are_private(stand_in, start_recording, tmp_path):
+    (tmp_path / "0.gputrace").touch(0o644)
+    script = 'umask 0; stat -c %a "$GPUINSPECT_SPOOL"; exec "$0" prints_its_pid'
+    recording = start_recording("sh", "-c", script, stand_in.program("endings"))
+    assert recording.stdout.readline() == "700\n"
+    files = Path(f"/proc/{int(recording.stdout.readline())}/fd").iterdir()
+    assert [file.stat().st_mode & 0o777 for file in files if ".spool" in os.readlink(file)] == [0o600]
+    wait_until(lambda: recording.trace.stat().st_size)
+    assert recording.trace.stat().st_mode & 0o777 == 0o600
+    assert recording.finish("\n").trace.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("slots", ["64", "1024"])

@@ -2,19 +2,24 @@
 
 import json
 import random
+import signal
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.analysis import ANALYSIS_VERSION, analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.opening import open_trace, refresh_trace
 from gpuinspect.report.as_json import build_report
 from gpuinspect.report.as_text import render_text
 from gpuinspect.samples import find_sample
 from gpuinspect.suppressions import apply_suppressions
+from gpuinspect.trace.events import Op
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.reader import TraceReader, read_trace
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_rows
@@ -103,6 +108,98 @@ def test_a_failed_rewrite_leaves_the_old_file(path):
         write_compact(path, Manifest(), failing(), Ending())
     assert read_trace(path).output == "old"
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can a file be written before it has a name")
+def test_a_killed_save_leaves_the_old_file_and_nothing_else(path):
+    script = """import os, pathlib, sys
+from gpuinspect.trace.writer import replacing
+with replacing(pathlib.Path(sys.argv[1])) as file:
+    file.write(bytes(1 << 20)), file.flush(), os.kill(os.getpid(), 9)"""
+    write_compact(path, Manifest(), [("output", output("old"))], Ending())
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -signal.SIGKILL
+    assert (read_trace(path).output, list(path.parent.iterdir())) == ("old", [path])
+
+
+@pytest.mark.parametrize("nameless", [True, False])
+def test_a_saved_file_is_private(path, monkeypatch, nameless):
+    if not nameless:
+        monkeypatch.delattr("os.O_TMPFILE", raising=False)
+    path.write_text("old")
+    write_compact(path, Manifest(), [], Ending())
+    assert (path.stat().st_mode & 0o777, list(path.parent.iterdir())) == (0o600, [path])
+
+
+def rezip(source, target, method=zipfile.ZIP_STORED, folder="", keep=lambda name: True, order=list):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", method) as new:
+        if folder:
+            new.mkdir(folder)
+            new.writestr(f"__MACOSX/{folder}._manifest.json", "an archiver's own")
+        for name in filter(keep, order(old.namelist())):
+            new.writestr(folder + name, old.read(name))
+
+
+REZIPPED = [{}, {"order": sorted}, {"method": zipfile.ZIP_DEFLATED}, {"folder": "run/", "order": reversed}]
+
+
+@pytest.mark.parametrize("how", REZIPPED)
+def test_zipped_again_it_opens_whole(sample, whole, path, how):
+    rezip(sample, path, **how)
+    assert outcome(path, whole) == "whole"
+
+
+@pytest.mark.parametrize("how", REZIPPED[::3])
+def test_any_missing_member_is_noticed(sample, whole, path, how):
+    with zipfile.ZipFile(sample) as archive:
+        names = archive.namelist()
+    for name in names:
+        rezip(sample, path, keep=name.__ne__, **how)
+        assert outcome(path, whole) == ("refused" if name == "manifest.json" else "partial"), name
+
+
+def test_a_new_analysis_distrusts_what_follows_lost_events(path, tmp_path):
+    original = open_trace(find_sample("pipeline").trace)
+    events = original.table("events")
+    with (chunked := tmp_path / "chunked.gputrace").open("wb") as file:
+        writer = TraceWriter(file, original.manifest)
+        for name in TABLES:
+            for part in (events[:40], events[40:400], events[400:]) if name == "events" else [original.table(name)]:
+                writer.append(name, part)
+        writer.close(original.ending)
+    with zipfile.ZipFile(chunked) as archive:
+        middle = [name for name in archive.namelist() if name.startswith("events/")][1]
+    rezip(chunked, path, keep=middle.__ne__)
+    recording = analyze(read_trace(path))
+    assert recording.row("events", 40)["op"] == Op.LOST
+    assert {finding.rule for finding in recording.findings} == {"failed-call"}  # the copy that is out of bounds
+
+
+def test_opening_runs_nothing(whole, path, tmp_path):
+    """Not the recorded command, not a tool on the modules that it names, and no pickled type."""
+    write_compact(path, replace(whole.manifest, analysis_version=0), tables_of(whole).items(), whole.ending)
+    script = """import pathlib, sys
+from gpuinspect.opening import open_trace
+import gpuinspect.cli, gpuinspect.report.as_text
+started = ("subprocess.", "os.exec", "os.fork", "os.posix_spawn", "os.system", "pickle.", "socket.", "ctypes.dlopen")
+sys.addaudithook(lambda event, _: event.startswith(started) and print("RAN", event))
+sys.exit(gpuinspect.cli.main(["report", sys.argv[1]]))"""
+    shown = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
+    assert "unsynchronized-host-read" in shown
+    assert "RAN" not in shown
+
+
+@pytest.mark.parametrize("frozen", sorted(Path(__file__).with_name("formats").glob("*.gputrace")), ids=lambda p: p.stem)
+def test_a_trace_of_every_format_version_opens_whole(frozen):
+    """These files are never recorded or written again."""
+    recording = open_trace(frozen)
+    assert (recording.manifest.version, recording.complete, recording.gaps) == (int(frozen.stem[-1]), True, [])
+    assert [finding.rule for finding in recording.findings] == ["unsynchronized-host-read", "out-of-bounds"]
+    assert recording.catalog.location(recording.findings[0].places[0].stack).line == 111
+    with zipfile.ZipFile(frozen) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".parquet")]
+        for name in [name for name, spec in TABLES.items() if not spec.derived]:
+            parts = [pq.read_metadata(archive.open(member)) for member in members if member.startswith(f"{name}/")]
+            assert recording.count(name) == sum(part.num_rows for part in parts)
 
 
 def outcome(path, whole):
