@@ -72,6 +72,8 @@ def import_files(paths: Sequence[Path]) -> Recording:
             raise TraceError(f"{path} {reason}") from None
         except OSError as error:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
+        except RecursionError:
+            raise TraceError(f"{path} is nested too deeply: the limit is about 1,000 levels") from None
         except MemoryError:
             raise TraceError(f"{path} is too large for this machine's memory") from None
         if source not in ("", draft.source):

@@ -79,9 +79,9 @@ class _Assembly:
         self.contexts: dict[tuple[int, ...], int] = {}  # by process, device and the file's number
         self.calls = self._calls()
 
-    def _on_our_clock(self, rows: Rows, start_default: int = 0) -> Columns:
+    def _on_our_clock(self, rows: Rows) -> Columns:
         columns = rows.columns()
-        for name, default in (("start", start_default), ("end", NO_TIME), ("time", 0)):
+        for name, default in (("start", 0), ("end", NO_TIME), ("time", 0)):
             if name in columns:
                 since = (columns[name] - self.origin).clip(0, self.duration)
                 columns[name] = np.where(columns[name] == NEVER, default, since)
@@ -114,12 +114,14 @@ class _Assembly:
         """Where the file names only a device, its first context there is meant."""
         numbers = rows.get("context", np.full(len(rows["device"]), UNKNOWN))
         keys, places = _distinct(rows["process"], rows["device"], numbers)
+        for key in keys:
+            if key[2] != UNKNOWN:
+                self.contexts.setdefault(key, len(self.contexts) + 1)
         first_on_device = {key[:2]: context for key, context in reversed(self.contexts.items())}
-        ids = [
-            (key[2] == UNKNOWN and first_on_device.get(key[:2]))
-            or self.contexts.setdefault(key, len(self.contexts) + 1)
-            for key in keys
-        ]
+        for key in keys:
+            if key[:2] not in first_on_device:
+                first_on_device[key[:2]] = self.contexts[key] = len(self.contexts) + 1
+        ids = [self.contexts.get(key) or first_on_device[key[:2]] for key in keys]
         return np.array(ids, np.int64)[places]
 
     def work_tables(self) -> dict[str, pa.Table]:
@@ -224,14 +226,12 @@ def assemble(draft: Draft) -> Recording:
     blocks = assembly.memory(draft.blocks, len(draft.allocations) + 1)
     exhaustions = assembly.exhaustions()
     gaps = [*draft.gaps, *(text.format(f"{count:,}") for text, count in draft.doubts.items())]
-    remarks = enumerate(dict.fromkeys(draft.remarks), 1)
     tables |= {
         "allocations": assembly.memory_table("allocations", allocations),
         "blocks": assembly.memory_table("blocks", blocks),
         "events": assembly.events(),
         "ranges": assembly.ranges(),
         "gaps": from_rows("gaps", [(0, text, False) for text in gaps]),
-        "remarks": from_rows("remarks", [(number, 0, False, text) for number, text in remarks]),
         **assembly.owner_tables(),
     }
     started = assembly.origin if assembly.origin > _YEAR_2001 else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -20,6 +21,9 @@ from gpuinspect.wording import counted, format_bytes
 NEVER = -(2**63)  # as a start, before the file began; as an end, not within it
 UNKNOWN = -1
 TORCH_POOL = "PyTorch"
+ONLY_TORCH_MEMORY = (
+    "only the GPU memory of PyTorch's allocator is in the file: no pinned memory, and no other library's"
+)
 DEEPEST_STACK = 256
 # What reading a record with a missing or mistyped field raises.
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, struct.error)
@@ -120,7 +124,6 @@ class Draft:
         self.lacks: dict[str, str] = {}
         self.gaps: list[str] = []
         self.damage: list[str] = []
-        self.remarks: list[str] = []
         self.malformed: Counter[str] = Counter()  # records of this file, by what they should have been
         self.doubts: Counter[str] = Counter()  # sentences that need a count, at {}
 
@@ -168,9 +171,10 @@ class Draft:
         return _numbered(self.stacks, key) if key else 0
 
     def owned_stacks(self) -> Iterable[tuple[int, list[Frame]]]:
+        owned = functools.cache(lambda frame: frame if frame.owner else assign_owners([frame], runtime_call=False)[0])
         for frames, stack in self.stacks.items():
-            guessed = assign_owners(list(frames), runtime_call=False)
-            yield stack, [given if given.owner else guess for given, guess in zip(frames, guessed, strict=True)]
+            is_native = any(frame.module for frame in frames)  # then an owner also depends on the neighbours
+            yield stack, assign_owners(list(frames), runtime_call=False) if is_native else list(map(owned, frames))
 
     def process(self, pid: Any) -> int:
         return _numbered(self.processes, (self.file, whole(pid, 2**32)))

@@ -56,8 +56,6 @@ class ChromeTrace:
             if not self._read:
                 raise Unreadable(f"is JSON that {cause}, and no event could be read") from None
             self.damage.append(f"the file {cause}: what follows its first {counted(self._read, 'event')} is missing")
-        except RecursionError:
-            raise Unreadable("is JSON that is nested too deeply: the limit is about 1,000 levels") from None
         if self._damaged:
             self.damage.append(
                 f"the file is not valid JSON in {counted(self._damaged, 'place')}; events there are lost"

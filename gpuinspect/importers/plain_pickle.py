@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
             rb"[\x94(\]}aesuN\x88\x89)]",
             rb"h.|j....|q.|r...\x00|G.{8}",
             rb"%b(?:(?:%b)?%b(?:%b)?\x86)?" % (_INTEGER, _FRAME, _INTEGER, _FRAME),
-            rb"\x8c" + _counted(b"", 255),
+            rb"[\x8cC]" + _counted(b"", 255),
             b"X" + _counted(rb"\x00\x00\x00", 255),
             _FRAME,
         ]

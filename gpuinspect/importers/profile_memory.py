@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuinspect.importers.draft import NEVER, TORCH_POOL, UNKNOWN, Draft, Memory
+from gpuinspect.importers.draft import NEVER, ONLY_TORCH_MEMORY, TORCH_POOL, UNKNOWN, Draft, Memory
 from gpuinspect.trace.events import Origin
 
 
@@ -99,3 +99,4 @@ def replay_memory(draft: Draft, events: Sequence[MemoryEvent], stacks: Sequence[
         by_device[event.process, event.device].append((event, stack))
     for own in by_device.values():
         _replay_device(draft, own)
+        draft.gaps.append(ONLY_TORCH_MEMORY)

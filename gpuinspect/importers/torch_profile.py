@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -42,8 +43,9 @@ def _span(event: Event) -> tuple[int, int]:
 
 def _number(value: Any) -> int:
     """Older files have "5555" and "stream 7", and a thread's handle can be negative."""
-    if isinstance(value, str) and (digits := _TRAILING_NUMBER.search(value[-32:].rstrip())):
-        return int(digits[0])
+    if isinstance(value, str):
+        digits = _TRAILING_NUMBER.search(value[-32:].rstrip())
+        return int(digits[0]) if digits else zlib.crc32(clean(value).encode()) >> 1
     return whole(abs(value), 2**64) % 2**63
 
 
@@ -81,14 +83,18 @@ class _Reader:
                 if phase == "X":
                     reader[1](event)
                     self._seen[what] += 1
-                elif phase not in ("s", "t", "f", "i"):
+                elif phase not in ("s", "t", "f", "i", "M"):
                     raise ValueError("not a complete event")
+            elif phase is None and event:
+                raise ValueError("not an event")
             elif phase in ("i", "I") and event.get("name") in ("[memory]", "[OutOfMemory]"):
                 what = "memory"
                 self._memory_event(event)
             elif phase == "M" and event.get("name") in ("process_name", "thread_name"):
                 tid = str(event.get("tid")) if event["name"] == "thread_name" else ""
-                self._labels[event["name"], str(event["pid"]), tid] = clean(event["args"]["name"]).strip()
+                key, label = (event["name"], str(event["pid"]), tid), clean(event["args"]["name"]).strip()
+                if key not in self._labels or "(python" not in label:  # a thread is also listed by its first name
+                    self._labels[key] = label
             elif event.get("pid") in ("CPU functions", "CUDA functions"):
                 raise Unreadable("is from the legacy autograd profiler, which saw no kernels; use torch.profiler")
         except MALFORMED:
@@ -114,7 +120,7 @@ class _Reader:
         if op == Op.COPY and "bytes" not in args:
             draft.doubts["{} copies have no size in the file, so the bytes transferred are too low"] += 1
         device = whole(_number(args.get("device", event["pid"])), 2**31)
-        context = _number(args["context"]) if "context" in args else UNKNOWN
+        context = next((_number(args[key]) for key in ("context", "inContext") if key in args), UNKNOWN)
         stream = _number(args.get("stream", event["tid"]))
         correlation = whole(args.get("correlation", 0))
         process = draft.process(args["process"]) if "process" in args else 0
@@ -245,7 +251,7 @@ class _Reader:
         if not self._draft.stacks:
             lacks["stacks"] = "the trace has no stacks; profile with with_stack=True"
         elif self._seen["Python call"]:
-            self._draft.remarks.append("torch.profiler gives the line on which a function begins, not that of the call")
+            self._draft.gaps.append("the trace has the line on which each function begins, not the line of the call")
         # The releases that report totals are, nearly, the ones that report a failed allocation.
         has_failures = any(event.reserved != UNKNOWN for event in self._memory)
         lacks["checks"] = describe_checks([OUT_OF_MEMORY] if has_failures else [])

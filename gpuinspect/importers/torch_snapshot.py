@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuinspect.importers.draft import (
     MALFORMED,
+    ONLY_TORCH_MEMORY,
     TORCH_POOL,
     Draft,
     Memory,
@@ -175,13 +176,13 @@ class _Reader:
         divisions = self._settings.get("roundup_power2_divisions")
         if isinstance(divisions, dict) and any(count not in (0, 1) for count in divisions.values()):
             draft.gaps.append("with roundup_power2_divisions, blocks that were freed may have been larger than shown")
-        if self._state.get("host_segments") or self._state.get("host_traces"):
-            draft.gaps.append("the snapshot's pinned host memory is not imported")
+        has_pinned = self._state.get("host_segments") or self._state.get("host_traces")
+        draft.gaps.append("the snapshot's pinned host memory is not imported" if has_pinned else ONLY_TORCH_MEMORY)
 
 
 def _frames(listed: list[Any]) -> Iterator[Frame]:
     """The Python frames. PyTorch's own native ones are kept only where there is nothing else."""
-    frames = [(clean(f["name"]), clean(f["filename"]), whole(f["line"], 2**64) % 2**32) for f in listed]
+    frames = [(clean(f["name"]), clean(f["filename"]), max(0, int(f["line"] or 0)) % 2**32) for f in listed]
     python = [frame for frame in frames if frame[1].endswith(".py") or frame[1].startswith("<")]
     for name, file, line in python or frames:
         yield Frame(name, "" if file == "??" else file, line or None, "", 0, "" if python else "library")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,9 +36,9 @@ class FindingChange:
 @dataclass(frozen=True)
 class LineTotals:
     location: Frame | None
-    allocations: int = 0
-    bytes: int = 0
-    peak_bytes: int = 0
+    allocations: int | None = 0  # these three are None if the beginning of the run was dropped
+    bytes: int | None = 0
+    peak_bytes: int | None = 0
     unfreed_bytes: int = 0
 
 
@@ -89,7 +89,7 @@ def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> st
     if not run.observed_cuda:
         return "observed no CUDA call"
     if not was_checked(run.manifest, rule):
-        return f"is a {run.manifest.source}, which cannot be checked for {rule}"
+        return f"({run.manifest.source}) cannot be checked for this"
     if not run.complete:
         return "is incomplete: " + (run.interruptions[0] if run.interruptions else "it is still running")
     if rule in _NEED_THE_GUARD and any(gap.startswith("host access") for gap in run.gaps):
@@ -129,8 +129,13 @@ def _finding_changes(runs: Sequence[Recording], findings: Sequence[list[Finding]
 def _sees(run: Recording, kind: Kind) -> bool:
     if not run.observed_cuda or run.manifest.why_no("allocations"):
         return False
-    only_pytorch = bool(run.manifest.source) and bool(len(run.blocks["id"]) or run.allocations["pool"].any())
+    only_pytorch = run.manifest.source and (run.count("blocks") or run.allocations["pool"].any())
     return kind == Kind.DEVICE or not only_pytorch
+
+
+def _as_far_as_known(run: Recording, totals: LineTotals) -> LineTotals:
+    lost_some = run.dropped and (run.dropped.allocations or run.dropped.blocks)
+    return replace(totals, allocations=None, bytes=None, peak_bytes=None) if lost_some else totals
 
 
 def _line_totals(run: Recording) -> dict[Site, LineTotals]:
@@ -144,7 +149,8 @@ def _line_totals(run: Recording) -> dict[Site, LineTotals]:
         own = {name: held[name][rows] for name in ("size", "start", "end")}
         peak = live_bytes(own, np.ones(len(rows), np.bool_))[1].max(initial=0)
         sizes = own["size"].sum(), peak, own["size"][own["end"] == NO_TIME].sum()
-        totals[site] = LineTotals(run.catalog.location(int(held["stack"][rows[0]])), len(rows), *map(int, sizes))
+        location = run.catalog.location(int(held["stack"][rows[0]]))
+        totals[site] = _as_far_as_known(run, LineTotals(location, len(rows), *map(int, sizes)))
     return totals
 
 
@@ -155,7 +161,7 @@ def _line_changes(before: Recording, after: Recording) -> list[LineChange]:
 
     def absent(run: Recording, site: Site) -> LineTotals | None:
         knows = _sees(run, Kind[site.topic.upper()]) and not (site.path and run.manifest.why_no("stacks"))
-        return LineTotals(None) if knows else None
+        return _as_far_as_known(run, LineTotals(None)) if knows else None
 
     changes = [LineChange(at.topic, old[at], new[pairs[at]] if at in pairs else absent(after, at)) for at in old]
     changes += [LineChange(at.topic, absent(before, at), new[at]) for at in sorted(set(new) - set(pairs.values()))]
@@ -166,6 +172,9 @@ def _transfers(run: Recording) -> tuple[dict[str, int], dict[str, int]]:
     """Counts and bytes. Both are empty if the run cannot say."""
     if not run.observed_cuda or run.manifest.why_no("transfers"):
         return {}, {}
+    if run.dropped and run.dropped.transfers:
+        summary = summarize(run)
+        return {"total": summary.transfers}, {"total": summary.transferred_bytes}
     work = run.columns("work", "op", "direction", "size")
     copies = work["op"] == Op.COPY
     groups = {way.name.lower().replace("_", "-"): copies & (work["direction"] == way) for way in Direction if way}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -30,12 +30,16 @@ class Site:
         return self.path.rpartition("/")[2]
 
 
+def _looks(site: Site) -> Hashable:
+    return site.topic, site.name, site.function, site.source
+
+
 # From the surest sign to the weakest. None is no sign.
 _SIGNS: tuple[Callable[[Site], Hashable], ...] = (
     lambda site: (site.path, site.position, site.function, site.source),
     lambda site: (site.name, site.position, site.function, site.source),
     lambda site: (site.path, site.function, site.source) if site.source else None,
-    lambda site: (site.name, site.function, site.source) if site.source else None,
+    lambda site: _looks(site) if site.source else None,
     lambda site: site.source or None,  # the file or the function has a new name
     lambda site: (site.name, site.position, site.function),  # the line was edited
 )
@@ -55,6 +59,9 @@ def pair_sites(before: Sequence[Site], after: Sequence[Site]) -> dict[int, int]:
             if sign(site) is not None and candidates and allowed(site, after[candidates[-1]]):
                 pairs[index] = candidates.pop()
 
+    # A shifted line can land on its neighbour's old number. So where no lookalike came or went, order decides.
+    old_counts, new_counts = (Counter(map(_looks, sites)) for sites in (before, after))
+    match(_looks, lambda old, _: old_counts[_looks(old)] == new_counts[_looks(old)])
     for sign in _SIGNS:
         match(sign)
     # Without the text of both lines, the function is all that there is to go by.

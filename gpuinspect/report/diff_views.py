@@ -53,6 +53,7 @@ def finding_text(diff: Diff, change: FindingChange) -> tuple[str, list[str]]:
 def conclusion(diff: Diff) -> str:
     counts = {status: len(diff.with_status(status)) for status in STATUSES}
     text = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    text = text and f"Findings: {text}"
     if not text:
         text = (
             "No findings in what was observed" if diff.before.gaps or diff.after.gaps else "No findings in either run"

@@ -217,7 +217,7 @@ def chrome_trace(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     devices = {device.ordinal: device for device in recording.catalog.devices.values()}.values()
     about = {
         "version": VERSION,
-        "complete": recording.complete,
+        "complete": recording.complete and not recording.dropped,
         "gaps": recording.gaps,
         "duration_ns": recording.duration,
     }

@@ -110,7 +110,7 @@ def profile(torch: Any, path: Path, with_stack: bool = False) -> None:
     path.with_suffix(".json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
     totals = {
         "copies": sum(name.startswith("Memcpy") for name in names),
-        "kernels": sum(not name.startswith(("Memcpy", "Memset")) for name in names),
+        "kernels_and_memory_events": sum(not name.startswith(("Memcpy", "Memset")) for name in names),
         **{key: stats[key] for key in TOTALS},
     }
     path.with_suffix(".totals.json").write_text(json.dumps(totals, indent=1) + "\n")
