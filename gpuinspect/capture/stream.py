@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -44,7 +45,7 @@ def stream_run(launch_words: list[str]) -> int:
     with contextlib.suppress(OSError):
         os.killpg(collector.pid, signal.SIGKILL)  # what a killed collector leaves behind
     if received.is_set() or is_empty:
-        trace.unlink(missing_ok=True)
+        shutil.rmtree(trace.parent, ignore_errors=True)
     return status if status >= 0 else 128 - status
 
 
@@ -53,9 +54,7 @@ def _new_trace() -> Path:
         with contextlib.suppress(OSError):
             if folder:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
-            descriptor, name = tempfile.mkstemp(".gputrace", time.strftime("run-%Y%m%d-%H%M%S-"), folder)
-            os.close(descriptor)
-            return Path(name)
+            return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=folder), "run.gputrace")
     raise GpuInspectError("neither ~/.cache nor the temporary folder can be written: set XDG_CACHE_HOME")
 
 
@@ -69,8 +68,19 @@ def _relay_requests(collector: IO[bytes], received: threading.Event) -> None:
                 collector.close() if request == remote.STOP else collector.write(request)
 
 
+def _has_begun(trace: Path) -> bool:
+    try:
+        return trace.stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
 def _mirror(trace: Path, collector: subprocess.Popen[bytes]) -> int:
     """Until the collector has ended. Returns the size of the last file."""
+    while not _has_begun(trace):
+        if collector.poll() is not None and not _has_begun(trace):
+            return 0
+        time.sleep(_POLL_SECONDS)
     is_successor = False
     while True:
         with trace.open("rb", buffering=0) as file:

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QTabBar
+from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QMessageBox, QTabBar
 
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.reader import read_trace
@@ -123,8 +123,8 @@ class User:
         self.click(self.window.strip, self.window.strip.tabRect(index).center())
 
     def press(self, keys):
-        with self._qtbot.waitActive(self.window):
-            self.window.activateWindow()
+        self.window.activateWindow()  # with no window manager, the focus stays with a menu that has closed
+        self.wait(lambda: QApplication.activeWindow() is self.window)
         self._qtbot.keySequence(self.window, QKeySequence(keys))
 
     def dialog(self, kind):

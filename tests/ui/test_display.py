@@ -5,10 +5,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from gpuinspect.samples import find_sample
+from gpuinspect.trace.reader import read_trace
 from gpuinspect_ui.display import advice_for_missing, display_problem
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="displays are found this way on Linux only")
@@ -30,6 +33,21 @@ def x_server(monkeypatch):
         monkeypatch.setenv("DISPLAY", f":{server.stdout.readline().strip()}")
         yield server
         server.terminate()
+
+
+def open_and_end(words, title, ending=signal.SIGTERM, ready=lambda: True):
+    command = shutil.which("gpuinspect", path=Path(sys.executable).parent) or "gpuinspect"
+    with subprocess.Popen([command, *words], stderr=subprocess.PIPE, text=True) as program:
+        try:
+            search = ["xdotool", "search", "--sync", "--onlyvisible", "--name", title]
+            assert subprocess.check_output(search, timeout=60).strip()
+            while not ready() and program.poll() is None:
+                time.sleep(0.05)
+            program.send_signal(ending)
+            _, errors = program.communicate(timeout=30)
+        finally:
+            program.kill()
+    assert program.returncode == 0 and "Traceback" not in errors
 
 
 def test_no_display_is_explained():
@@ -58,13 +76,24 @@ def test_missing_libraries_come_with_package_names():
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_the_installed_command_opens_the_demo(x_server, ending):
-    command = shutil.which("gpuinspect", path=Path(sys.executable).parent) or "gpuinspect"
-    with subprocess.Popen([command, "demo"], stderr=subprocess.PIPE, text=True) as program:
-        try:
-            search = ["xdotool", "search", "--sync", "--onlyvisible", "--name", "^pipeline.*gpuinspect"]
-            assert subprocess.check_output(search, timeout=60).strip()
-            program.send_signal(ending)
-            _, errors = program.communicate(timeout=30)
-        finally:
-            program.kill()
-    assert program.returncode == 0 and "Traceback" not in errors
+    open_and_end(["demo"], "^pipeline.*gpuinspect", ending)
+
+
+def test_the_installed_command_merges_traces(x_server):
+    traces = [find_sample(name).trace for name in ("null_out_parameter", "late_device_flags")]
+    open_and_end(traces, "^null_out_parameter.gputrace and 1 more")
+
+
+def test_the_run_command_passes_its_options_on(x_server, on_stand_in, tmp_path):
+    options = ["-o", tmp_path / "out.gputrace", "--cwd", tmp_path, "--env", "NAME=seen", "--no-host-guard"]
+    words = ["run", *options, "--", "sh", "-c", "echo $NAME > $NAME; sleep 60"]
+    open_and_end(words, "^sh -c", ready=(tmp_path / "seen").exists)
+    recording = read_trace(tmp_path / "out.gputrace")
+    assert (recording.ending.stopped, recording.manifest.host_guard) == ("stopped", False)
+
+
+def test_the_window_appears_before_the_panes_and_the_recorder_are_loaded():
+    script = "import sys, gpuinspect_ui.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    slow = ("pyqtgraph", "pyarrow.parquet", "gpuinspect.analysis", "gpuinspect_ui.panes", "gpuinspect.capture.launch")
+    assert [name for name in loaded if name.startswith(slow)] == []

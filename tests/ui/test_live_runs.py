@@ -50,9 +50,9 @@ def test_a_run_is_shown_while_it_runs(user, qtbot, command, tmp_path):
 
 def test_folder_environment_and_arguments_reach_a_function_on_its_threads(user, qtbot, tmp_path):
     (folder := tmp_path / "my work").mkdir()
-    script = (
-        "import os, sys\ndef step(index):\n    os.write(1, f'{index} {os.environ[\"SIZE\"]} {sys.argv[1:]};'.encode())"
-    )
+    script = """import os, sys
+def step(index):
+    os.write(1, f"{index} {os.environ['SIZE']} {sys.argv[1:]};".encode())"""
     (folder / "work.py").write_text(script)
     user.press("Ctrl+R")
     dialog = user.dialog(LaunchDialog)
@@ -171,9 +171,9 @@ def test_a_run_that_cannot_start_gives_one_message(user, tmp_path, program, outp
     assert not user.window.workspace
 
 
-def test_a_command_that_did_not_start_can_be_corrected(user, qtbot):
+def test_a_command_that_did_not_start_can_be_corrected(user, qtbot, tmp_path):
     window = user.window
-    window.run(RunRequest(("ech", "it's fine"), ("--timeout", "50")))
+    window.run(RunRequest(("ech", "it's fine"), ("--timeout", "50")), tmp_path / "kept.gputrace")
     user.wait(window.tab.waiting.change.isVisible)
     user.click(window.tab.waiting.change)
     dialog = user.dialog(LaunchDialog)
@@ -182,6 +182,7 @@ def test_a_command_that_did_not_start_can_be_corrected(user, qtbot):
     user.click(dialog.run)
     user.wait_for_output("it's fine")
     assert [tab.document.live_run.request.options for tab in window.tabs] == [("--timeout", "50")]
+    user.wait((tmp_path / "kept.gputrace").exists)
 
 
 def test_a_killed_collector_leaves_an_incomplete_trace_and_no_program(user, command, tmp_path):

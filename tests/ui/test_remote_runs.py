@@ -154,7 +154,7 @@ def test_a_dropped_connection_keeps_what_arrived_and_says_where_the_rest_is(serv
 
 def test_a_trace_that_is_rewritten_during_the_run_is_followed(server, user, stand_in):
     script = "import ctypes, time\ncuda = ctypes.CDLL('libcuda.so.1')\n"
-    script += "cuda.cuInit(0)\ncuda.cuCtxCreate_v4(ctypes.byref(ctypes.c_void_p()), None, 0, 0)\n"
+    script += "cuda.cuInit(0)\n"
     script += "while True:\n    [cuda.cuCtxSynchronize() for _ in range(300)]\n    time.sleep(0.05)"
     user.window.run(RunRequest((sys.executable, "-c", script), ("--max-events", "1000"), host=HOST))
     document = user.window.document
@@ -183,6 +183,12 @@ def test_a_remote_run_that_cannot_start_says_why(server, user, changes, message)
 def test_a_host_cannot_become_an_option_or_a_command(host):
     with pytest.raises(GpuInspectError, match="not an ssh host"):
         RunRequest(("true",), host=host).check()
+
+
+def test_this_side_loads_nothing_that_only_linux_has():
+    script = "import sys; sys.modules.update(pty=None, termios=None, fcntl=None, resource=None, psutil=None)\n"
+    script += "import gpuinspect.cli.run, gpuinspect_ui.app, gpuinspect_ui.sources.remote_run, gpuinspect_ui.workspace"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_the_prompt_hides_a_password_and_trusts_no_host_by_default(qtbot):

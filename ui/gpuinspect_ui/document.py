@@ -1,13 +1,15 @@
-"""One open recording, and the worker thread that does everything slow for it."""
+"""One open recording, and the worker thread that does everything slow for it, the first imports included."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Qt, Signal
 
@@ -15,11 +17,15 @@ from gpuinspect.errors import GpuInspectError
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.writer import replacing
-from gpuinspect_ui.model.snapshot import Query, Snapshot, take_snapshot
+from gpuinspect.wording import printable
+from gpuinspect_ui.model.query import Query
 from gpuinspect_ui.sources.child import Cancelled
 from gpuinspect_ui.sources.live_run import LiveRun
 from gpuinspect_ui.sources.source import Source
 from gpuinspect_ui.tasks import Task
+
+if TYPE_CHECKING:
+    from gpuinspect_ui.model.snapshot import Snapshot
 
 _POLL_SECONDS = 0.05
 
@@ -128,7 +134,7 @@ class Document(QObject):
             with contextlib.closing(self.source):
                 if not self._closing:
                     self.source.open()
-                    importlib.import_module("gpuinspect_ui.workspace")  # slow the first time
+                    importlib.import_module("gpuinspect_ui.workspace")
                     self._follow()
         except Cancelled:
             pass
@@ -147,18 +153,19 @@ class Document(QObject):
         snapshot: Snapshot | None = None
         recording: Recording | None = None
         tried: object = None
-        applied, trouble = self.suppressions, ""
+        trouble = ""
         while True:
             began, closing, query, suppressions = time.monotonic(), self._closing, self._query, self.suppressions
             recording = self.source.poll() or recording
             if recording and not closing:
                 if (recording, query, suppressions) != tried:
-                    tried, reusable = (recording, query, suppressions), snapshot if suppressions == applied else None
-                    snapshot = self._next_snapshot(recording, query, suppressions, reusable) or snapshot
-                    applied = suppressions
+                    tried = recording, query, suppressions
+                    snapshot = self._next_snapshot(recording, query, suppressions, snapshot)
                 self._publish(snapshot, self.source.running)
             if self.source.trouble != trouble:
                 self.failed.emit(trouble := self.source.trouble)
+                if closing:  # there is no tab left to say so
+                    print(f"gpuinspect: {printable(trouble)}", file=sys.stderr)
             if not self.source.running:
                 task = next((task for task in self.tasks if not task.done), None)
                 if task and not task.started:
@@ -172,11 +179,13 @@ class Document(QObject):
     def _next_snapshot(
         self, recording: Recording, query: Query, suppressions: Sequence[Suppression], previous: Snapshot | None
     ) -> Snapshot | None:
+        from gpuinspect_ui.model.snapshot import take_snapshot
+
         try:
             return take_snapshot(recording, query, suppressions, previous)
         except Exception as error:  # the program runs on, and its recording can still be saved
             self._report(error)
-            return None
+            return previous
 
     def _report(self, error: Exception) -> None:
         self.failed.emit(f"cannot show {self.source.title}: {type(error).__name__}: {error}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QSize, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu, QMenuBar, QSizePolicy, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import QLineEdit, QMenu, QMenuBar, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from gpuinspect_ui.icons import icon
 from gpuinspect_ui.status import Badge, Tally
@@ -68,6 +68,9 @@ class Menus(QObject):
         ):
             for action in actions:
                 action.setEnabled(bool(usable))
+        self.filter.setEnabled(bool(window.workspace))
+        if self.filter.text() != (window.workspace.allocations.filter.text() if window.workspace else ""):
+            self.filter.clear()  # another tab is in front, or the table's own box has taken over
         self.badge.show_state(document)
         self.tally.show_state(document)
 
@@ -121,7 +124,7 @@ class Menus(QObject):
         self.panes = self._submenu(menu, "&Panes", view.list_pane_switches)
         self.reset_layout = _add(menu, "&Reset layout", "", view.reset_layout)
         self.theme_menu, group = _add_menu(menu, "&Theme"), QActionGroup(self)
-        self.themes = {mode: group.addAction(self.theme_menu.addAction(mode.capitalize())) for mode in MODES}
+        self.themes = {mode: group.addAction(self.theme_menu.addAction(f"&{mode.title()}")) for mode in MODES}
         for mode, action in self.themes.items():
             action.setCheckable(True)
             action.setData(mode)
@@ -156,6 +159,12 @@ class Menus(QObject):
             self._icons[action] = symbol
         if isinstance(button := bar.widgetForAction(self.screenshot.menuAction()), QToolButton):
             button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.filter = QLineEdit(placeholderText="Filter allocations and transfers", clearButtonEnabled=True)
+        self.filter.setAccessibleName(self.filter.placeholderText())
+        self.filter.setMaximumWidth(40 * self.filter.fontMetrics().averageCharWidth())
+        self.filter.textEdited.connect(self._window.view.filter_tables)
+        bar.addSeparator()
+        bar.addWidget(self.filter)
         gap, self.badge, self.tally = QWidget(), Badge(), Tally()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         for widget in (gap, self.badge, self.tally):

@@ -11,14 +11,24 @@ from gpuinspect_ui.widgets import column, label, row
 
 _IN_PANES = {
     "Timeline and memory chart": [
-        ("Wheel, W, S", "Zoom in and out"),
-        ("A, D, ←, →", "Pan"),
+        ("Wheel, W, S", "Zoom; Shift is faster, Ctrl finer"),
+        ("Double click", "Zoom in there"),
+        ("Right drag, A, D, ←, →", "Pan"),
+        ("Drag", "Measure a stretch of time"),
+        ("Middle drag", "Zoom to a stretch"),
+        ("Click on the ruler", "Turn every pane back to that moment"),
         ("F", "Fit all the activity"),
+        ("Z", "Zoom to what is selected"),
         ("L", "Follow a running program"),
     ],
+    "Tables and findings": [
+        ("Ctrl+F", "Filter allocations"),
+        ("Ctrl+C", "Copy the selected rows or finding"),
+        ("Enter, double click", "Zoom to the row"),
+    ],
     "Any pane": [
-        ("Ctrl+F", "Filter"),
-        ("Esc", "Clear the selection"),
+        ("Esc", "Clear the selection and the filters"),
+        ("Drag its top edge", "Move the pane"),
     ],
 }
 

@@ -9,6 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QLineEdit
 
 from gpuinspect_ui.icons import application_icon
+from gpuinspect_ui.preferences import Preferences, user_settings
 from gpuinspect_ui.theme import theme
 from gpuinspect_ui.widgets import column, label
 
@@ -36,7 +37,7 @@ class PromptDialog(QDialog):
 
 def main() -> int:
     application = QApplication(["gpuinspect"])
-    theme.follow_system(application)
+    theme.follow_system(application, Preferences(user_settings()).get("theme", ""))
     dialog = PromptDialog(" ".join(sys.argv[1:]), os.environ.get("SSH_ASKPASS_PROMPT", ""))
     if not dialog.exec():
         return 1

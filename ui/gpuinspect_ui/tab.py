@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, Qt, QTimer, Signal
@@ -55,6 +56,7 @@ class RecordingTab(QStackedWidget):
         self.document, self._preferences = document, preferences
         self.workspace: Workspace | None = None
         self.problem = ""  # until it is dismissed
+        self.save_to: Path | None = None  # asked for at the start, and passed on if the program never ran
         self.waiting = WaitingPage()
         self._shown: Snapshot | None = None
         self._arrangement: QByteArray | None = None

@@ -58,7 +58,8 @@ class TabStrip(QTabBar):
             title = self.fontMetrics().elidedText(title, Qt.TextElideMode.ElideRight, _TITLE_PIXELS)
             self.setTabText(index, title.replace("&", "&&") + " •" * document.unsaved)
             command = document.live_run.request.command_line if document.live_run else ""
-            self.setTabToolTip(index, tooltip(document.source.title, command, "Not saved" * document.unsaved))
+            facts = command, "Not saved" * document.unsaved, document.source.trouble
+            self.setTabToolTip(index, tooltip(document.source.title, *facts))
             colours = {"live": theme.colours.ok, "pause": theme.colours.warning, "run": theme.colours.accent}
             self.setTabIcon(index, icon(sign, colours[sign]) if sign in colours else QIcon(glyph(sign)))
             if isinstance(close := self.tabButton(index, self.ButtonPosition.RightSide), QToolButton):

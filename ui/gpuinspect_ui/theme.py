@@ -123,7 +123,8 @@ QMenu::separator {{ height: 1px; background: {border}; margin: 4px 0; }}
 QToolBar {{ border: 0; border-bottom: 1px solid {border}; background: {window}; padding: 1px 6px; spacing: 3px; }}
 QToolBar::separator {{ background: {border}; width: 1px; margin: 4px; }}
 QToolBar QToolButton::menu-indicator {{ image: none; }}
-QProgressBar {{ background: {border}; border: 0; border-radius: 4px; }}
+QDialogButtonBox {{ dialogbuttonbox-buttons-have-icons: 0; }}
+QProgressBar, #sheet > QProgressBar {{ background: {border}; border: 0; border-radius: 4px; }}
 QProgressBar::chunk {{ background: {accent}; border-radius: 4px; }}
 QToolButton {{ border: 0; border-radius: 4px; padding: 3px 6px; }}
 QToolButton:hover, QToolButton:checked, QToolButton:focus {{ background: {selected}; }}

@@ -179,9 +179,11 @@ class MainWindow(QMainWindow):
 
         index = self.tabs.index(instead_of) if instead_of and instead_of in self.tabs else len(self.tabs)
         if instead_of:
+            save_to = save_to if instead_of.workspace else instead_of.save_to
             self._remove_tab(instead_of)
         document = Document(source, self.suppressing.in_force, instead_of.document if instead_of else None)
         tab = RecordingTab(document, self.preferences)
+        tab.save_to = save_to
         tab.changed.connect(self.show_state)
         tab.failed.connect(lambda: self._show_failure(tab))
         tab.deep_run_requested.connect(self.menus.run_deep.trigger)

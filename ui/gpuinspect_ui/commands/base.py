@@ -43,9 +43,10 @@ class Commands(QObject):
             return None
         self.window.preferences.set("folder", os.path.dirname(name))
         path, suffix = Path(name), kinds.get(kind, usual)
-        fitting = path.with_suffix(suffix) if path.name and path.suffix in ("", *kinds.values()) else path
+        is_proposed = path.name == proposal.name  # then only the chosen filter says which kind is meant
+        fitting = path.with_suffix(suffix) if path.name and (is_proposed or not path.suffix) else path
         # The dialog has only asked about replacing the name as typed.
-        return path if os.path.exists(path) or os.path.exists(fitting) or (path.suffix and suffix == usual) else fitting
+        return path if os.path.exists(fitting) or (os.path.exists(path) and not is_proposed) else fitting
 
     def recording_stem(self) -> str:
         document = self.window.document

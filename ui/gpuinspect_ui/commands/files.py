@@ -12,10 +12,7 @@ from gpuinspect_ui.sources.child import call_in_child, export_trace
 from gpuinspect_ui.tab import RecordingTab
 from gpuinspect_ui.tasks import Task
 
-_READABLE = (
-    "Traces, PyTorch snapshots and profiles, Nsight Systems exports "
-    "(*.gputrace *.pickle *.pkl *.json *.gz *.sqlite);;All files (*)"
-)
+_READABLE = "Traces (*.gputrace *.pickle *.pkl *.json *.gz *.sqlite);;All files (*)"
 _EXPORTS = {"Perfetto or Chrome trace (*.json)": ".json", "Tables for a spreadsheet (*.csv)": ".csv"}
 
 
@@ -46,7 +43,8 @@ class FileCommands(Commands):
             self.show_dialog(ReportDialog(document.snapshot.recording, document.suppressions, self.window))
 
     def export(self) -> None:
-        if not (document := self.window.document) or not (path := self.ask_for_target("Export", _EXPORTS)):
+        document, stem = self.window.document, f"{self.recording_stem()}-export"  # never the name of an imported file
+        if not document or not (path := self.ask_for_target("Export", _EXPORTS, stem)):
             return
 
         def work(task: Task) -> None:
@@ -79,7 +77,7 @@ class FileCommands(Commands):
         if before.document.snapshot and after.document.snapshot:
             names = before.document.source.title, after.document.source.title
             recordings = before.document.snapshot.recording, after.document.snapshot.recording
-            self.show_dialog(DiffDialog(*recordings, names, self.window))
+            self.show_dialog(DiffDialog(*recordings, names, self.window, after.document.suppressions))
 
     def _forget_files(self) -> None:
         self.window.preferences.set("recent", [])

@@ -12,6 +12,7 @@ from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QPlainTextEdit, QWidget
 
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.report.saving import save
 from gpuinspect.suppressions import Suppression, parse_suppressions, read_text, suppression_for
 from gpuinspect_ui.commands.base import Commands
 from gpuinspect_ui.theme import code_font
@@ -51,13 +52,10 @@ class SuppressionsDialog(QDialog):
         self.resize(680, 420)
 
     def accept(self) -> None:
-        from gpuinspect.trace.writer import replacing
-
         try:
             self.entries = parse_suppressions(self.text.toPlainText(), Path(self._file.name))
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self._file) as file:
-                file.write(self.text.toPlainText().encode(errors="replace"))
+            save(self._file, self.text.toPlainText().encode(errors="replace"))
         except (GpuInspectError, OSError) as error:
             self.problem.setText(f"cannot write it: {error.strerror}" if isinstance(error, OSError) else str(error))
             self.problem.show()

@@ -7,24 +7,24 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, qVersion
+from PySide6.QtCore import QBuffer, QTimer, qVersion
 from PySide6.QtGui import QImage, QImageWriter
 from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
 
+from gpuinspect.report.saving import save
 from gpuinspect.version import VERSION
 from gpuinspect_ui.commands.base import Commands
 from gpuinspect_ui.shortcuts import ShortcutList
 from gpuinspect_ui.tasks import Task
 from gpuinspect_ui.theme import theme
 
+_FILL_MILLISECONDS = 50
+
 
 def _write_png(image: QImage, path: Path) -> None:
-    from gpuinspect.trace.writer import replacing
-
     encoded = QBuffer()
     QImageWriter(encoded, b"png").write(image)
-    with replacing(path) as file:
-        file.write(encoded.data().data())
+    save(path, bytes(encoded.data().data()))
 
 
 class ViewCommands(Commands):
@@ -43,6 +43,15 @@ class ViewCommands(Commands):
     def show_findings(self) -> None:
         if self.window.workspace:
             self.window.workspace.show_pane("findings")
+
+    def filter_tables(self, text: str) -> None:
+        if not (workspace := self.window.workspace):
+            return
+        tables = [pane for pane in workspace.panes.values() if hasattr(pane, "filter")]
+        for table in tables:
+            table.filter.setText(text)
+        if text and all(table.visibleRegion().isEmpty() for table in tables):
+            workspace.show_pane("allocations")
 
     def reset_layout(self) -> None:
         if workspace := self.window.workspace:
@@ -64,14 +73,20 @@ class ViewCommands(Commands):
             menu.addAction(dock.title, partial(act, name))
 
     def copy_picture(self, pane: str = "") -> None:
-        QApplication.clipboard().setImage(self._picture(pane))
-        self.window.status.say("Copied the picture")
+        def copy(image: QImage) -> None:
+            QApplication.clipboard().setImage(image)
+            self.window.status.say("Copied the picture")
+
+        self._take_picture(pane, copy)
 
     def save_picture(self, pane: str = "") -> None:
-        image, stem = self._picture(pane), f"{self.recording_stem()}-{pane or 'window'}"
-        if path := self.ask_for_target("Save the screenshot", {"PNG pictures (*.png)": ".png"}, stem):
-            texts = f"Saving {path.name}", f"Saved {path}", f"cannot save {path}"
-            self.window.start_task(Task(*texts, lambda _: _write_png(image, path)))
+        def ask_and_save(image: QImage) -> None:
+            stem = f"{self.recording_stem()}-{pane or 'window'}"
+            if path := self.ask_for_target("Save the screenshot", {"PNG pictures (*.png)": ".png"}, stem):
+                texts = f"Saving {path.name}", f"Saved {path}", f"cannot save {path}"
+                self.window.start_task(Task(*texts, lambda _: _write_png(image, path)))
+
+        self._take_picture(pane, ask_and_save)
 
     def list_shortcuts(self) -> None:
         self.show_dialog(ShortcutList(self.window, self.window.menus.menus))
@@ -86,11 +101,17 @@ class ViewCommands(Commands):
         box.setIconPixmap(self.window.windowIcon().pixmap(56))
         self.show_dialog(box)
 
-    def _picture(self, pane: str) -> QImage:
+    def _take_picture(self, pane: str, use: Callable[[QImage], None]) -> None:
         self.window.status.clearMessage()
-        if not (pane and (workspace := self.window.workspace)):
-            return self.window.grab().toImage()
-        workspace.show_pane(pane)
-        if layout := workspace.layout():
-            layout.activate()  # a pane at the back has no size yet
-        return workspace.panes[pane].grab().toImage()
+        if not (pane and (document := self.window.document) and (workspace := self.window.workspace)):
+            use(self.window.grab().toImage())
+            return
+
+        def grab_once_filled() -> None:
+            if document.snapshot and document.snapshot.query == workspace.selection.query:
+                use(workspace.panes[pane].grab().toImage())
+            else:
+                QTimer.singleShot(_FILL_MILLISECONDS, workspace, grab_once_filled)
+
+        workspace.show_pane(pane)  # one at the back has neither a size nor its contents yet
+        QTimer.singleShot(_FILL_MILLISECONDS, workspace, grab_once_filled)

@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 from gpuinspect.trace.recording import Recording
-from gpuinspect_ui.model.scenes import busy_stretch
 from gpuinspect_ui.sources.trace_file import TraceFile
 
 _LEAD_NANOSECONDS = 100_000_000
@@ -20,6 +19,8 @@ class Replay(TraceFile):
         self.title, self.running = path.stem, True
 
     def open(self) -> None:
+        from gpuinspect_ui.model.scenes import busy_stretch
+
         super().open()
         self._whole = self._reader.recording()
         first, _ = busy_stretch(self._whole)

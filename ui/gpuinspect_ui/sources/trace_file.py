@@ -8,9 +8,6 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from gpuinspect.analysis import ANALYSIS_VERSION
-from gpuinspect.importers import is_foreign
-from gpuinspect.opening import refresh_trace
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.child import call_in_child
@@ -31,6 +28,10 @@ class TraceFile(Source):
         self._shown_as_live: bool | None = None
 
     def open(self) -> None:
+        # Here, so that the GUI thread does not wait for them.
+        from gpuinspect.analysis import ANALYSIS_VERSION
+        from gpuinspect.importers import is_foreign
+
         if len(self.originals) > 1:
             self.path = self._refreshed_copy(f"Merging {len(self.originals)} files")
         elif is_foreign(self.path):
@@ -59,6 +60,8 @@ class TraceFile(Source):
         self._resources.close()
 
     def _refreshed_copy(self, phase: str) -> Path:
+        from gpuinspect.opening import refresh_trace
+
         self.phase = phase
         folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-"))
         copy = Path(folder, "refreshed.gputrace")
