@@ -125,10 +125,3 @@ def add_error_exitcode_option(parser: argparse.ArgumentParser, cause: str = "an 
 def exit_code(options: argparse.Namespace, verdict: Verdict, otherwise: int) -> int:
     failed = options.error_exitcode and (verdict.count("error") or verdict.count("warning"))
     return int(options.error_exitcode) if failed else otherwise
-
-
-def require_display(alternative: str) -> None:
-    from gpuinspect_ui.display import display_problem
-
-    if problem := display_problem():
-        raise GpuInspectError(f"{problem.rstrip('.')}. Without a window: {alternative}")
