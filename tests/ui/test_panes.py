@@ -2,28 +2,14 @@
 
 import pyarrow as pa
 import pytest
+from pane_helpers import LAZY_PANES, cells, click_link, finding_item, owner_item, plain, show_tab
 from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QTextDocumentFragment
 
 from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect_ui.model.allocations import TITLES
 from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.theme import DARK, theme
-
-
-def cells(workspace, title):
-    model = workspace.allocations.model
-    return [model.index(row, TITLES.index(title)).data() for row in range(model.rowCount())]
-
-
-def owner_item(workspace, name):
-    return workspace.owners.tree.findItems(name, Qt.MatchFlag.MatchRecursive)[0]
-
-
-def finding_item(workspace, rule):
-    return workspace.findings.list.findItems(rule, Qt.MatchFlag.MatchStartsWith)[0]
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
@@ -31,7 +17,7 @@ def test_every_finding_of_every_sample_is_explained(user, sample):
     workspace = user.open(sample.trace)
     recording = user.window.document.snapshot.recording
     assert workspace.findings.list.count() >= len(recording.findings)
-    assert len(cells(workspace, "Size")) == len(recording.allocations["id"])
+    assert len(cells(workspace.allocations, "Size")) == len(recording.holdings["id"])
     assert user.window.size().toTuple() == (1366, 768)
     for row, finding in enumerate(recording.findings):
         workspace.findings.list.scrollToItem(workspace.findings.list.item(row))
@@ -41,6 +27,10 @@ def test_every_finding_of_every_sample_is_explained(user, sample):
             assert text in details
         assert workspace.source.place.text() == recording.catalog.place(finding.places[0].stack)
         assert not user.window.grab().isNull()
+    for tab, part in LAZY_PANES.items():
+        show_tab(user, tab, part)
+        assert not user.window.grab().isNull()
+    assert user.window.size().toTuple() == (1366, 768)
 
 
 def test_clicking_a_finding_zooms_selects_its_buffer_and_marks_its_line(user, pipeline):
@@ -60,26 +50,24 @@ def test_clicking_a_finding_zooms_selects_its_buffer_and_marks_its_line(user, pi
 def test_clicking_a_step_shows_its_source(user, pipeline):
     workspace = user.open("pipeline")
     sheet, place = workspace.details.sheet, pipeline.catalog.place(pipeline.findings[0].places[1].stack)
-    cursor = sheet.document().find(f"{place} ·")
-    cursor.setPosition(cursor.selectionStart() + 2)
-    user.click(sheet.viewport(), sheet.cursorRect(cursor).center())
+    click_link(user, sheet, place)
     assert workspace.source.place.text() == place
     assert "Stack of step 2" in sheet.toPlainText()
 
 
 def test_selecting_an_owner_filters_the_other_panes(user, qtbot):
     workspace = user.open("pipeline")
-    everything = len(cells(workspace, "Thread"))
+    everything = len(cells(workspace.allocations, "Thread"))
     user.click_item(workspace.owners.tree, owner_item(workspace, "preview"))
-    user.wait(lambda: set(cells(workspace, "Thread")) == {"preview"})
+    user.wait(lambda: set(cells(workspace.allocations, "Thread")) == {"preview"})
     peaks = {item.text(0): item.text(2) for item in workspace.owners.kind_items.values()}
     assert peaks == {"device": "56 MiB", "pinned": "0 B", "mapped": "48 MiB", "managed": "0 B"}
-    assert "104 MiB" in workspace.memory.peak_label.toPlainText()
+    assert "104 MiB" in workspace.memory.chart.peak_text()
     assert [lane.label for lane in workspace.timeline.view.lanes if lane.thread] == ["preview"]
     assert [workspace.findings.list.item(0).text(), workspace.findings.list.count()] == ["out-of-bounds", 1]
     assert "not shown" in workspace.findings.hidden.text()
     qtbot.keyClick(workspace.owners.tree, Qt.Key.Key_Escape)
-    user.wait(lambda: len(cells(workspace, "Thread")) == everything)
+    user.wait(lambda: len(cells(workspace.allocations, "Thread")) == everything)
     assert workspace.owners.tree.currentItem() is workspace.owners.items[EVERYONE]
 
 
@@ -87,27 +75,28 @@ def test_allocations_sort_and_filter(user, qtbot, qtmodeltester):
     workspace = user.open("pipeline")
     qtmodeltester.check(workspace.allocations.model)
     header = workspace.allocations.view.horizontalHeader()
-    size_title = QPoint(header.sectionViewportPosition(TITLES.index("Size")) + 15, 8)
+    size_title = QPoint(header.sectionViewportPosition(1) + 15, 8)
     user.click(header.viewport(), size_title)
-    user.wait(lambda: cells(workspace, "Size")[0] == "8 MiB")
+    user.wait(lambda: cells(workspace.allocations, "Size")[0] == "8 MiB")
     user.click(header.viewport(), size_title)
-    user.wait(lambda: cells(workspace, "Size")[0] == "384 MiB")
-    inside_largest = hex(int(cells(workspace, "Address")[0], 16) + 300 * 2**20)
+    user.wait(lambda: cells(workspace.allocations, "Size")[0] == "384 MiB")
+    inside_largest = hex(int(cells(workspace.allocations, "Address")[0], 16) + 300 * 2**20)
     for typed, sizes in (("PREVIEW device", ["48 MiB", "8 MiB"]), ("#1", ["16 MiB"]), ("#-1 0xg", [])):
         qtbot.keyClick(user.window, Qt.Key.Key_F, Qt.KeyboardModifier.ControlModifier)
         qtbot.keyClicks(user.window.focusWidget(), typed)
-        user.wait(lambda sizes=sizes: cells(workspace, "Size") == sizes)
+        user.wait(lambda sizes=sizes: cells(workspace.allocations, "Size") == sizes)
     assert workspace.allocations.empty.isVisible()
     workspace.allocations.filter.setText(inside_largest)
-    user.wait(lambda: "384 MiB" in cells(workspace, "Size"))
+    user.wait(lambda: "384 MiB" in cells(workspace.allocations, "Size"))
 
 
 def test_a_clean_program_says_what_happened(user):
     workspace = user.open("clean_pointer_passed_between_threads")
     assert workspace.findings.headline.text() == "No problems found"
     assert "why it is fine" in workspace.observations.sheet.toPlainText()
-    assert any("thread" in remark for remark in cells(workspace, "Remark"))
+    assert any("thread" in remark for remark in cells(workspace.allocations, "Remark"))
     user.click(workspace.allocations.view.viewport(), QPoint(20, 8))
+    user.wait(lambda: "▶" in workspace.source.sheet.toPlainText())
     assert "cudaMalloc" in workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[1]
 
 
@@ -151,10 +140,10 @@ def test_text_from_a_trace_stays_text(user, pipeline, edited_pipeline):
     tooltips = [owner_item(workspace, name).toolTip(0)]
     view = workspace.timeline.view
     tooltips.append(view.describe(view.lane_area(1).adjusted(20, 5, 0, 0).topLeft()))
-    assert all(name in QTextDocumentFragment.fromHtml(tooltip).toPlainText() for tooltip in tooltips)
+    assert all(name in plain(tooltip) for tooltip in tooltips)
     assert name in workspace.details.sheet.toPlainText()
     assert name in workspace.observations.sheet.toPlainText()
-    assert set(cells(workspace, "Thread")) == {name}
+    assert set(cells(workspace.allocations, "Thread")) == {name}
 
 
 def test_the_output_is_shown(user):

@@ -2,14 +2,21 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuinspect.samples import find_sample
+from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.totals import live_bytes
+from gpuinspect_ui.model import owners
 from gpuinspect_ui.model.lanes import Activity, Spans
-from gpuinspect_ui.model.memory import Steps
-from gpuinspect_ui.model.snapshot import readable_output
+from gpuinspect_ui.model.output import readable_output
+from gpuinspect_ui.model.snapshot import Query, take_snapshot
+from gpuinspect_ui.model.steps import Steps, distinct, groups
+from gpuinspect_ui.model.transfers import busy_before
 
 TIMES = st.integers(0, 100)
 EDGES = st.lists(TIMES, min_size=2, max_size=12).map(sorted)
@@ -30,6 +37,51 @@ def test_no_peak_is_lost(changes, edges):
     steps = Steps(np.array(times, np.int64), np.array([changes[time] for time in times], np.int64))
     expected = [steps.at(np.arange(edges[i], edges[i + 1] + 1)).max() for i in range(len(edges) - 1)]
     assert steps.highest_between(np.array(edges)).tolist() == expected
+
+
+def test_no_peak_is_lost_in_the_pyramid():
+    random = np.random.default_rng(1)
+    steps = Steps(np.cumsum(random.integers(0, 3, 400_000) ** 4), random.integers(0, 10**9, 400_000))
+    for columns in (1, 7, 300):
+        edges = np.sort(random.integers(-1000, steps.times[-1] + 1000, columns + 1))
+        bounds = np.searchsorted(steps.times, edges, "right")
+        expected = [steps.values[max(0, low - 1) : high].max(initial=0) for low, high in pairwise(bounds)]
+        assert steps.highest_between(edges).tolist() == expected
+
+
+@given(st.lists(st.sampled_from([0, 1, 7, 70_000, 2**31])))
+def test_groups_hold_each_row_once_and_in_order(keys):
+    expected = [(key, [row for row, own in enumerate(keys) if own == key]) for key in sorted(set(keys))]
+    assert [(key, rows.tolist()) for key, rows in groups(np.array(keys, np.uint32))] == expected
+    assert distinct(np.array(keys, np.uint32)).tolist() == sorted(set(keys))
+
+
+@given(st.lists(st.tuples(TIMES, st.integers(0, 40)), min_size=1), EDGES)
+def test_time_under_overlapping_kernels_counts_once(stretches, times):
+    starts, lengths = np.array(stretches).T
+    busy = {time for start, length in stretches for time in range(start, start + length)}
+    expected = [sum(tick < time for tick in busy) for time in times]
+    assert busy_before(starts, starts + lengths, np.array(times)).tolist() == expected
+
+
+def test_each_owner_has_its_bytes_at_any_moment(monkeypatch):
+    monkeypatch.setattr(owners, "_INTERVAL", 100)
+    recording, snapshot = read_trace(find_sample("torch_training").trace), None
+    held = recording.holdings
+    for moment in [*held["start"][::300].tolist(), recording.duration]:
+        snapshot = take_snapshot(recording, Query(moment=moment), (), snapshot)
+        for row in snapshot.owners:
+            times, totals = live_bytes(held, row.owner.mask(held))
+            totals = [0, *totals[times <= moment]]
+            assert row.total == owners.Usage(totals[-1], max(totals))
+
+
+def test_a_snapshot_reuses_what_a_query_leaves_alone():
+    recording = read_trace(find_sample("pipeline").trace)
+    first = take_snapshot(recording, Query())
+    second = take_snapshot(recording, Query(buffer=2, wanted=frozenset({"transfers"})), (), first)
+    assert second.timeline is first.timeline and second.allocations is first.allocations
+    assert first.transfers is None and second.transfers and second.memory_map is None
 
 
 def test_output_reads_as_in_a_terminal():

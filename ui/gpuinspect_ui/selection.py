@@ -100,6 +100,7 @@ class Selection(QObject):
         self.finding: int | None = None
         self.step = 0
         self.frame: int | None = None  # None for the user's own line
+        self.zoom_is_due = False  # once a snapshot knows the subject
         self.hover: int | None = None
         self.measuring: tuple[int, int] | None = None  # becomes the query's stretch when the drag ends
 
@@ -156,6 +157,9 @@ class Selection(QObject):
         self.zoom_to_selected(snapshot)
 
     def zoom_to_selected(self, snapshot: Snapshot) -> None:
+        self.zoom_is_due = self.query.subject not in (None, snapshot.query.subject)
+        if self.zoom_is_due:
+            return
         if finding := self.told_finding(snapshot):
             if scene := scene_of(snapshot.recording, snapshot.timeline, finding):
                 self.time.show(*scene)

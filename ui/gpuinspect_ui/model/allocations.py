@@ -62,7 +62,7 @@ def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -
         Column("Context", rows["context"], lambda key: context_label(recording, key).replace("context ", "")),
         Column("Lifetime", lifetimes, lambda time: unfreed if time == _NEVER else format_duration(time), True, False),
         Column("From", rows["api"], lambda api: catalog.names.get(api, "unknown")),
-        Column("Address", rows["address"], hex, searched=False),
+        Column("Address", rows["address"], lambda address: hex(address) if address else "unknown", searched=False),
         Column("Remark", remarks, remark_texts.__getitem__),
     ]
 
@@ -103,19 +103,24 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
     if moment is not None and selected.any():
         selected, why_empty = selected & (rows["start"] <= moment), "Nothing was allocated before the time cursor."
     if query.stretch and selected.any():
-        selected &= buffers.kept_from(query.stretch)
-        why_empty = "Nothing that was allocated in the measured stretch is left unfreed."
+        selected &= live & (rows["start"] >= query.stretch[0]) & (rows["start"] <= query.stretch[1])
+        why_empty = "All that was allocated in the measured stretch was freed"
+        why_empty += ". Set the time cursor to see what was left then." if moment is None else " by the time cursor."
     for word in arrangement.text.casefold().split() if selected.any() else ():
         selected, why_empty = selected & _matching(buffers, columns, live, word), "No allocation matches the filter."
     if not listed.any():
         why_empty = why_lacking(recording, "allocations") or "No allocation was observed."
     shown = np.flatnonzero(selected)
     kept = rows["size"][selected & live]
-    summary = f"{format_bytes(int(kept.sum()))} live in {counted(len(kept), 'buffer')}" if len(shown) else ""
+    summary = (
+        f"{format_bytes(int(kept.sum()))} live in {counted(len(kept), 'buffer')}"
+        if len(kept)
+        else "all freed" * (len(shown) > 0)
+    )
     facts = summary, why_empty, len(shown), int(np.count_nonzero(listed))
     if arrangement.grouped:
         columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live))
         shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
         return Table(columns, shown, "line", columns[0].values[shown], *facts)
-    shown = in_order(columns, shown[np.argsort(rows["id"][shown], kind="stable")], arrangement)
+    shown = in_order(columns, buffers.by_id[selected[buffers.by_id]].astype(np.intp), arrangement)
     return Table(columns, shown, "buffer", rows["id"][shown], *facts)

@@ -22,13 +22,14 @@ class Changes:
     """Each allocation and each free, in order of time."""
 
     times: Integers
-    rows: Rows  # of `Buffers.rows`
+    rows: NDArray[np.int32]  # of `Buffers.rows`
     amounts: Integers  # negative for a free
 
     def only(self, selected: Mask) -> Changes:
         """`selected` is over the buffers."""
-        kept = selected[self.rows]
-        return self if kept.all() else Changes(self.times[kept], self.rows[kept], self.amounts[kept])
+        if (kept := selected[self.rows]).all():
+            return self
+        return Changes(self.times[kept], self.rows[kept], self.amounts[kept])
 
 
 class Buffers:
@@ -40,8 +41,8 @@ class Buffers:
         self.is_segment: Mask = ~self.is_block & (self.rows["pool"] != 0)
         self.is_held: Mask = ~self.is_segment  # memory as the program sees it
         self.has_pools = bool(self.is_segment.any())
-        self._by_id = np.argsort(self.rows["id"], kind="stable")
-        self._ids = self.rows["id"][self._by_id]
+        self.by_id = np.argsort(self.rows["id"], kind="stable").astype(np.int32)
+        self._ids = self.rows["id"][self.by_id]
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -51,7 +52,7 @@ class Buffers:
         if not len(self):
             return np.full(len(ids), -1)
         found = np.searchsorted(self._ids, ids).clip(max=len(self) - 1)
-        return np.where(self._ids[found] == ids, self._by_id[found], -1)
+        return np.where(self._ids[found] == ids, self.by_id[found], -1)
 
     def find(self, buffer: int) -> dict[str, int] | None:
         row = int(self.rows_of(np.array([buffer], np.uint32))[0]) if 0 < buffer < 2**32 else -1
@@ -66,23 +67,32 @@ class Buffers:
         unfreed = np.equal(self.rows["end"], NO_TIME)
         return unfreed if moment is None else (self.rows["start"] <= moment) & (unfreed | (self.rows["end"] > moment))
 
-    def kept_from(self, stretch: tuple[int, int]) -> Mask:
-        """Allocated in a stretch of time, and never freed."""
-        return self.live_at(None) & (self.rows["start"] >= stretch[0]) & (self.rows["start"] <= stretch[1])
-
     @cached_property
     def remarks(self) -> tuple[NDArray[np.int32], list[str]]:
         """For each row, an index into the texts."""
-        chunks = [chunk for name in ("allocations", "blocks") for chunk in self._recording.table(name)["remark"].chunks]
+        chunks = [
+            chunk for name in ("allocations", "blocks") for chunk in self._recording.table(name, "remark")[0].chunks
+        ]
         encoded = pa.chunked_array(chunks, pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
         return encoded.indices.to_numpy(), [str(text or "") for text in encoded.dictionary.to_pylist()]
 
     @cached_property
-    def changes(self) -> Changes:
-        starts, ends, sizes = self.rows["start"], self.rows["end"], self.rows["size"].astype(np.int64)
-        freed = np.flatnonzero(ends != NO_TIME)
+    def held_changes(self) -> Changes:
+        return self._changes(self.is_held)
+
+    @cached_property
+    def driver_changes(self) -> Changes:
+        return self._changes(~self.is_block)
+
+    def _changes(self, selected: Mask) -> Changes:
+        made = np.flatnonzero(selected).astype(np.int32)
+        freed = made[self.rows["end"][made] != NO_TIME]
+        rows = np.concatenate([freed, made])
         # At one instant frees go first, but none before its own allocation.
-        times = np.concatenate([np.maximum(ends[freed], starts[freed] + 1), starts])
+        times = self.rows["start"][rows]
+        times[: len(freed)] += 1
+        np.maximum(times[: len(freed)], self.rows["end"][freed], out=times[: len(freed)])
         order = np.argsort(times, kind="stable")
-        rows = np.concatenate([freed, np.arange(len(self))])[order]
-        return Changes(times[order], rows, np.concatenate([-sizes[freed], sizes])[order])
+        times, rows = times[order], rows[order]
+        amounts = self.rows["size"][rows].view(np.int64)
+        return Changes(times, rows, np.negative(amounts, out=amounts, where=order < len(freed)))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.recording import Columns, Recording
+from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.owners import Owner
 from gpuinspect_ui.model.scenes import work_rows
-from gpuinspect_ui.model.steps import groups
+from gpuinspect_ui.model.steps import distinct, groups
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Cell:
     destroyed: int | None = None
     allocated: int = 0  # buffers
     touched: int = 0
+    queued: int = 0  # pieces of work
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class ContextGrid:
 
 def _add_current(recording: Recording, cells: dict[tuple[int, int], Cell], now: int) -> None:
     events = recording.columns("events", "op", "thread", "context", "start")
-    switches = np.flatnonzero(np.isin(events["op"], [Op.CONTEXT_SET, Op.THREAD_EXIT]) & (events["start"] <= now))
+    switches = np.flatnonzero((events["op"] == Op.CONTEXT_SET) | (events["op"] == Op.THREAD_EXIT))
+    switches = switches[events["start"][switches] <= now]
     for thread, rows in groups(events["thread"], switches):
         process = recording.catalog.processes.get(recording.catalog.thread(thread).process)
         starts = events["start"][rows]
@@ -51,35 +56,44 @@ def _add_current(recording: Recording, cells: dict[tuple[int, int], Cell], now: 
                 cell.is_current = bool(until.max() >= now)
 
 
-def _add_touches(
-    recording: Recording, buffers: Buffers, uses: Columns, cells: dict[tuple[int, int], Cell], now: int
-) -> None:
-    work, launches = recording.work, work_rows(recording, uses["work"])
-    copies, known = np.flatnonzero((work["op"] != Op.LAUNCH) & (work["start"] <= now)), np.flatnonzero(launches >= 0)
-    known = known[work["start"][launches[known]] <= now]
+def _touches(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """Threads, and the buffers that they used."""
+    work = recording.work
+    copies = np.flatnonzero((work["op"] != Op.LAUNCH) & (work["start"] <= now))
+    for end in ("source", "destination"):
+        yield work["thread"][copies], work[end][copies]
+    for chunk in recording.chunks.get("uses", ()):
+        ids, buffers = (column.to_numpy() for column in chunk.select(["work", "buffer"]).columns)
+        launches = work_rows(recording, ids)
+        known = np.flatnonzero(launches >= 0)
+        known = known[work["start"][launches[known]] <= now]
+        yield work["thread"][launches[known]], buffers[known]
     # A call that failed queued nothing, and the host's own accesses are no work.
     tried = [f for f in recording.findings if 0 < f.buffer < 2**32 and f.time <= now and f.rule != "leak"]
-    threads = [work["thread"][copies]] * 2 + [work["thread"][launches[known]], [f.places[0].thread for f in tried]]
-    ids = [work["source"][copies], work["destination"][copies], uses["buffer"][known], [f.buffer for f in tried]]
-    all_ids = np.concatenate([np.asarray(part, np.uint32) for part in ids])
-    for thread, own in groups(np.concatenate([np.asarray(part, np.int64) for part in threads])):
-        rows = buffers.rows_of(np.unique(all_ids[own]))
+    yield np.array([f.places[0].thread % 2**32 for f in tried]), np.array([f.buffer for f in tried], np.uint32)
+
+
+def _add_touches(recording: Recording, buffers: Buffers, cells: dict[tuple[int, int], Cell], now: int) -> None:
+    shift = np.uint64(32)
+    packed = [distinct(threads.astype(np.uint64) << shift | ids) for threads, ids in _touches(recording, now)]
+    pairs = distinct(np.concatenate(packed))
+    for thread, own in groups(pairs >> shift):
+        rows = buffers.rows_of(pairs[own].astype(np.uint32))
         for context, touched in groups(buffers.rows["context"], rows[rows >= 0]):
             cells[thread, context].touched = len(touched)
 
 
 def grid_of_contexts(
-    recording: Recording, buffers: Buffers, uses: Columns, owners: list[Owner], owner: Owner, moment: int | None
+    recording: Recording, buffers: Buffers, owners: list[Owner], owner: Owner, moment: int | None
 ) -> ContextGrid:
     now = recording.duration if moment is None else moment
     cells: dict[tuple[int, int], Cell] = defaultdict(Cell)
     _add_current(recording, cells, now)
-    _add_touches(recording, buffers, uses, cells, now)
-    for thread, rows in groups(
-        buffers.rows["thread"], np.flatnonzero(buffers.is_held & (buffers.rows["start"] <= now))
-    ):
-        for key, own in groups(buffers.rows["context"], rows):
-            cells[thread, key].allocated = len(own)
+    _add_touches(recording, buffers, cells, now)
+    for name, table, kept in (("allocated", buffers.rows, buffers.is_held), ("queued", recording.work, True)):
+        for thread, rows in groups(table["thread"], np.flatnonzero(kept & (table["start"] <= now))):
+            for key, own in groups(table["context"], rows):
+                setattr(cells[thread, key], name, len(own))
     contexts = [
         context
         for context in recording.contexts.values()

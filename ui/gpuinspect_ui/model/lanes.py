@@ -166,7 +166,7 @@ def _calls(recording: Recording) -> tuple[Columns, NDArray[np.uint8]]:
     if recording.manifest.source:  # another tool's file has only the calls that queued work
         work = recording.work
         return work, np.where(work["api"] != 0, Activity.CALL, 0).astype(np.uint8)
-    calls = recording.columns("events", "op", "flags", "thread", "api", "result", "start", "end")
+    calls = recording.columns("events", "op", "flags", "thread", "stack", "api", "result", "start", "end")
     by_op = np.full(256, Activity.CALL, np.uint8)
     by_op[[Op.SYNC_STREAM, Op.SYNC_EVENT, Op.SYNC_CONTEXT, Op.COPY]] = Activity.WAIT
     by_op[[Op.BLOCK_ALLOCATE, Op.BLOCK_FREE]] = 0

@@ -9,16 +9,17 @@ import numpy as np
 from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
-from gpuinspect.trace.schema import Mode
+from gpuinspect.trace.schema import Mode, from_rows
 from gpuinspect.wording import listed
-from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.buffers import Buffers, Mask
 from gpuinspect_ui.model.lanes import Activity, Spans, work_times
 from gpuinspect_ui.model.scenes import work_rows
 from gpuinspect_ui.model.spans import work_title
-from gpuinspect_ui.model.steps import Rows, groups
+from gpuinspect_ui.model.steps import Rows, distinct, groups
 
 _STEPS_AT_EACH_END = 25
 _MOST_RANGES = 3
+_ACCESS_COLUMNS = ("process", "thread", "stack", "flags", "start", "address")
 
 
 @dataclass(frozen=True)
@@ -53,25 +54,35 @@ def work_place(recording: Recording, row: int, label: str) -> Place:
     return Place(label, *ids)
 
 
+def _rows_where(recording: Recording, name: str, selected: Mask, *columns: str) -> Columns:
+    """Reads only the chunks that hold one, since all of a column may take hundreds of megabytes."""
+    tables, first = [from_rows(name, [])], 0
+    for chunk in recording.chunks.get(name, ()):
+        if (own := selected[first : first + chunk.num_rows]).any():
+            tables.append(chunk.select(list(columns)).filter(own))
+        first += chunk.num_rows
+    return {column: np.concatenate([table[column].to_numpy() for table in tables]) for column in columns}
+
+
+def uses_where(recording: Recording, column: str, value: int) -> Columns:
+    selected = recording.columns("uses", column)[column] == value
+    return _rows_where(recording, "uses", selected, "work", "buffer", "mode", "begin", "end")
+
+
 def _host_accesses(recording: Recording, calls: Columns, buffer: dict[str, int]) -> Columns:
-    trapped = np.equal(calls["op"], Op.HOST_ACCESS)
-    names = ("process", "thread", "stack", "flags", "start", "address")
-    found = {name: np.zeros(0, np.int64) for name in names}
-    if trapped.any():
-        selected = recording.table("events").select(list(names)).filter(trapped)
-        found = {name: selected[name].to_numpy() for name in names}
+    found = _rows_where(recording, "events", calls["op"] == Op.HOST_ACCESS, *_ACCESS_COLUMNS)
     end = recording.duration if buffer["end"] == NO_TIME else buffer["end"]
     own = (found["process"] == buffer["process"]) & (found["start"] >= buffer["start"]) & (found["start"] <= end)
     own &= (found["address"] >= buffer["address"]) & (found["address"] < buffer["address"] + buffer["size"])
     return {name: values[own] for name, values in found.items()}
 
 
-def trace_life(recording: Recording, buffers: Buffers, calls: Columns, uses: Columns, buffer_id: int) -> Life | None:
+def trace_life(recording: Recording, buffers: Buffers, calls: Columns, buffer_id: int) -> Life | None:
     if not (buffer := buffers.find(buffer_id)):
         return None
     work, catalog = recording.work, recording.catalog
-    own_uses = np.flatnonzero(uses["buffer"] == buffer_id)
-    launches = work_rows(recording, np.unique(uses["work"][own_uses]))
+    uses = uses_where(recording, "buffer", buffer_id)
+    launches = work_rows(recording, distinct(uses["work"]))
     launches = launches[launches >= 0]
     copies = np.flatnonzero((work["source"] == buffer_id) | (work["destination"] == buffer_id))
     rows, touches = np.concatenate([launches, copies]), _host_accesses(recording, calls, buffer)
@@ -84,7 +95,7 @@ def trace_life(recording: Recording, buffers: Buffers, calls: Columns, uses: Col
             return Place(label, touch["stack"], touch["thread"], time=touch["start"])
         row = int(rows[index])
         if index < len(launches):
-            verb = describe_use(uses, own_uses[uses["work"][own_uses] == work["id"][row]])
+            verb = describe_use(uses, np.flatnonzero(uses["work"] == work["id"][row]))
         else:
             roles = (("source", "reads"), ("destination", "writes"))
             verb = " and ".join(verb for end, verb in roles if work[end][row] == buffer_id)

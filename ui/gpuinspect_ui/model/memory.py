@@ -10,7 +10,7 @@ from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.owners import Owner, context_label, thread_label
-from gpuinspect_ui.model.steps import Steps, groups
+from gpuinspect_ui.model.steps import Steps, distinct, groups
 
 STACKINGS = ("kind", "context", "thread")
 MOST_LAYERS = 6
@@ -36,27 +36,28 @@ class MemoryHistory:
 def memory_history(recording: Recording, buffers: Buffers, owner: Owner, stacking: str = "kind") -> MemoryHistory:
     owned, keys = owner.mask(buffers.rows), buffers.rows[stacking]
     held = owned & buffers.is_held
-    changes, members = buffers.changes.only(held), dict(groups(keys, np.flatnonzero(held)))
-    shown = sorted(members)
+    changes, members = buffers.held_changes.only(owned), distinct(keys[held]).tolist()
+    shown = members
     if len(shown) > MOST_LAYERS:
-        shown = sorted(sorted(shown, key=lambda key: -int(buffers.rows["size"][members[key]].sum()))[: MOST_LAYERS - 1])
+        sizes = {key: int(buffers.rows["size"][rows].sum()) for key, rows in groups(keys, np.flatnonzero(held))}
+        shown = sorted(sorted(members, key=sizes.__getitem__)[1 - MOST_LAYERS :])
     levels = np.full(len(buffers), len(shown), np.uint8)
     for level, key in enumerate(shown):
-        levels[members[key]] = level
+        levels[keys == key] = level
     name = {"kind": lambda _, key: Kind(key).label, "context": context_label, "thread": thread_label}[stacking]
     labels = [name(recording, key) for key in shown]
     labels += [f"{len(members) - len(shown)} others"] * (len(members) > len(shown))
     layers, levels = [], levels[changes.rows]
     for level, label in enumerate(labels):
-        kept = slice(None) if level == len(labels) - 1 else levels <= level
-        top = Steps(changes.times[kept], np.cumsum(changes.amounts[kept]))
+        totals = np.where(levels <= level, changes.amounts, 0)
+        top = Steps(changes.times, np.cumsum(totals, out=totals))
         layers.append(Layer(label, shown[level] if stacking == "kind" else level, top))
     history = MemoryHistory(layers, None, 0, 0, *_nvml_usage(recording))
     if layers:
         total = layers[-1].top
         history = replace(history, peak=total.peak, peak_time=int(total.times[total.values.argmax()]))
     if buffers.has_pools and not owner.thread:  # a cache is no thread's
-        reserved = buffers.changes.only(owned & ~buffers.is_block)
+        reserved = buffers.driver_changes.only(owned)
         history = replace(history, reserved=Steps(reserved.times, np.cumsum(reserved.amounts)))
     return history
 

@@ -37,6 +37,8 @@ def judge(recording: Recording, suppressions: Sequence[Suppression], managed: It
         parts.append("Waiting for the first CUDA call" if recording.live else "Nothing was checked: no CUDA call")
     elif recording.live:
         parts = parts or ["No findings so far"]
+    elif recording.manifest.why_no("checks"):
+        parts.append("other checks could not run" if parts else "Not checked for races or invalid accesses")
     elif recording.gaps:
         parts = parts or ["No findings"]
         parts.append("not everything was observed" if recording.complete else "the trace is incomplete")

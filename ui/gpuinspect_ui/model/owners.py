@@ -12,7 +12,7 @@ from gpuinspect.trace.owners import ManagedThread
 from gpuinspect.trace.recording import Columns, Context, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 from gpuinspect_ui.model.buffers import Buffers, Mask
-from gpuinspect_ui.model.steps import Integers, Rows, groups
+from gpuinspect_ui.model.steps import Integers, Rows, distinct, groups
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,14 @@ class Usage:
         totals = np.cumsum(amounts)
         return Usage(int(totals[-1]), int(totals.max())) if len(totals) else Usage()
 
+    def then(self, later: Usage) -> Usage:
+        return Usage(self.live + later.live, max(self.peak, self.live + later.peak))
+
+
+_ByKind = dict[Kind | None, Usage]  # None for all kinds together
+Usages = dict[tuple[Owner, Kind | None], Usage]
+_INTERVAL = 1 << 16  # allocations and frees
+
 
 @dataclass(frozen=True)
 class OwnerRow:
@@ -96,8 +104,11 @@ def find_owners(recording: Recording, buffers: Buffers) -> list[Owner]:
     """Parents come before their children, and ranks in their order."""
     pairs = {(context.id, context.thread) for context in recording.contexts.values()}
     for rows in (buffers.rows, recording.work):
-        for context_id, own in groups(rows["context"]):
-            pairs.update((context_id, thread) for thread in np.unique(rows["thread"][own]).tolist())
+        contexts, callers = rows["context"], rows["thread"]
+        new = np.flatnonzero(np.append(True, (contexts[1:] != contexts[:-1]) | (callers[1:] != callers[:-1])))
+        new = new[: len(contexts)]
+        packed = distinct(contexts[new].astype(np.uint64) << np.uint64(32) | callers[new])
+        pairs.update(divmod(pair, 1 << 32) for pair in packed.tolist())
     threads, placed = recording.catalog.threads, {thread for _, thread in pairs}
     pairs = {
         (context if context in recording.contexts else 0, thread) for context, thread in pairs if thread in threads
@@ -110,34 +121,50 @@ def find_owners(recording: Recording, buffers: Buffers) -> list[Owner]:
     return [EVERYONE, *(owner for owner in owners if owner.process in recording.processes)]
 
 
-def _usages(buffers: Buffers, moment: int | None) -> dict[Owner, tuple[Usage, dict[Kind, Usage]]]:
-    changes, found = buffers.changes.only(buffers.is_held), {}
-    count = len(changes.times) if moment is None else int(np.searchsorted(changes.times, moment, "right"))
+class Accounts:
+    """Every owner's usage at any moment. Totals are kept at intervals, so that the time cursor moves quickly."""
 
-    def divide(path: tuple[int, ...], rows: Rows, amounts: Integers, same_as: Owner | None = None) -> None:
-        owner = Owner(*path)
-        if same_as:
-            found[owner] = found[same_as]
-        else:
-            by_kind = {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(buffers.rows["kind"][rows])}
-            found[owner] = Usage.of(amounts), by_kind
-        for column in ("process", "context", "thread")[len(path) :][:1]:
-            for key, own in groups(buffers.rows[column][rows]):
-                whole = len(own) == len(rows)
-                divide((*path, key), *((rows, amounts, owner) if whole else (rows[own], amounts[own])))
+    def __init__(self, buffers: Buffers) -> None:
+        self._rows, self._changes = buffers.rows, buffers.held_changes
+        self._totals: list[Usages] = [{}]
+        for begin in range(0, len(self._changes.times), _INTERVAL):
+            self._totals.append(self._extended(begin, begin + _INTERVAL))
 
-    divide((), changes.rows[:count], changes.amounts[:count])
-    return found
+    def at(self, moment: int | None) -> Usages:
+        if moment is None:
+            return self._totals[-1]
+        count = int(np.searchsorted(self._changes.times, moment, "right"))
+        return self._extended(count - count % _INTERVAL, count)
+
+    def _extended(self, begin: int, end: int) -> Usages:
+        totals = dict(self._totals[begin // _INTERVAL])
+
+        def divide(path: tuple[int, ...], rows: Rows, amounts: Integers, added: _ByKind | None = None) -> None:
+            if not added:
+                added = {None: Usage.of(amounts)}
+                added |= {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(self._rows["kind"][rows])}
+            for kind, usage in added.items():
+                key = Owner(*path), kind
+                totals[key] = totals.get(key, Usage()).then(usage)
+            for column in ("process", "context", "thread")[len(path) :][:1]:
+                for member, own in groups(self._rows[column][rows]):
+                    if len(own) == len(rows):
+                        divide((*path, member), rows, amounts, added)
+                    else:
+                        divide((*path, member), rows[own], amounts[own])
+
+        divide((), self._changes.rows[begin:end].astype(np.intp), self._changes.amounts[begin:end])
+        return totals
 
 
 def list_owners(
     recording: Recording,
-    buffers: Buffers,
+    accounts: Accounts,
     owners: list[Owner],
     managed: Mapping[int, ManagedThread],
     moment: int | None,
 ) -> list[OwnerRow]:
-    catalog, usages, rows = recording.catalog, _usages(buffers, moment), []
+    catalog, usages, rows = recording.catalog, accounts.at(moment), []
     now = recording.duration if moment is None else moment
     for owner in owners:
         parent, state = None, ""
@@ -164,8 +191,8 @@ def list_owners(
                 label = f"rank {process.rank} · " + (f"GPU {', '.join(map(str, gpus))}" if gpus else "no GPU")
         else:
             label, description = "Everything", "Every process of this run"
-        total, by_kind = usages.get(owner, (Usage(), {}))
-        kinds = {kind: by_kind.get(kind, Usage()) for kind in ALLOCATION_KINDS}
+        total = usages.get((owner, None), Usage())
+        kinds = {kind: usages.get((owner, kind), Usage()) for kind in ALLOCATION_KINDS}
         rows.append(OwnerRow(owner, parent, label, description, state, total, kinds))
     return rows
 

@@ -23,7 +23,7 @@ from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
 from gpuinspect_ui.model.output import output_until
 from gpuinspect_ui.model.owner_stories import context_story, owner_story, run_story
-from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, find_owners, list_owners
+from gpuinspect_ui.model.owners import EVERYONE, Accounts, Owner, OwnerRow, find_owners, list_owners
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
 from gpuinspect_ui.model.stories import Story
@@ -47,9 +47,6 @@ class Parts:
             self._known[name] = choices, compute()
         part: Part = self._known[name][1]
         return part
-
-    def uses(self) -> Columns:
-        return self.get("uses", lambda: self.recording.columns("uses"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,18 +94,20 @@ def take_snapshot(
     def transfers() -> Table:
         return list_transfers(recording, part("copies", lambda: measure_copies(recording)), query)
 
-    buffers, host = part("buffers", lambda: Buffers(recording)), part("host", lambda: host_side(recording))
+    # What needs the most room for a moment comes first, while little else is held.
+    summary, buffers = part("summary", lambda: summarize(recording)), part("buffers", lambda: Buffers(recording))
+    accounts, host = part("accounts", lambda: Accounts(buffers)), part("host", lambda: host_side(recording))
     managed = part("managed", lambda: _managed_threads(recording))
     everyone = part("everyone", lambda: find_owners(recording, buffers))
-    owners = part("owners", lambda: list_owners(recording, buffers, everyone, managed, moment), moment)
+    owners = part("owners", lambda: list_owners(recording, accounts, everyone, managed, moment), moment)
     outcome = part("outcome", lambda: judge(recording, suppressions, managed.values()), tuple(suppressions))
     memory = part("memory", lambda: memory_history(recording, buffers, owner, query.stacking), owner, query.stacking)
     timeline = part("timeline", lambda: build_timeline(recording, host, owner, everyone), owner)
-    summary, life = part("summary", lambda: summarize(recording)), None
+    life = None
     if buffer := query.buffer:
-        life = part("life", lambda: trace_life(recording, buffers, host.calls, parts.uses(), buffer), buffer)
+        life = part("life", lambda: trace_life(recording, buffers, host.calls, buffer), buffer)
     told = query.subject, owner, moment, query.stretch, buffer
-    story = part("story", lambda: _tell(parts, query, buffers, timeline, owners, managed, life), *told)
+    story = part("story", lambda: _tell(recording, query, buffers, timeline, owners, managed, life), *told)
     mapped = moment if moment is not None else recording.duration if recording.live else _fullest(memory, life)
     listed = owner, moment, query.stretch, query.allocations, query.segments
     return Snapshot(
@@ -134,7 +133,7 @@ def take_snapshot(
         memory_map=if_wanted("memory_map", lambda: map_memory(recording, buffers, owner, mapped), owner, mapped),
         contexts=if_wanted(
             "contexts",
-            lambda: grid_of_contexts(recording, buffers, parts.uses(), everyone, owner, moment),
+            lambda: grid_of_contexts(recording, buffers, everyone, owner, moment),
             owner,
             moment,
         ),
@@ -143,7 +142,7 @@ def take_snapshot(
 
 
 def _managed_threads(recording: Recording) -> dict[int, ManagedThread]:
-    found = managed_threads(recording) if recording.table("thread_states").num_rows else []
+    found = managed_threads(recording) if recording.count("thread_states") else []
     return {managed.thread.id: managed for managed in found}
 
 
@@ -158,7 +157,7 @@ def _fullest(memory: MemoryHistory, life: Life | None) -> int:
 
 
 def _tell(
-    parts: Parts,
+    recording: Recording,
     query: Query,
     buffers: Buffers,
     timeline: Timeline,
@@ -166,12 +165,11 @@ def _tell(
     managed: dict[int, ManagedThread],
     life: Life | None,
 ) -> Story | None:
-    recording = parts.recording
     match query.subject:
         case Subject("buffer") if life:
             return stories.buffer_story(recording, buffers, life)
         case Subject("work", work):
-            return stories.work_story(recording, buffers, parts.uses(), work)
+            return stories.work_story(recording, buffers, work)
         case Subject("call", row):
             return stories.call_story(recording, timeline, row)
         case Subject("range", row):

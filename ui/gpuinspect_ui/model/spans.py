@@ -56,12 +56,6 @@ def lasted(start: int, end: int) -> dict[str, str]:
     return {"Took": f"{format_duration(end - start)}, from {format_moment(start)}"}
 
 
-def call_stack(recording: Recording, timeline: Timeline, row: int) -> int:
-    if "stack" in timeline.calls:
-        return int(timeline.calls["stack"][row])
-    return int(recording.table("events")["stack"][row].as_py())
-
-
 def span_title(recording: Recording, timeline: Timeline, spans: Spans, index: int) -> str:
     row = int(spans.rows[index])
     if spans.activity.is_work:
@@ -87,7 +81,7 @@ def span_details(recording: Recording, timeline: Timeline, spans: Spans, index: 
         if api := int(recording.work["api"][row]):
             facts["Call"] = f"{catalog.name(api)} on {catalog.thread(int(recording.work['thread'][row])).phrase}"
     else:
-        facts, stack = call_facts(timeline, row), call_stack(recording, timeline, row)
+        facts, stack = call_facts(timeline, row), int(timeline.calls["stack"][row])
     return [*(f"{name}: {fact}" for name, fact in facts.items()), catalog.place(stack) if stack else ""]
 
 

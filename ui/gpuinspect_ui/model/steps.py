@@ -29,6 +29,14 @@ def groups(keys: NDArray[Any], rows: Rows | None = None) -> Iterator[tuple[int, 
     yield from zip([lowest, *own[bounds].tolist()], np.split(order, bounds), strict=True)
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """In order. On millions of values, np.unique takes many times as long."""
+    for prepare in (np.asarray, np.sort):
+        values = prepare(values)
+        values = np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
+    return values
+
+
 def _highest(values: Integers, begins: Rows, ends: Rows) -> Integers:
     """Of each of some ascending slices, or 0 for an empty one."""
     # Backwards, so that reduceat spends nothing on what lies between two slices.

@@ -5,21 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
-from gpuinspect.trace.recording import Columns, Recording
+from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind, Mode
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.allocations import line_of, sum_by_line
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Timeline, work_times
-from gpuinspect_ui.model.life import Life, describe_use, work_place
+from gpuinspect_ui.model.life import Life, describe_use, uses_where, work_place
 from gpuinspect_ui.model.owners import Owner
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_row
-from gpuinspect_ui.model.spans import call_facts, call_stack, format_moment, lasted, work_facts, work_title
-from gpuinspect_ui.model.steps import groups
+from gpuinspect_ui.model.spans import call_facts, format_moment, lasted, work_facts, work_title
+from gpuinspect_ui.model.steps import distinct, groups
 from gpuinspect_ui.model.table import why_lacking
 
 _MOST_LINKS = 30
@@ -48,7 +49,7 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
     uses.append((life.host_accesses, "host access", "host accesses"))
     unfreed = "still live" if recording.live else "never freed"
     facts = {
-        "Extent": f"{buffer['size']:,} bytes at {buffer['address']:#x}",
+        "Extent": f"{buffer['size']:,} bytes" + f" at {buffer['address']:#x}" * (buffer["address"] > 0),
         "Lifetime": unfreed if life.end is None else format_duration(life.end - life.start),
         "Used by": ", ".join(counted(*use) for use in uses if use[0]) or "nothing that was observed",
         "Remark": remark_texts[remarks[row]],
@@ -68,19 +69,19 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
     return story
 
 
-def work_story(recording: Recording, buffers: Buffers, uses: Columns, work_id: int) -> Story | None:
+def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | None:
     if (row := work_row(recording, work_id)) is None:
         return None
     work, catalog = {name: int(values[row]) for name, values in recording.work.items()}, recording.catalog
     facts, title, note = work_facts(recording, row), work_title(recording, row), ""
     verbs = [(verb, work[end]) for verb, end in (("reads", "source"), ("writes", "destination")) if work[end]]
     if work["op"] == Op.LAUNCH:
-        own = np.flatnonzero(uses["work"] == work_id)
-        verbs = [(describe_use(uses, rows), buffer) for buffer, rows in groups(uses["buffer"], own)]
+        uses = uses_where(recording, "work", work_id)
+        verbs = [(describe_use(uses, rows), buffer) for buffer, rows in groups(uses["buffer"])]
         facts["Full name"] = name if (name := catalog.kernel(work["kernel"]).name) != title else ""
         if recording.manifest.source:
             note = "This file does not say which buffers a kernel used."
-        elif not (uses["mode"][own] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
+        elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
             note = "Only its arguments are known. A deep run shows what it reads and writes."
     elif Kind.PAGEABLE in (work["source_kind"], work["destination_kind"]) and work["op"] == Op.COPY:
         note = "The driver stages pageable memory, so this copy is slower than a pinned one and holds up its thread."
@@ -101,7 +102,7 @@ def call_story(recording: Recording, timeline: Timeline, row: int) -> Story | No
     queued = np.flatnonzero(work["start"] == call["start"])
     queued = queued[work["thread"][queued] == call["thread"]][:_MOST_LINKS].tolist()
     links = [("", work_title(recording, own), Subject("work", int(work["id"][own]))) for own in queued]
-    step = Place("is called here", call_stack(recording, timeline, row), call["thread"], time=call["start"])
+    step = Place("is called here", call["stack"], call["thread"], time=call["start"])
     story = Story("call", recording.catalog.name(call["api"]), call_facts(timeline, row), [step], None, "Queued", links)
     return replace(story, work=links[0][2].id if links else 0, extent=(call["start"], call["end"]))
 
@@ -119,31 +120,31 @@ def stretch_story(recording: Recording, buffers: Buffers, owner: Owner, stretch:
     (start, end), work, rows = stretch, recording.work, buffers.rows
     queued = (work["start"] >= start) & (work["start"] <= end) & owner.mask(work)
     copies, owned = work["size"][queued & (work["op"] == Op.COPY)], owner.mask(rows) & buffers.is_held
-    made, kept = owned & (rows["start"] >= start) & (rows["start"] <= end), owned & buffers.kept_from(stretch)
-    lines = sum_by_line(recording, buffers, np.flatnonzero(kept), kept)
-    unfreed = "Still live" if recording.live else "Never freed"
+    made = owned & (rows["start"] >= start) & (rows["start"] <= end)
+    # A list that grows is often freed as the interpreter exits, so what merely outlives the stretch matters too.
+    outliving, kept = made & buffers.live_at(end), made & buffers.live_at(None)
+    unfreed = "still live" if recording.live else "never freed"
     facts = {
         "From": f"{format_moment(start)} to {format_moment(end)}",
         "Kernels": why_lacking(recording, "kernels") or f"{np.count_nonzero(work['op'][queued] == Op.LAUNCH):,} queued",
         "Copies": why_lacking(recording, "transfers") or f"{len(copies):,} queued, {format_bytes(int(copies.sum()))}",
         "Allocated": why_lacking(recording, "allocations") or _amount(rows["size"][made]),
-        unfreed: _amount(rows["size"][kept]) if made.any() else "",
+        "Outlives it": _amount(rows["size"][outliving]) if made.any() else "",
+        unfreed.capitalize(): _amount(rows["size"][kept]) if made.any() else "",
     }
-    links = [
-        (
-            f"{format_bytes(line.size)} in {counted(line.count, 'buffer')} from",
-            recording.catalog.place(line.stack),
-            Subject("line", line.stack),
-        )
-        for line in lines[:_MOST_LINKS]
-    ]
-    heading = f"Allocated here and {unfreed.lower()}"
+    links = []
+    for line in sum_by_line(recording, buffers, np.flatnonzero(outliving), kept)[:_MOST_LINKS]:
+        fate = unfreed if line.live_count == line.count else f"{format_bytes(line.live_size)} {unfreed}"
+        words = f"{format_bytes(line.size)} in {counted(line.count, 'buffer')}"
+        words += f", {fate if line.live_count else 'freed later'}:"
+        links.append((words, recording.catalog.place(line.stack), Subject("line", line.stack)))
+    heading = "Allocated here, and outlives it"
     return Story("measured", format_duration(end - start), facts, heading=heading, links=links, extent=stretch)
 
 
 def line_story(recording: Recording, buffers: Buffers, owner: Owner, stack: int, moment: int | None) -> Story:
     rows, line = buffers.rows, line_of(recording, stack)
-    stacks = [other for other in np.unique(rows["stack"]).tolist() if line_of(recording, other) == line]
+    stacks = [other for other in distinct(rows["stack"]).tolist() if line_of(recording, other) == line]
     own = np.isin(rows["stack"], stacks) & owner.mask(rows) & buffers.is_held
     own &= rows["start"] <= (recording.duration if moment is None else moment)
     live = own & buffers.live_at(moment)
@@ -155,5 +156,5 @@ def line_story(recording: Recording, buffers: Buffers, owner: Owner, stack: int,
     return Story("line", recording.catalog.place(stack), facts, [Place("allocates", stack)], None, heading, links)
 
 
-def _amount(sizes: np.ndarray) -> str:
+def _amount(sizes: NDArray[np.uint64]) -> str:
     return f"{format_bytes(int(sizes.sum()))} in {counted(len(sizes), 'buffer')}" if len(sizes) else "nothing"

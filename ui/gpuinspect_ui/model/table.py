@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import printable
 from gpuinspect_ui.model.buffers import Mask
-from gpuinspect_ui.model.steps import Rows
+from gpuinspect_ui.model.steps import Rows, distinct
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class Column:
     def sort_keys(self, rows: Rows) -> NDArray[Any]:
         if self.numeric or not self.searched:
             return self.values[rows]
-        distinct, inverse = np.unique(self.values[rows], return_inverse=True)
-        return np.unique([self.text(value).casefold() for value in distinct.tolist()], return_inverse=True)[1][inverse]
+        values, inverse = np.unique(self.values[rows], return_inverse=True)
+        return np.unique([self.text(value).casefold() for value in values.tolist()], return_inverse=True)[1][inverse]
 
     def containing(self, word: str) -> Mask:
-        distinct = np.unique(self.values).tolist()
-        return np.isin(self.values, [value for value in distinct if word in self.text(value).casefold()])
+        values = distinct(self.values).tolist()
+        return np.isin(self.values, [value for value in values if word in self.text(value).casefold()])
 
 
 @dataclass(frozen=True)

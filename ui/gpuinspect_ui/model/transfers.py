@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gpuinspect_ui.model.steps import Integers, groups
 from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
 _UNKNOWN = -1
+_DIRECTION = re.compile("^([hd])(?:2|to|->)([hd]?)$")  # as people type it
 
 
 def busy_before(starts: Integers, ends: Integers, times: Integers) -> Integers:
@@ -93,10 +95,9 @@ def _totals(copies: Columns, routes: Integers, selected: Mask) -> list[Column]:
 def _matching(copies: Columns, columns: list[Column], word: str) -> Mask:
     with contextlib.suppress(ValueError, OverflowError):
         if word.startswith("#"):
-            return np.equal(copies["source"], np.uint64(word[1:])) | (copies["destination"] == np.uint64(word[1:]))
-    return containing(columns, word.replace("->", "→").replace("h2", "h→").replace("d2", "d→")) | containing(
-        columns, word
-    )
+            buffer = np.uint64(word[1:])
+            return np.equal(copies["source"], buffer) | np.equal(copies["destination"], buffer)
+    return containing(columns, _DIRECTION.sub(r"\1→\2", word))
 
 
 def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table:

@@ -18,14 +18,16 @@ class AllocationsPane(TablePane):
         super().__init__(selection, snapshot, "Filter: words, live, #3, 0x7f…", grouping)
         hint = "List what the driver handed out, instead of the blocks that pools cut from it"
         self.segments = button("Segments", hint, self._list_segments, checkable=True)
-        self.stretch = Chip("Only what was allocated in the measured stretch and never freed. Show all", self._list_all)
+        self.stretch = Chip("Only what was allocated in the measured stretch and not freed. Show all", self._list_all)
         self.lay_out("", [self.filter, self.stretch, self.summary, None, self.segments, self.group], self.view)
 
     def refresh(self) -> None:
         super().refresh()
         table = self.snapshot.allocations
         self.segments.setVisible(self.snapshot.buffers.has_pools)
-        self.stretch.show_text("Measured, never freed" if self.snapshot.query.stretch else "")
+        query = self.snapshot.query
+        fate = "never freed" if query.moment is None and not self.snapshot.recording.live else "still live"
+        self.stretch.show_text(f"Measured, {fate}" if query.stretch else "")
         count = f"{table.total:,}" if table.count == table.total else f"{table.count:,} of {table.total:,}"
         self.setWindowTitle(f"Allocations ({count})" if table.total else "Allocations")
 

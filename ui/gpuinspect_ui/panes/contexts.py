@@ -67,23 +67,31 @@ class GridModel(QAbstractTableModel):
         thread, context = self.grid.threads[index.row()], recording.contexts[self.grid.contexts[index.column()]]
         if recording.catalog.thread(thread).process != context.process:
             return "" if role == Qt.ItemDataRole.DisplayRole else tooltip("They belong to different processes.")
-        facts = {}  # short, and in full
+        facts = self._facts(cell)
+        if role == Qt.ItemDataRole.DisplayRole:
+            return " · ".join(brief for brief, _ in facts if brief) or ("was current" if cell.current else "")
+        return tooltip(f"{thread_label(recording, thread)} and {context.label}", *(full for _, full in facts))
+
+    def _facts(self, cell: Cell) -> list[tuple[str, str]]:
+        """Each in brief, unless the bar says it, and in full."""
+        facts, knows_current = [], self.grid.knows_current
         for verb, time in (("created", cell.created), ("destroyed", cell.destroyed)):
             if time is not None:
-                facts[f"{verb} it"] = f"{verb} it at {format_duration(time)}"
-        if cell.is_current and (recording.live or self.snapshot.query.moment is not None):
-            facts["current now"] = f"has it current, for {format_duration(cell.current_time)} so far"
+                facts.append((f"{verb} it", f"{verb} it at {format_duration(time)}"))
+        if cell.is_current and (self.snapshot.recording.live or self.snapshot.query.moment is not None):
+            facts.append(("current now", f"has it current, for {format_duration(cell.current_time)} so far"))
         elif cell.current:
-            facts[""] = f"had it current for {format_duration(cell.current_time)}"
-        elif self.grid.knows_current:
-            facts["never current"] = "never had it current"
+            facts.append(("", f"had it current for {format_duration(cell.current_time)}"))
+        elif knows_current:
+            facts.append(("never current", "never had it current"))
         if cell.allocated:
-            facts[f"allocated {cell.allocated:,}"] = f"allocated {counted(cell.allocated, 'buffer')} in it"
+            facts.append((f"allocated {cell.allocated:,}", f"allocated {counted(cell.allocated, 'buffer')} in it"))
         if cell.touched:
-            facts[f"used {cell.touched:,}"] = f"used {cell.touched:,} of its buffers, in copies and launches"
-        if role == Qt.ItemDataRole.DisplayRole:
-            return " · ".join(filter(None, facts)) or ("was current" if cell.current else "")
-        return tooltip(f"{thread_label(recording, thread)} and {context.label}", *facts.values())
+            facts.append((f"touched {cell.touched:,}", f"touched {cell.touched:,} of its buffers"))
+        if cell.queued:
+            queued = f"queued {counted(cell.queued, 'piece')} of work"
+            facts.append(("" if knows_current else queued, f"{queued} in it"))
+        return facts
 
 
 class _CellDelegate(QStyledItemDelegate):
@@ -149,7 +157,7 @@ class ContextsPane(Pane):
         self.view.horizontalHeader().setVisible(filled)
         caption = "Each bar is the whole run, filled while that context was current. Numbers count buffers."
         if not self.model.grid.knows_current:
-            caption = lacking or "This file does not say which context was current. Numbers count buffers."
+            caption = lacking or "This file does not say which context was current."
         self.caption.show_text(caption * filled)
 
     def resizeEvent(self, event: QResizeEvent) -> None:

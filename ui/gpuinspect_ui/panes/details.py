@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import PurePosixPath
 
@@ -54,9 +55,14 @@ def _shortened(function: str) -> str:
 
 
 def _whereabouts(recording: Recording, place: Place) -> list[str]:
+    """Thread, context and stream, where the run has several."""
     context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
-    thread = recording.catalog.thread(place.thread).phrase if place.thread else ""
-    return [part for part in (thread, context and context.label, stream and stream.name) if part]
+    parts = [
+        recording.catalog.thread(place.thread).phrase if place.thread and len(recording.catalog.threads) > 1 else "",
+        context.label if context and len(recording.contexts) > 1 else "",
+        stream.name if stream and len(recording.streams) > 1 else "",
+    ]
+    return [part for part in parts if part]
 
 
 def _title(text: str) -> str:
@@ -148,9 +154,12 @@ class DetailsPane(Pane):
         chosen = min(self.selection.step, len(places) - 1)
         for step, place in enumerate(places):
             where = [_link(f"step/{step}", recording.catalog.place(place.stack))] if place.stack else []
-            facts = _whereabouts(recording, place) + [format_moment(place.time)] * (timed and place.time > 0)
+            facts = _whereabouts(recording, replace(place, context=0) if timed else place)
             where += [coloured(fact.replace(" ", "\xa0"), colours.muted) for fact in facts]
-            text = f"{escape(place.label)}<br>{coloured(' · ', colours.muted).join(where)}"
+            text = escape(place.label) + coloured(f" at {format_moment(place.time)}", colours.muted) * (
+                timed and place.time > 0
+            )
+            text += f"<br>{coloured(' · ', colours.muted).join(where)}" * bool(where)
             number = f'<td width="{16 if len(places) < 10 else 24}"><b>{_link(f"step/{step}", str(step + 1))}</b></td>'
             if len(places) == 1:
                 rows.append(_row(f"<td>{text}</td>", colours.selected))

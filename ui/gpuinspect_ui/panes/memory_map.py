@@ -84,7 +84,8 @@ class MapView(QAbstractScrollArea):
             return ""
         title = "cached part of " * bool(buffers.is_segment[buffer["row"]]) + buffers.phrase(buffer["id"])
         origin = f"{recording.catalog.place(buffer['stack'])}, {thread_label(recording, buffer['thread'])}"
-        return tooltip(title, f"{buffer['address']:#x} to {buffer['address'] + buffer['size']:#x}", origin)
+        extent = f"{buffer['address']:#x} to {buffer['address'] + buffer['size']:#x}" * (buffer["address"] > 0)
+        return tooltip(title, extent, origin)
 
     def why_empty(self) -> str:
         snapshot = self._snapshot
@@ -127,7 +128,9 @@ class MapView(QAbstractScrollArea):
         name.moveTop(track.top())
         paint_fill(painter, strip.kind, QRectF(8, name.center().y() - 5, 11, 11))
         painter.drawText(name.adjusted(16, 0, 0, 0), middle, strip.kind.label)
-        addresses = f"{strip.first_address:#x} – {strip.last_address:#x}"
+        addresses = (
+            f"{strip.first_address:#x} – {strip.last_address:#x}" if strip.first_address else "addresses unknown"
+        )
         if metrics.horizontalAdvance(text + addresses) + 16 < above.width():
             painter.drawText(above, middle | Qt.AlignmentFlag.AlignRight, addresses)
 
@@ -191,6 +194,7 @@ class MemoryMapPane(Pane):
                 occasion = "now"
             else:
                 occasion = "the peak" if moment == snapshot.memory.peak_time else "the selected buffer's allocation"
-            caption = f"As of {occasion}, {format_duration(moment)}. In address order, gaps closed up."
-            caption += " Dotted: cached by a pool." * any(strip.cached for strip in snapshot.memory_map.strips)
+            caption = f"As of {occasion}, {format_duration(moment)}."
+            caption += " In address order, gaps closed up." * any(strip.first_address for strip in self.view.strips)
+            caption += " Dotted: cached by a pool." * any(strip.cached for strip in self.view.strips)
         self.caption.show_text(caption)

@@ -107,7 +107,6 @@ class TablePane(Pane):
         header = view.horizontalHeader()
         # With the view's selection model, the header would visit every row to paint itself.
         header.setSelectionModel(QItemSelectionModel(self.model, self))
-        header.setStretchLastSection(True)
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         header.setSortIndicatorShown(True)
         self.copy_action = QAction("Copy rows", view, shortcutContext=Qt.ShortcutContext.WidgetShortcut)
@@ -132,6 +131,7 @@ class TablePane(Pane):
             self._updating = True
             if table.titles != self.model.table.titles:
                 self._widths.clear()
+                self.view.horizontalHeader().setStretchLastSection(not table.columns[-1].numeric)
             self.model.replace(table)
             arrangement, order = getattr(self.snapshot.query, self.field), Qt.SortOrder
             if arrangement == self._arrangement():
@@ -145,6 +145,10 @@ class TablePane(Pane):
         self.summary.show_text(table.summary)
         self.empty.show_text("" if len(table.rows) else table.why_empty)
         self.view.horizontalHeader().setVisible(len(table.rows) > 0)
+        policy = Qt.ScrollBarPolicy
+        self.view.setHorizontalScrollBarPolicy(
+            policy.ScrollBarAsNeeded if len(table.rows) else policy.ScrollBarAlwaysOff
+        )
 
     def open_row(self, index: QModelIndex) -> None:
         """On a double click or Enter."""
@@ -181,7 +185,8 @@ class TablePane(Pane):
                 self.view.setColumnWidth(index, needed)
 
     def _selected_rows(self) -> list[range]:
-        return [range(part.top(), part.bottom() + 1) for part in self.view.selectionModel().selection()]
+        parts = self.view.selectionModel().selection()
+        return [range(parts.at(index).top(), parts.at(index).bottom() + 1) for index in range(parts.count())]
 
     def _copy(self) -> None:
         parts = sorted(self._selected_rows(), key=lambda rows: rows.start) or [range(len(self.model.table.rows))]

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+from PySide6.QtGui import QKeySequence, QShortcut
+
 from gpuinspect_ui.model.snapshot import Snapshot
+from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.timeline.painting import Legend
 from gpuinspect_ui.timeline.view import TimelineView
 from gpuinspect_ui.widgets import Notice, button
 
-
-def deep_notice() -> Notice:
-    return Notice("This is a deep run: kernels ran with checks, so GPU times are not representative.")
+DEEP_NOTICE = "This is a deep run: kernels ran with checks, so GPU times are absent or not representative."
 
 
 class TimelinePane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
-        self.view, self.legend, self.notice = TimelineView(selection, snapshot), Legend(), deep_notice()
+        self.view, self.legend, self.notice = TimelineView(selection, snapshot), Legend(), Notice()
         self.follow = button("Follow", "Keep this zoom, and move along with the program (L)", self._follow, True)
         self.zoom = button("Zoom", "Zoom to what is selected or measured (Z)", self._zoom)
         hint = "Show all the activity (F).\nThe wheel or W and S zoom; right-drag or A and D pan; left-drag measures."
         self.fit = button("Fit", hint, selection.time.fit)
         for tool, key in ((self.follow, "L"), (self.zoom, "Z"), (self.fit, "F")):
-            tool.setShortcut(key)
+            QShortcut(QKeySequence(key), self, tool.click)  # a button's own shortcut waits for an animation
         self.lay_out("Timeline", [self.legend, None, self.follow, self.zoom, self.fit], self.notice, self.view)
         selection.time.changed.connect(self._follow_axis)
         selection.finding_changed.connect(self._offer_zoom)
@@ -36,8 +37,12 @@ class TimelinePane(Pane):
         has_events = len(self.snapshot.event_arrows["to_time"]) > 0
         self.legend.show_activities(sorted({*kept, *timeline.activities}), timeline.has_pageable, has_events)
         self.follow.setVisible(recording.live)
-        self.notice.setVisible(recording.manifest.deep)
+        self.follow.setEnabled(recording.live)
+        lacking = "" if self.view.why_empty() else why_lacking(recording, "kernels")
+        self.notice.show_text(DEEP_NOTICE if recording.manifest.deep else lacking)
         self._offer_zoom()
+        if self.selection.zoom_is_due:
+            self._zoom()
 
     def _offer_zoom(self) -> None:
         self.zoom.setEnabled(bool(self.selection.told_finding(self.snapshot) or self.snapshot.story.extent))

@@ -71,7 +71,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         if self.backgroundBrush().color() != QColor(colours.base):
             self._fills.clear()
             self.setBackground(colours.base)
-        self._axis.setPen(colours.border)
+        self._axis.setPen(colours.base if self.why_empty() else colours.border)
         self._axis.setTextPen(colours.muted)
         self._nvml.setPen(pg.mkPen(colours.text, style=Qt.PenStyle.DashLine))
         self._redraw()

@@ -55,7 +55,8 @@ class Overlays:
 
     def call_arrows(self) -> list[Arrow]:
         """From each call to the work that it queued, once there are few enough in view."""
-        time, rows = self.scale.time, []
+        time = self.scale.time
+        rows: list[int] = []
         for lane in (self.snapshot.timeline.lanes[index] for index in self.visible):
             for spans in lane.layers if lane.stream else ():
                 near = spans.around(time.start, time.end)

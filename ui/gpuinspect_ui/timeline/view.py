@@ -122,14 +122,15 @@ class TimelineView(QAbstractScrollArea):
 
     def _markers(self, overlays: Overlays) -> Markers:
         """On the ruler, and again on the lane. The gravest come first."""
-        time, markers = self._selection.time, []
+        time = self._selection.time
+        markers: dict[tuple[float, float], tuple[Finding, QRectF]] = {}
         for finding in [f for f in self._snapshot.findings if time.start <= f.time <= time.end][:_MOST_MARKERS]:
-            markers.append((finding, marker_at(QPointF(overlays.scale.x(finding.time), self._ruler_height / 2))))
-            if spot := overlays.locate(finding.places[0]):
-                centre = overlays.point(*spot)
-                if centre.y() > self._ruler_height + MARKER / 2 and spot[1] >= time.start:
-                    markers.append((finding, marker_at(centre)))
-        return markers
+            centres = [QPointF(overlays.scale.x(finding.time), self._ruler_height / 2)]
+            if (spot := overlays.locate(finding.places[0])) and spot[1] >= time.start:
+                centres += [at for at in [overlays.point(*spot)] if at.y() > self._ruler_height + MARKER / 2]
+            for centre in centres:  # one that another would cover is left out
+                markers.setdefault((centre.x() // 4, centre.y()), (finding, marker_at(centre)))
+        return list(markers.values())
 
     def _finding_at(self, position: QPointF) -> Finding | None:
         return next((finding for finding, area in self._markers(self.overlays()) if area.contains(position)), None)
