@@ -19,7 +19,8 @@ from gpuinspect.report.as_json import build_report
 from gpuinspect.report.as_text import render_text
 from gpuinspect.samples import find_sample
 from gpuinspect.suppressions import apply_suppressions
-from gpuinspect.trace.events import Op
+from gpuinspect.trace.dropped import Dropped
+from gpuinspect.trace.events import FIRST_EVENT, Op
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.reader import TraceReader, read_trace
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_rows
@@ -200,6 +201,14 @@ def test_a_trace_of_every_format_version_opens_whole(frozen):
         for name in [name for name, spec in TABLES.items() if not spec.derived]:
             parts = [pq.read_metadata(archive.open(member)) for member in members if member.startswith(f"{name}/")]
             assert recording.count(name) == sum(part.num_rows for part in parts)
+
+
+def test_the_reference_lists_every_column_key_and_operation():
+    page = (Path(__file__).parents[2] / "docs" / "trace-format.md").read_text(encoding="utf-8").replace("**", "")
+    wanted = [f"| `{name}` | {', '.join(spec.schema.names)} |" for name, spec in TABLES.items()]
+    wanted += [f"| {op.value} | `{op.name}` |" for op in Op if op >= FIRST_EVENT]
+    wanted += [f"`{key}`" for header in (Manifest(), Ending(), Dropped()) for key in vars(header)]
+    assert [text for text in wanted if text not in page] == []
 
 
 def outcome(path, whole):
