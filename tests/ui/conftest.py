@@ -135,8 +135,9 @@ class User:
             self._monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), kind))
         self._monkeypatch.setattr(QFileDialog, "getOpenFileNames", lambda *_: ([*map(str, (path, *more))], kind))
 
-    def will_answer(self, button):
-        self._monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton[button])
+    def will_answer(self, *buttons):
+        answers = iter(buttons)
+        self._monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton[next(answers)])
 
 
 @pytest.fixture

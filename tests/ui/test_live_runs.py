@@ -138,7 +138,7 @@ def test_closing_asks_before_a_recording_is_lost(user, command, tmp_path, scratc
     user.will_answer("Cancel")
     assert not window.close() and window.document.running
 
-    user.will_answer("Save")
+    user.will_answer("Save", "Save")
     user.will_choose_file(tmp_path / "missing" / "kept.gputrace")
     window.close()
     user.wait(window.banner.isVisible)
@@ -150,6 +150,20 @@ def test_closing_asks_before_a_recording_is_lost(user, command, tmp_path, scratc
     assert read_trace(tmp_path / "kept.gputrace").ending.stopped == "stopped"
     user.wait(lambda: not list(scratch.iterdir()))
     assert not any(process.is_running() for process in processes)
+
+
+def test_quitting_asks_about_each_tab_and_a_cancel_keeps_them_all(user, command):
+    window = user.window
+    for _ in range(2):
+        window.run(RunRequest(command))
+        processes = user.wait_for_output("waiting")
+    user.will_answer("Discard", "Cancel")
+    user.press("Ctrl+Q")
+    assert [tab.document.stopping for tab in window.tabs] == [False, False]
+    user.will_answer("Discard", "Discard")
+    user.press("Ctrl+Q")
+    assert window.isHidden()
+    user.wait(lambda: not any(process.is_running() for process in processes))
 
 
 def test_shutting_down_stops_the_program_and_keeps_the_asked_for_trace(user, command, tmp_path):

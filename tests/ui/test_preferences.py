@@ -95,3 +95,15 @@ def test_the_layout_is_shared_by_all_tabs_and_can_be_reset(user, qtbot):
     user.wait(lambda: not user.window.preferences.get_state("docks"))
     user.click_recording(2)
     user.wait(lambda: workspace.source.isVisible() and owners.width() == width)
+
+
+def test_a_pane_dragged_onto_another_shares_its_tabs(user, qtbot):
+    workspace = user.open("null_out_parameter")
+    owners, details = workspace.docks["owners"], workspace.docks["details"]
+    target = details.mapToGlobal(details.rect().center())
+    qtbot.mousePress(owners, Qt.MouseButton.LeftButton, pos=owners.grip.geometry().center())
+    for position in (target - QPoint(2, 2), target - QPoint(1, 1), target):
+        qtbot.mouseMove(owners, owners.mapFromGlobal(position))
+    qtbot.mouseRelease(owners, Qt.MouseButton.LeftButton, pos=owners.mapFromGlobal(target))
+    user.wait(lambda: user.window.preferences.get_state("docks"))
+    assert workspace.tabifiedDockWidgets(details) == [owners]

@@ -59,7 +59,6 @@ class Dock(QDockWidget):
         self.grip = _Grip()
         self.setObjectName(name)
         self.setWidget(content)
-        self.setTitleBarWidget(self.grip)
         self.setFeatures(self.DockWidgetFeature.DockWidgetMovable | self.DockWidgetFeature.DockWidgetClosable)
 
 
@@ -80,6 +79,9 @@ class DockArea(QMainWindow):
 
     def add_dock(self, dock: Dock) -> None:
         self.docks[dock.objectName()] = dock
+        # In this order: a dock without a parent gets a window's edges, and a drag on its grip then resizes it.
+        dock.setParent(self)
+        dock.setTitleBarWidget(dock.grip)
         dock.dockLocationChanged.connect(self._note_change)
 
     def show_pane(self, name: str) -> None:

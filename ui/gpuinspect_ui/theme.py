@@ -151,6 +151,9 @@ QLineEdit, #field {{ background: {base}; border: 1px solid {border}; border-radi
 QLineEdit:focus, #field:focus {{ border-color: {accent}; }}
 QLineEdit:disabled, #field[readOnly="true"] {{ background: {window}; }}
 #field {{ padding: 0; }}
+QCheckBox::indicator:unchecked, QRadioButton::indicator:unchecked {{
+    width: 12px; height: 12px; background: {base}; border: 1px solid {disabled}; border-radius: 2px; }}
+QRadioButton::indicator:unchecked {{ border-radius: 7px; }}
 QScrollBar, QAbstractScrollArea::corner {{ background: {base}; border: 0; }}
 QScrollBar:vertical {{ width: {scroll_bar}px; }}
 QScrollBar:horizontal {{ height: {scroll_bar}px; }}
