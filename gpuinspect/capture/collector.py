@@ -50,9 +50,7 @@ def record(launch: Launch, path: Path) -> Ending:
             deep=launch.deep,
             analysis_version=ANALYSIS_VERSION,
         )
-        # A supervisor that has made the file itself holds it open, to send its bytes to another host as they come.
-        append_only = launch.supervised and os.path.exists(path)
-        trace = stack.enter_context(closing(TraceFile(path, launch.max_events, append_only)))
+        trace = stack.enter_context(closing(TraceFile(path, launch.max_events)))
         symbolizer = stack.enter_context(closing(Symbolizer()))
         return _Collector(launch, scratch, trace, nvml, symbolizer).run(manifest)
 

@@ -64,12 +64,9 @@ class _Rewrite:
 
 
 class TraceFile:
-    def __init__(self, path: Path, most_events: int = 0, append_only: bool = False) -> None:
-        """Fails now, before the run, if the path cannot be written. An existing file stays whole until `begin`.
-
-        `append_only`: the file is not replaced before the run has ended, and so the cap holds only then.
-        """
-        self._path, self._most_events, self._append_only = path, most_events, append_only
+    def __init__(self, path: Path, most_events: int = 0) -> None:
+        """Fails now, before the run, if the path cannot be written. An existing file stays whole until `begin`."""
+        self._path, self._most_events = path, most_events
         self._writer: TraceWriter | None = None
         self._rows: Counter[str] = Counter()
         self._compact_chunks = 0
@@ -107,7 +104,7 @@ class TraceFile:
 
     def keep_small(self) -> None:
         """Call it between rounds. Rewriting goes on in the background, so that the spools are emptied meanwhile."""
-        if not self._writer or self._append_only:
+        if not self._writer:
             return
         if self._rewrite:
             if self._rewrite.done():

@@ -58,6 +58,7 @@ def _fill(arrays: Mapping[str, NDArray[Any]], chunks: Sequence[Chunk], first_row
     if ends and ends[-1] - first_row > 2 * LARGE_ROWS:
         with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
             list(pool.map(store, chunks, ends))
+        pa.default_memory_pool().release_unused()
     else:
         list(map(store, chunks, ends))
 

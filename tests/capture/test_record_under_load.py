@@ -49,10 +49,9 @@ def test_a_capped_run_keeps_its_findings_and_totals_and_a_reader_follows_it(stan
     assert list(run.trace.parent.iterdir()) == [run.trace]
 
 
-@pytest.mark.parametrize("append_only", [False, True])
-def test_a_quiet_run_is_compacted_unless_its_file_is_being_sent(tmp_path, monkeypatch, append_only):
+def test_a_quiet_run_is_compacted_while_it_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr("gpuinspect.capture.trace_file._MOST_NEW_CHUNKS", 20)
-    trace = TraceFile(path := tmp_path / "run.gputrace", 0, append_only)
+    trace = TraceFile(path := tmp_path / "run.gputrace")
     trace.begin(Manifest(started_ns=1))
     with path.open("rb") as first_file, TraceReader(path) as reader:
         for tick in range(300):
@@ -60,7 +59,7 @@ def test_a_quiet_run_is_compacted_unless_its_file_is_being_sent(tmp_path, monkey
             trace.keep_small()
             reader.poll()
             assert reader.recording().columns("samples")["time"].tolist() == list(range(tick + 1))
-        assert os.path.samestat(path.stat(), os.fstat(first_file.fileno())) == append_only
+        assert not os.path.samestat(path.stat(), os.fstat(first_file.fileno()))
     trace.finish(Ending())
     trace.close()
     with zipfile.ZipFile(path) as archive:
