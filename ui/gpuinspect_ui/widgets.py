@@ -96,8 +96,9 @@ def split(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter
 class ElidedLabel(QLabel):
     """One line that gives way instead of widening the window."""
 
-    def __init__(self, role: str = "") -> None:
+    def __init__(self, role: str = "", elision: Qt.TextElideMode = Qt.TextElideMode.ElideRight) -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self._elision = elision
         self.setObjectName(role)
 
     def show_text(self, text: str) -> None:
@@ -109,7 +110,7 @@ class ElidedLabel(QLabel):
         return QSize(0, super().minimumSizeHint().height())
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width() + 1)
+        text = self.fontMetrics().elidedText(self.text(), self._elision, self.width() + 1)
         with QPainter(self) as painter:
             painter.drawText(self.rect(), self.alignment(), text)
 

@@ -41,16 +41,17 @@ class ContextGrid:
 
 def _add_current(recording: Recording, cells: dict[tuple[int, int], Cell], now: int) -> None:
     events = recording.columns("events", "op", "thread", "context", "start")
+    by_number = {(context.process, context.number): context for context in recording.contexts.values()}  # as in events
     switches = np.flatnonzero((events["op"] == Op.CONTEXT_SET) | (events["op"] == Op.THREAD_EXIT))
     switches = switches[events["start"][switches] <= now]
     for thread, rows in groups(events["thread"], switches):
         process = recording.catalog.processes.get(recording.catalog.thread(thread).process)
         starts = events["start"][rows]
         ends = np.append(starts[1:], now if not process or process.end is None else min(now, process.end))
-        for key, own in groups(np.where(events["op"][rows] == Op.THREAD_EXIT, 0, events["context"][rows])):
-            if context := recording.contexts.get(key):
+        for number, own in groups(np.where(events["op"][rows] == Op.THREAD_EXIT, 0, events["context"][rows])):
+            if context := by_number.get((process.id if process else 0, number)):
                 until = ends[own] if context.end is None else np.minimum(ends[own], context.end)
-                cell = cells[thread, key]
+                cell = cells[thread, context.id]
                 cell.current = spans = Spans.of(Activity.CALL, starts[own], until, own)
                 cell.current_time = int((spans.ends - spans.starts).sum())
                 cell.is_current = bool(until.max() >= now)

@@ -9,12 +9,13 @@ import numpy as np
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect_ui.model.lanes import Timeline, work_times
+from gpuinspect_ui.model.outcome import FAILED
 from gpuinspect_ui.model.steps import Rows, groups
 
 _NEARBY_NANOSECONDS = 250_000_000
 _LEAST_MARGIN_NANOSECONDS = 20_000
 _BUILD_UP = ("leak", "out-of-memory", "stray-context")
-_RACES = ("unsynchronized-host-read", "unsynchronized-host-write", "stream-race")
+RACES = ("unsynchronized-host-read", "unsynchronized-host-write", "stream-race")
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,9 @@ def with_margin(times: list[int]) -> tuple[float, float]:
 def scene_of(recording: Recording, timeline: Timeline, finding: Finding) -> tuple[float, float] | None:
     """A finding's own call, with the GPU work that it involves or else the steps that were close in time.
 
-    None for what builds up over the whole run.
+    None for what only makes sense against the whole run.
     """
-    if finding.rule in _BUILD_UP:
+    if finding.rule in _BUILD_UP or finding.severity == FAILED:
         return None
     times = []
     for place in finding.places:
@@ -91,7 +92,7 @@ def scene_of(recording: Recording, timeline: Timeline, finding: Finding) -> tupl
 
 def race_of(recording: Recording, finding: Finding) -> Race | None:
     """Order comes from waits and not from the clock, so work that happened to end early is still unsafe."""
-    for place in finding.places[1:] if finding.rule in _RACES else ():
+    for place in finding.places[1:] if finding.rule in RACES else ():
         if (row := work_row(recording, place.work)) is not None:
             end = int(work_times(recording, np.array([row]))[1][0])
             intruder = work_span(recording, finding.places[0].work) or (finding.time,)

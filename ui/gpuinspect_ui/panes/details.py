@@ -62,7 +62,7 @@ def _whereabouts(recording: Recording, place: Place) -> list[str]:
         context.label if context and len(recording.contexts) > 1 else "",
         stream.name if stream and len(recording.streams) > 1 else "",
     ]
-    return [part for part in parts if part]
+    return [part for part in parts if part and (place.stack or part not in place.label)]
 
 
 def _title(text: str) -> str:

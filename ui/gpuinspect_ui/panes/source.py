@@ -52,7 +52,7 @@ def _highlight(file: str, lines: list[str]) -> list[str]:
 class SourcePane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
-        self.sheet, self.place = Sheet(), ElidedLabel("muted")
+        self.sheet, self.place = Sheet(), ElidedLabel("muted", Qt.TextElideMode.ElideMiddle)
         self.sheet.setFont(code_font())
         self.sheet.document().setDocumentMargin(4)
         self._drawn: object = None

@@ -137,7 +137,7 @@ class Overlays:
         nearest = min(max(intruder[1], ran[0]), ran[1])
         self._paint_arrow(painter, Arrow(*intruder, victim[0], nearest), QPen(QColor(colour), 2))
         # Beside the stretch, where it hides nothing that matters.
-        for text in ("unsafe: not waited for", "unsafe") if own.width() > 2 * MARKER else ():
+        for text in ("◀ unsafe: not waited for", "◀ unsafe") if own.width() > 2 * MARKER else ():
             area = flag_area(painter, scale, text, 0, own.center().y() - painter.fontMetrics().height() / 2 - 1)
             area.moveLeft(own.right() + 4)
             if area.right() <= scale.right:

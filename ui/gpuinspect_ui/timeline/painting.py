@@ -49,7 +49,9 @@ def widened(covered: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """A lone brief span gets a second column. In a busy lane that would close the gaps."""
     if np.count_nonzero(covered) >= len(covered) // 16:
         return covered
-    return np.logical_or(covered, np.concatenate([[False], covered[:-1]]))
+    wider = covered.copy()
+    wider[1:] |= covered[:-1]
+    return wider
 
 
 def runs(touching: Rows, least_width: int) -> list[tuple[int, int, int]]:

@@ -13,6 +13,7 @@ from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import format_duration, printable
 from gpuinspect_ui.glyphs import paint_glyph
 from gpuinspect_ui.model.lanes import Activity, Lane, Spans
+from gpuinspect_ui.model.scenes import RACES
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.spans import span_details, span_subject, span_title
 from gpuinspect_ui.model.table import why_lacking
@@ -127,7 +128,10 @@ class TimelineView(QAbstractScrollArea):
         for finding in [f for f in self._snapshot.findings if time.start <= f.time <= time.end][:_MOST_MARKERS]:
             centres = [QPointF(overlays.scale.x(finding.time), self._ruler_height / 2)]
             if (spot := overlays.locate(finding.places[0])) and spot[1] >= time.start:
-                centres += [at for at in [overlays.point(*spot)] if at.y() > self._ruler_height + MARKER / 2]
+                # Just before a call, so as not to cover its name. A host access has none.
+                beside = bool(finding.places[0].work) or finding.rule not in RACES
+                centre = overlays.point(*spot) - QPointF((MARKER / 2 + 2) * beside, 0)
+                centres += [centre] * (centre.y() > self._ruler_height + MARKER / 2)
             for centre in centres:  # one that another would cover is left out
                 markers.setdefault((centre.x() // 4, centre.y()), (finding, marker_at(centre)))
         return list(markers.values())
