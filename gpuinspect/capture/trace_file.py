@@ -27,10 +27,11 @@ _RETRY_SECONDS = 30.0
 class _Rewrite:
     """A compact copy of the trace so far, without what is over the cap, that can catch up and take its place."""
 
-    def __init__(self, path: Path, most_events: int) -> None:
+    def __init__(self, path: Path, chunks: int, most_events: int) -> None:
+        """`chunks`: how many there were at the end of a round, when every event had been analysed."""
         with contextlib.ExitStack() as resources:
             self._reader = resources.enter_context(TraceReader(path))
-            self._reader.poll()
+            self._reader.poll(chunks)
             recording = self._reader.recording()
             if recording.damage:
                 raise TraceError("another program has changed it")
@@ -144,7 +145,8 @@ class TraceFile:
         return 0 < self._most_events < max(self._rows[name] for name in CAPPED_TABLES)
 
     def _start_rewrite(self, most_events: int) -> None:
-        self._rewrite = self._background.submit(_Rewrite, self._path, most_events)
+        assert self._writer
+        self._rewrite = self._background.submit(_Rewrite, self._path, self._writer.chunks, most_events)
 
     def _adopt_rewrite(self) -> None:
         """If it failed, for want of room say, the trace is still whole."""

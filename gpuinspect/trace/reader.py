@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -88,11 +89,11 @@ class TraceReader:
     def close(self) -> None:
         self._file.close()
 
-    def poll(self) -> bool:
+    def poll(self, most_chunks: int | None = None) -> bool:
         before = self._members_read
-        for name, chunk in self.chunks():
+        for name, chunk in islice(self.chunks(), most_chunks):
             self._tables[name].append(chunk)
-        if self.ending is None and self._move_to_successor():
+        if self.ending is None and most_chunks is None and self._move_to_successor():
             self.poll()
             return True
         return self._members_read != before

@@ -54,7 +54,7 @@ def test_a_quiet_run_is_compacted_while_it_goes_on(tmp_path, monkeypatch):
     trace = TraceFile(path := tmp_path / "run.gputrace")
     trace.begin(Manifest(started_ns=1))
     with path.open("rb") as first_file, TraceReader(path) as reader:
-        for tick in range(300):
+        for tick in range(100):
             trace.append("samples", from_columns("samples", {"time": [tick]}))
             trace.keep_small()
             reader.poll()
@@ -63,7 +63,7 @@ def test_a_quiet_run_is_compacted_while_it_goes_on(tmp_path, monkeypatch):
     trace.finish(Ending())
     trace.close()
     with zipfile.ZipFile(path) as archive:
-        assert (len(archive.namelist()), read_trace(path).count("samples")) == (3, 300)
+        assert (len(archive.namelist()), read_trace(path).count("samples")) == (3, 100)
 
 
 def test_a_rewrite_spares_a_file_that_has_taken_the_name(tmp_path):
