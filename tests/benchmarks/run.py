@@ -15,7 +15,9 @@ sys.path.insert(1, str(Path(__file__).parents[1]))  # for the stand-in driver in
 
 import analysis_rate
 import live_runs
+import other_tools
 import saved_traces
+from large_traces import CACHE
 
 BENCHMARKS = {
     "start": saved_traces.start,
@@ -24,6 +26,7 @@ BENCHMARKS = {
     "open-10m": lambda: saved_traces.open_and_move(10_000_000, seconds=6, gigabytes=2.5, frame_milliseconds=40),
     "analysis": analysis_rate.real_programs,
     "analysis-wide": analysis_rate.many_streams_and_blocks,
+    "other-tools": other_tools.export_and_import,
     "latency": live_runs.latency,
     "soak": live_runs.soak,
 }
@@ -38,6 +41,9 @@ def main():
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is named {unknown[0]}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    # An installed package starts from compiled modules, whatever this shell says.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(CACHE / "bytecode")
     missed = False
     for name in names:
         for figure in known[name]():

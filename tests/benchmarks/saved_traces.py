@@ -12,6 +12,7 @@ from large_traces import large_trace
 from window_probe import probe_window
 
 from gpuinspect.opening import refresh_trace
+from gpuinspect.samples import find_sample
 from gpuinspect.trace.reader import read_trace
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -40,6 +41,7 @@ def size():
 
 
 def open_and_move(count, seconds, gigabytes, frame_milliseconds):
+    probe_window("open_and_move", find_sample(SAMPLES[0]).trace)  # compiles the modules
     for sample in SAMPLES:
         found = probe_window("open_and_move", large_trace(sample, count))
         frame = statistics.quantiles(found["frames"], n=20)[-1] * 1000
