@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpuinspect.errors import TraceError
@@ -22,6 +23,18 @@ from gpuinspect.importers.unpacking import LARGEST_FILE, Content, too_large
 from gpuinspect.trace.recording import Recording
 
 __all__ = ["import_files", "is_foreign"]
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """It would walk a snapshot's millions of records again and again, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read_sqlite(draft: Draft, path: Path, content: Content) -> int:
@@ -51,6 +64,8 @@ def _read(draft: Draft, path: Path, content: Content) -> int:
             raise Unreadable(f"is in Nsight Systems' own format; run `{command}` and open the .sqlite file")
         case Format.GZIP | Format.GPUTRACE:
             raise Unreadable("is a gzip file around another archive; gunzip it first")
+        case Format.OTHER_ARCHIVE:
+            raise Unreadable("is a tar, xz, bzip2 or zstd archive; unpack it first, as only gzip is read directly")
     if not content.head:
         raise Unreadable("is a gzip file that was cut short" if content.cut else "is empty")
     raise Unreadable(
@@ -66,7 +81,7 @@ def import_files(paths: Sequence[Path]) -> Recording:
         source, known_damage = draft.source, len(draft.damage)
         draft.file, draft.file_name = draft.file + 1, clean(path.name)
         try:
-            with path.open("rb") as file:
+            with path.open("rb") as file, _no_garbage_collection():
                 draft.end_file(_read(draft, path, Content(file)))
         except Unreadable as reason:
             raise TraceError(f"{path} {reason}") from None

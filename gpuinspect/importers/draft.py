@@ -38,10 +38,19 @@ _DIRECTIONS = {
 Key = TypeVar("Key", bound=Hashable)
 
 
+def integer(value: Any) -> int:
+    """A file that has been through another program may have 7.0 or "7"."""
+    if type(value) is int:
+        return value
+    if isinstance(value, str) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    raise ValueError("not an integer")
+
+
 def whole(value: Any, below: int = 2**63) -> int:
-    if type(value) is not int or not 0 <= value < below:
-        raise ValueError("not a whole number in range")
-    return value
+    if not 0 <= (number := integer(value)) < below:
+        raise ValueError("out of range")
+    return number
 
 
 def byte_count(value: Any) -> int:

@@ -26,6 +26,7 @@ class Format(Enum):
     SQLITE = "sqlite"
     JSON = "json"
     NSYS_REPORT = "nsys-rep"
+    OTHER_ARCHIVE = "other archive"
     UNKNOWN = "unknown"
 
 
@@ -42,6 +43,8 @@ def format_of(head: bytes) -> Format:
     ):
         if head.startswith(start):
             return found
+    if head.startswith((b"\xfd7zXZ", b"BZh", b"\x28\xb5\x2f\xfd")) or head[257:263] in (b"ustar\0", b"ustar "):
+        return Format.OTHER_ARCHIVE
     if head[:1] == b"\x80" and head[1:2] >= b"\x02" and head[1:2] < b"\x10":
         return Format.PICKLE
     text = head.decode(text_encoding(head), "replace").lstrip()

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from gpuinspect.importers.draft import MALFORMED, NEVER, UNKNOWN, Draft, byte_count, clean, span, whole
+from gpuinspect.importers.draft import MALFORMED, NEVER, UNKNOWN, Draft, byte_count, clean, integer, span, whole
 from gpuinspect.importers.failures import OUT_OF_MEMORY, describe_checks
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.importers.json_events import ChromeTrace
@@ -24,7 +24,7 @@ _ROUTE = re.compile(r"\b([HDAP])to([HDAP])\b|Copy(H)ostTo(D)evice|Copy(D)eviceTo
 _ENDS = re.compile(r"\((\w+)[\w ]* -> (\w+)")
 _KINDS = {kind.label: kind for kind in Kind} | {"array": Kind.DEVICE}
 _TRAILING_NUMBER = re.compile(r"\d{1,18}$")
-_THREAD_NAME = re.compile(r"thread -?\d+(?: \((.*)\))?", re.DOTALL)
+_THREAD_NAME = re.compile(r"thread -?\d+ \((.*)\)", re.DOTALL)
 Event = dict[str, Any]
 
 
@@ -161,14 +161,16 @@ class _Reader:
     def _memory_event(self, event: Event) -> None:
         args = event["args"]
         self._seen["memory"] += 1
-        if args["Device Type"] != _CUDA:
+        if integer(args["Device Type"]) != _CUDA:
             return
         failed, thread = event["name"] == "[OutOfMemory]", self._thread(event)
-        whole(args["Bytes"]) if failed else byte_count(abs(args["Bytes"]))
+        change = whole(args["Bytes"]) if failed else integer(args["Bytes"])
+        if not failed:
+            byte_count(abs(change))
         totals = (byte_count(args[key]) if key in args else UNKNOWN for key in ("Total Allocated", "Total Reserved"))
         where = self._process_of[thread], whole(args["Device Id"], 2**16), thread
         address = whole(args.get("Addr", 0), 2**62)
-        self._memory.append(MemoryEvent(_span(event)[0], *where, failed, address, args["Bytes"], *totals))
+        self._memory.append(MemoryEvent(_span(event)[0], *where, failed, address, change, *totals))
 
     def finish(self, header: dict[str, Any]) -> None:
         draft, other = self._draft, header.get("otherData")
@@ -215,7 +217,7 @@ class _Reader:
                 draft.commands[self._process_of[thread]] = name
             name = self._labels.get(("thread_name", str(pid), str(tid)), "")
             if found := _THREAD_NAME.fullmatch(name):
-                name = found[1] if found[1] and not found[1].startswith("python") and str(pid) != str(tid) else ""
+                name = found[1] if not found[1].startswith("python") and str(pid) != str(tid) else ""
             if name:
                 draft.thread_names[thread] = name
         for pid, tid, process, stream in self._lanes:
@@ -224,11 +226,11 @@ class _Reader:
 
     def _read_header(self, header: dict[str, Any]) -> None:
         draft, version = self._draft, header.get("schemaVersion", SCHEMA_VERSION)
-        if version != SCHEMA_VERSION:
+        if float(version) > SCHEMA_VERSION:
             draft.damage.append(f"the file's schemaVersion, {version!r:.20}, is newer than gpuinspect knows")
         for gpu in header.get("deviceProperties") or []:
             draft.devices[draft.file, whole(gpu["id"])] = "", clean(gpu["name"]), whole(gpu.get("totalGlobalMem", 0))
-        rank = (header.get("distributedInfo") or {}).get("rank", UNKNOWN)
+        rank = integer((header.get("distributedInfo") or {}).get("rank", UNKNOWN))
         if rank != UNKNOWN:
             draft.ranks |= {own: whole(rank, 2**31) for (file, _), own in draft.processes.items() if file == draft.file}
 
@@ -268,5 +270,8 @@ def read_profile(draft: Draft, trace: ChromeTrace) -> int:
         raise Unreadable("is JSON, but not a torch.profiler trace: it has no list of traceEvents")
     reader.finish(trace.header)
     draft.damage += trace.damage
-    epoch = trace.header.get("baseTimeNanoseconds")
-    return epoch if type(epoch) is int and 0 <= epoch < 2**62 else 0
+    try:
+        return whole(trace.header.get("baseTimeNanoseconds", 0), 2**62)
+    except MALFORMED:
+        draft.malformed["header"] += 1
+        return 0

@@ -50,7 +50,7 @@ class LineChange:
 
     @property
     def location(self) -> Frame | None:
-        return (self.after and self.after.location) or (self.before and self.before.location)
+        return next((side.location for side in (self.after, self.before) if side and side.location), None)
 
     def pair(self, figure: str) -> Pair:
         return getattr(self.before, figure, None), getattr(self.after, figure, None)

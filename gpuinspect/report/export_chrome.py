@@ -98,7 +98,7 @@ class _Writer:
 
     def _place(self, stack: int) -> str | None:
         location = self._catalog.location(stack)
-        return location and location.place
+        return location.place if location else None
 
     def lanes(self) -> Iterator[bytes]:
         recording, processes = self._recording, self._catalog.processes

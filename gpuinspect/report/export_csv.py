@@ -14,6 +14,7 @@ import pyarrow.csv
 from gpuinspect.report.as_json import describe_finding
 from gpuinspect.report.tables import TABLE_BUILDERS, looked_up
 from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import printable
 
@@ -56,12 +57,16 @@ def _table(rows: list[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist([{name: storable(row.get(name)) for name in COLUMNS.split()} for row in rows])
 
 
+def _finding_row(recording: Recording, finding: Finding) -> dict[str, Any]:
+    described = describe_finding(recording, finding)
+    return {**described, **described["location"], "start_ns": finding.time, "source": None}  # a copy's column
+
+
 def spreadsheet(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     # Without the mark, Excel does not take the file for UTF-8.
     yield codecs.BOM_UTF8 + COLUMNS.replace(" ", ",").encode() + b"\n"
     for kind, findings in (("finding", verdict.findings), ("suppressed", verdict.suppressed)):
-        rows = [describe_finding(recording, finding) | {"start_ns": finding.time} for finding in findings]
-        yield from _lines(kind, _table([row | row["location"] | {"source": None} for row in rows]))
+        yield from _lines(kind, _table([_finding_row(recording, finding) for finding in findings]))
     yield from _lines("gap", _table([{"message": gap} for gap in recording.gaps]))
     for kind, name in _TABLES.items():
         yield from _lines(kind, TABLE_BUILDERS[name](recording))

@@ -23,6 +23,7 @@ TRACES = [
     *(found.trace for found in SAMPLES),
     *RECORDINGS.glob("clean_graph_*"),
     *RECORDINGS.glob("misaligned_*"),
+    RECORDINGS / "clean_per_thread_streams.ok.gputrace",
     RECORDINGS / "clean_batch_copy.ok.gputrace",
     FIXTURES / "profile.json.gz",
     FIXTURES / "snapshot_expandable_oom.pickle",

@@ -1,5 +1,6 @@
 import gzip
 import json
+import lzma
 import os
 import pickle
 import random
@@ -29,6 +30,7 @@ REFUSED = {
     "damaged gzip": (GZIP[:3000] + bytes(50) + GZIP[3050:], "damaged gzip"),
     "gzip twice": (gzip.compress(GZIP), "gunzip it first"),
     "gzip bomb": (gzip.compress(b"[" + b" " * (20 << 20)), "400 times"),
+    "xz": (lzma.compress(PICKLE), "unpack it first"),
     "picture": (b"\x89PNG\r\n\x1a\n", "not a gpuinspect trace"),
     "nsys-rep": (b"NVIDIA Tegra Profiler Report 2025@", "nsys export --type sqlite"),
     "cut pickle": (PICKLE[:4000], "cut short"),

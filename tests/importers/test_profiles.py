@@ -62,6 +62,8 @@ def test_stacks_point_at_the_users_function():
         lambda text: " " * 200_000 + text,
         lambda text: json.dumps(json.loads(text), indent="\t", sort_keys=True),
         lambda text: json.dumps(json.loads(text), separators=(",", ":")),
+        lambda text: json.dumps(json.loads(text, parse_int=float)),
+        lambda text: json.dumps(json.loads(text, parse_int=str, parse_float=str)),
         lambda text: json.dumps({"padding": "x" * 300_000, **json.loads(text)}),
         lambda text: json.dumps(json.loads(text)["traceEvents"][::-1]),
         lambda text: gzip.compress(text[:999].encode()) + gzip.compress(text[999:].encode()) + bytes(9),

@@ -51,7 +51,8 @@ def _findings_markup(diff: Diff) -> str:
 
 
 def _figures_markup(diff: Diff) -> str:
-    colours, lines = theme.colours, []
+    colours = theme.colours
+    lines: list[str] = []
 
     def line(first: str, cells: Sequence[str], background: str, above: int = 3) -> str:
         style = f'style="padding-top:{above}px"'
