@@ -109,14 +109,15 @@ class _Reader:
             except MALFORMED:
                 draft.malformed["history"] += 1
 
-    def _read_annotations(self) -> None:
+    def _read_annotations(self, since: int) -> None:
+        """They can reach further back than the history, to a time whose memory is not known."""
         begun: dict[str, list[int]] = defaultdict(list)
         for mark in self._items(self._state, "external_annotations"):
             try:
                 name, time = clean(mark["name"]), 1000 * whole(mark["time_us"], 2**52)
                 if mark["stage"] == "START":
                     begun[name].append(time)
-                elif begun[name] and (start := begun[name].pop()) <= time:
+                elif begun[name] and (start := max(begun[name].pop(), since)) <= time:
                     thread = self._draft.thread(self._process, 0)
                     self._draft.thread_names[thread] = "annotations"
                     self._draft.ranges.add(thread, self._draft.name(name), start, time)
@@ -136,9 +137,9 @@ class _Reader:
         times = [
             entry.time for replay in self._replays.values() for entry in (*replay.entries[:1], *replay.entries[-1:])
         ]
-        if times:
-            self._read_annotations()
         first, last = min(times, default=1000), max(times, default=0)
+        if times:
+            self._read_annotations(first)
         draft.moments.add(first - 1000)
         draft.moments.add(last + 1000)
         for replay in self._replays.values():

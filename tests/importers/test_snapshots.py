@@ -60,6 +60,12 @@ def test_a_history_may_begin_at_any_entry(name, tmp_path):
         assert summary.peak_block_bytes["PyTorch"] <= pytorch_totals(name)["allocated_bytes.all.peak"]
 
 
+def test_annotations_do_not_stretch_the_timeline_back_beyond_the_history():
+    recording, history = open_trace(FIXTURES / "snapshot_late.pickle"), snapshot("snapshot_late")["device_traces"][0]
+    assert recording.manifest.started_ns == (history[0]["time_us"] - 1) * 1000
+    assert recording.count("ranges") == 1
+
+
 def test_a_history_that_stops_early_is_named_and_the_final_state_wins(tmp_path):
     state = snapshot()
     del state["device_traces"][0][40:]
