@@ -266,7 +266,10 @@ class Recording:
         """Why the trace is not complete."""
         reasons = [*self.damage, *(text for _, text, fatal in to_rows(self.table("gaps")) if fatal)]
         if self.ending is None and not self.live:
-            reasons.append("the trace ends early: it is still being written, its collector was killed, or it was cut")
+            reasons.append(
+                "the trace ends early: it is still being written, its collector was killed, its disk was full, or it "
+                "was cut"
+            )
         elif self.ending and (self.ending.stopped or self.ending.signal):
             reasons.append(f"{self.ending.describe()}, so the trace ends there")
         else:
