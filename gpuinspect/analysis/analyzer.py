@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+from operator import attrgetter
+
+import numpy as np
 import pyarrow as pa
 
 from gpuinspect.analysis.ledger import Ledger
@@ -10,7 +14,7 @@ from gpuinspect.analysis.replay import Replay
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import Teller
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
-from gpuinspect.trace.events import Event
+from gpuinspect.trace.events import Event, Op
 from gpuinspect.trace.schema import to_rows
 from gpuinspect.wording import counted
 
@@ -72,11 +76,10 @@ class Analyzer:
         return self._running[process]
 
     def _add_events(self, table: pa.Table) -> None:
-        process, handle = -1, None
-        for event in map(Event._make, to_rows(table)):
-            if event.process != process or handle is None:
-                process, handle = event.process, self._replay(event.process).handle
-            handle(event)
+        ops = table["op"].to_numpy()
+        deep = bool(np.any((ops >= Op.FOOTPRINT) | ((ops == Op.LAUNCH) & (table["value"].to_numpy() != 0))))
+        for process, events in groupby(map(Event._make, to_rows(table)), attrgetter("process")):
+            self._replay(process).add(events, deep)
 
     def _release_ended_processes(self) -> None:
         """What the last processes left allocated stays in view. That of earlier ones must not add to later peaks."""

@@ -66,6 +66,8 @@ class Lifetimes:
         buffer.shared_outside = not own
         if origin == Origin.SYMBOL:
             buffer.name = state.catalog.names.get(event.handle, "")
+            # The host stores into a managed variable without a call.
+            state.has_pointers_in_symbols |= bool(event.flags & Flag.MAPPED) and event.size >= 8
         if event.flags & Flag.ASYNC:
             buffer.ready = state.ordering.enqueue(state.stream(event).queue)
         if origin == Origin.ARRAY:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuinspect.analysis.extent import Extent
@@ -129,17 +131,57 @@ class Work:
     direction: Direction = Direction.NONE
     accesses: list[Access] = field(default_factory=list)
     dangling: list[tuple[int, Buffer]] = field(default_factory=list)  # arguments, by index, that point at freed memory
+    # From a deep run.
+    is_observed: bool = False  # `accesses` holds all that the kernel did
+    arguments: Sequence[Access] = ()  # what `accesses` would have been
+    trespasses: Sequence[Trespass] = ()
 
 
 @dataclass(eq=False, slots=True)
 class Access:
-    """A work's use of a buffer. For a kernel it is only a possible one, from its pointer to the buffer's end."""
+    """A work's use of a buffer. With a `parameter` it is only a possible one, from the pointer to the buffer's end."""
 
     work: Work
     buffer: Buffer
     extent: Extent
     writes: bool
     parameter: Parameter | None = None
+    # For what a deep run saw a kernel do.
+    given_as: Parameter | None = None
+    atomic: bool = False
+
+    @property
+    def signals(self) -> bool:
+        """Whether the bytes are meant to be shared while the kernel runs."""
+        parameter = self.given_as or self.parameter
+        return bool(parameter and parameter.signals)
+
+
+class Observation(NamedTuple):
+    """What a deep run recorded of one launch."""
+
+    footprint: Event
+    accesses: list[Event]
+
+
+class Offence(Enum):
+    OVERRUN = auto()
+    LIKELY_OVERRUN = auto()  # into another of the kernel's own arguments
+    STALE = auto()
+    WILD = auto()
+    MISALIGNED = auto()
+    UNINITIALIZED = auto()  # unless something else has written there
+
+
+class Trespass(NamedTuple):
+    """An access inside a kernel that should not have been made."""
+
+    offence: Offence
+    event: Event
+    buffer: Buffer | None
+    faults: bool = False
+    neighbour: Buffer | None = None  # the live buffer that an overrun hit
+    reach: int = 0  # how far an overrun goes, if that is known
 
 
 class Mark(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuinspect.analysis.extent import Extent
+from gpuinspect.analysis.footprints import Footprints
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.memory import add_use
 from gpuinspect.analysis.model import Access, Operand, Wait, Work
@@ -28,6 +29,7 @@ class WorkTracker:
     def __init__(self, state: ProcessState, lifetimes: Lifetimes) -> None:
         self._state = state
         self._lifetimes = lifetimes
+        self._footprints = Footprints(state)
         self._next_id = state.ledger.next_id
         self._rows = state.ledger.rows["work"]
 
@@ -36,7 +38,15 @@ class WorkTracker:
         stream = self._state.stream(event)
         work = Work(self._next_id("work"), event, stream, self._state.ordering.enqueue(stream.queue))
         if event.op == Op.LAUNCH:
+            last_opaque_launch = self._state.last_opaque_launch
             self._add_arguments(work)
+            if observation := self._state.observations.pop(event.value, None):
+                self._footprints.apply(work, observation)
+                # A library may keep the descriptors of its tensor copies in device memory.
+                if work.is_observed and (
+                    any(a.writes for a in work.accesses) or not self._state.is_framework_kernel(work)
+                ):
+                    self._state.last_opaque_launch = last_opaque_launch
         elif event.op != Op.HOST_FUNCTION:
             self._add_operands(work)
         return work
@@ -50,8 +60,6 @@ class WorkTracker:
         for access in work.accesses:
             buffer = access.buffer
             buffer.last_use, buffer.last_use_was_kernel = event.seq, work.launch is not None
-            if work.launch and buffer.id:
-                self._state.ledger.rows["uses"].append((work.id, buffer.id, Mode.ARGUMENT, 0, 0))
             if not (event.flags & Flag.SOURCE_READ and not access.writes):
                 add_use(buffer.kernels if work.launch else buffer.copies, access)
             if (
@@ -60,6 +68,11 @@ class WorkTracker:
                 and buffer.context is stream.context
             ):
                 self._lifetimes.add_user(buffer, event)
+        if work.launch:
+            given = {access.buffer.id for access in work.arguments or work.accesses if access.parameter}
+            self._state.ledger.rows["uses"] += [(work.id, buffer, Mode.ARGUMENT, 0, 0) for buffer in given if buffer]
+        if work.trespasses and any(trespass.faults for trespass in work.trespasses):
+            self._state.context_lost = True  # the errors that follow are explained
         ends = [0, 0, 0, 0]
         for index, operand in zip((2, 0), work.operands, strict=False):
             ends[index : index + 2] = operand.buffer.id if operand.live and operand.buffer else 0, operand.kind

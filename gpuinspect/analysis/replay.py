@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpuinspect.analysis import results
 from gpuinspect.analysis.blocks import Blocks
+from gpuinspect.analysis.holdback import Holdback
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Mark, Stream, Wait, Work
 from gpuinspect.analysis.ordering import UNKNOWN, Frontier, merged
@@ -15,14 +16,12 @@ from gpuinspect.analysis.rules import RULES
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.touches import RunningFunction, Touches
-from gpuinspect.trace.events import Event, Flag, Op, Origin
+from gpuinspect.trace.events import INSTANT_OPS, Event, Flag, Op, Origin
 
 _NEVER_RECORDED = Mark({}, None, None)
 _INVISIBLE: Frontier = {UNKNOWN: 1}
 _SYNC_MEMOPS_FLAG = 0x80
 _FREES_THAT_WAIT = (Origin.DEVICE, Origin.PINNED, Origin.REGISTERED, Origin.ARRAY)
-# These can happen in the middle of a call, and do not end it.
-_INSTANT = frozenset({Op.CONTEXT_CREATE, Op.CONTEXT_DESTROY, Op.HOST_ACCESS, Op.EVIDENCE, Op.GUARD_LIFTED, Op.SEGFAULT})
 
 
 class Replay:
@@ -36,6 +35,7 @@ class Replay:
         self._on_work = self._listeners("on_work")
         self._on_allocate = self._listeners("on_allocate")
         self._on_free = self._listeners("on_free")
+        self._holdback: Holdback | None = None
         self._awaited: dict[int, Wait] = {}  # by thread, as of its open call's entry
         self._host_functions: dict[int, Work] = {}  # by token, until they run
         self._running_function: dict[int, RunningFunction] = {}  # by thread
@@ -76,9 +76,18 @@ class Replay:
             Op.SEGFAULT: self._segfault,
         }
 
+    def add(self, events: Iterable[Event], deep: bool) -> None:
+        if deep and not self._holdback:
+            self._holdback = Holdback(self.state, self.handle)
+        if self._holdback:
+            self._holdback.add(events)
+        else:
+            for event in events:
+                self.handle(event)
+
     def handle(self, event: Event) -> None:
         op, flags = event.op, event.flags
-        if op not in _INSTANT:
+        if op not in INSTANT_OPS:
             if event.thread in self._touches.undecided:
                 self._touches.decide(event.thread)
             if flags & Flag.ENTRY:
@@ -88,7 +97,7 @@ class Replay:
                 return None if flags & Flag.VOID else self._fail(event)
         if handler := self._handlers.get(op):
             handler(event)
-        if self.state.open_calls and op not in _INSTANT:
+        if self.state.open_calls and op not in INSTANT_OPS:
             self._leave(event)
         return None
 
@@ -102,6 +111,8 @@ class Replay:
 
     def review(self, time: int, final: bool = False) -> None:
         """Lets the rules conclude what they can. `final`: the process has ended."""
+        if self._holdback:
+            self._holdback.catch_up(time, final)
         if final:
             for thread in list(self._touches.undecided):
                 self._touches.decide(thread)

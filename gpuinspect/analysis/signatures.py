@@ -19,6 +19,10 @@ _SCALAR_SIZES = {
 _VECTOR = re.compile(r"([a-z]+|__half)([1-4])")
 _QUALIFIERS = re.compile(r" (const|volatile|restrict|__restrict)\b")
 _POINTER_ARRAY = re.compile(r"^[\w:]*[aA]rray<char\*")  # how PyTorch passes an elementwise kernel's tensors
+_FRAMEWORK_KERNEL = re.compile(
+    r"\b(at|at_cuda_detail|c10|cutlass|cub|cudnn|flash|pytorch_flash)::"
+    r"|cublas|cudnn|nccl|gemm|gemv|splitK|nvjet|xmma|^fmha_"
+)
 # Types in which programs keep addresses.
 _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 
@@ -36,6 +40,12 @@ class Parameter:
     element_size: int  # 0 if unknown
     alignment: int
     is_plain: bool  # cannot lead the kernel to any other buffer
+    is_large: bool  # enough to hold the descriptor of a tensor copy
+
+
+def shape(sizes: tuple[int, ...], unused: int = 1) -> str:
+    """Three dimensions, less those at the end that say nothing."""
+    return str(sizes[0]) if sizes[1:] == (unused, unused) else str(sizes[:2] if sizes[2] == unused else sizes)
 
 
 def _size_and_alignment(name: str) -> tuple[int, int]:
@@ -65,7 +75,12 @@ def _parameter(size: int, declared: str) -> Parameter:
         alignment=alignment if is_pointer else 1,
         is_plain=is_number
         or (bool(element_size) and not bare.endswith("**") and not _MAY_HOLD_POINTERS.search(bare.rstrip("*"))),
+        is_large=size >= 128,
     )
+
+
+# Stands for accesses that a deep run saw, but which are too scattered to list.
+SOME_BYTES = _parameter(16, "scattered")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +88,14 @@ class Signature:
     kernel: Kernel
     parameters: tuple[Parameter, ...]
     is_plain: bool
+    signals: bool
+    is_frameworks: bool
 
     @staticmethod
     def of(kernel: Kernel) -> Signature:
         parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
-        return Signature(kernel, parameters, all(parameter.is_plain for parameter in parameters))
+        is_plain, signals = all(p.is_plain for p in parameters), any(p.signals for p in parameters)
+        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,9 +127,6 @@ class Launch:
         return [argument for argument in ARGUMENT.iter_unpack(packed) if argument[1] < known]
 
     def describe(self) -> str:
-        def shape(sizes: tuple[int, ...]) -> str:
-            return str(sizes[0]) if sizes[1:] == (1, 1) else str(sizes[:2] if sizes[2] == 1 else sizes)
-
         name = self.signature.kernel.short_name
         return f"{name}<<<{shape(self.grid)}, {shape(self.block)}>>>" if any(self._dimensions) else name
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.ledger import Ledger
 from gpuinspect.analysis.memory import Memory
-from gpuinspect.analysis.model import Buffer, Context, Mark, Operand, Stream, Wait, Work
+from gpuinspect.analysis.model import Buffer, Context, Mark, Observation, Operand, Stream, Wait, Work
 from gpuinspect.analysis.ordering import Mode, Ordering, Queue
 from gpuinspect.analysis.signatures import Launch, Signature
 from gpuinspect.trace.catalog import Catalog
@@ -42,10 +42,12 @@ class ProcessState:
         self.failed_allocation: Event | None = None
         self.last_opaque_launch = 0  # sequence number of a kernel that may have reached any buffer
         self.has_pointers_in_symbols = False
+        self.observations: dict[int, Observation] = {}  # by the number of a launch that is yet to be replayed
         self.explained_buffers: set[int] = set()  # ids of those that a finding already accounts for
         self._streams_by_handle: dict[tuple[int, int, int], Stream] = {}
         self._created_streams = 0
         self._signatures: dict[int, Signature] = {}
+        self._library_stacks: dict[int, bool] = {}
         self._cache_stacks: dict[int, bool] = {}
 
     def context(self, number: int) -> Context:
@@ -124,7 +126,19 @@ class ProcessState:
         return self._cache_stacks[stack]
 
     def inside_cuda_library(self, event: Event) -> bool:
-        return any(_CUDA_LIBRARY.search(frame.module) for frame in self.catalog.frames(event.stack))
+        if event.stack not in self._library_stacks:
+            frames = self.catalog.frames(event.stack)
+            self._library_stacks[event.stack] = any(_CUDA_LIBRARY.search(frame.module) for frame in frames)
+        return self._library_stacks[event.stack]
+
+    def is_framework_kernel(self, work: Work) -> bool:
+        """One that the user did not write."""
+        if not work.launch:
+            return False
+        if work.launch.signature.is_frameworks or self.inside_cuda_library(work.event):
+            return True
+        caller = next((frame for frame in self.catalog.frames(work.event.stack) if frame.owner != "cuda"), None)
+        return caller is not None and "/libtorch" in caller.module
 
     def called_by_library(self, event: Event) -> bool:
         caller = next((frame for frame in self.catalog.frames(event.stack) if frame.owner != "cuda"), None)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpuinspect.analysis import results
-from gpuinspect.analysis.model import Buffer, Operand, Work
+from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
+from gpuinspect.analysis.signatures import shape
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
+from gpuinspect.trace.events import POSITION, Event, Flag, Op, Origin, Side
 from gpuinspect.trace.findings import Place
 from gpuinspect.wording import format_bytes
 
+PUT_INTO_GRAPH = "was put into the graph here"
 _FREE_CALLS = {
     Origin.PINNED: ("cudaFreeHost", "cuMemFreeHost"),
     Origin.REGISTERED: ("cudaHostUnregister", "cuMemHostUnregister"),
@@ -29,6 +33,18 @@ def either_api(event: Event, runtime: str, driver: str) -> str:
 
 def free_call(buffer: Buffer) -> str:
     return either_api(buffer.allocated, *_FREE_CALLS.get(buffer.origin, ("cudaFree", "cuMemFree")))
+
+
+def _where(event: Event, buffer: Buffer | None) -> str:
+    if not buffer:
+        return f"at {event.address:#x}" if event.address else "at a null pointer"
+    if (past := event.address - buffer.end) >= 0:
+        distance = f"starting {exact_bytes(past)}" if past else "just"
+        return f"{distance} past the end of {buffer.describe()}"
+    if (before := buffer.address - event.address) > 0:
+        distance = "just" if before == event.size else f"starting {exact_bytes(before)}"
+        return f"{distance} before the start of {buffer.describe()}"
+    return f"at byte {event.address - buffer.address:,} of {buffer.describe()}"
 
 
 def what_is_at(operand: Operand) -> str:
@@ -85,7 +101,17 @@ class Teller:
         return Place(label, stack, event.thread, stream.context.id, stream.id, work.id, event.start)
 
     def node(self, work: Work) -> list[Place]:
-        return [self.work(work, "was put into the graph here", where_defined=True)] if work.event.node_stack else []
+        return [self.work(work, PUT_INTO_GRAPH, where_defined=True)] if work.event.node_stack else []
+
+    def trespass(self, work: Work, trespass: Trespass) -> list[Place]:
+        """The launch, and the line inside the kernel if it has lines."""
+        event, position = trespass.event, POSITION.unpack(trespass.event.payload)
+        verb = "writes" if event.flags & Flag.WRITE and trespass.offence is not Offence.UNINITIALIZED else "reads"
+        who = f"block {shape(position[:3], 0)}, thread {shape(position[3:], 0)}"
+        detail = f"{verb} {exact_bytes(event.size)} {_where(event, trespass.buffer)}, in {who}"
+        launch = self.work(work, detail + (", and the GPU faults" if trespass.faults else ""))
+        inside = [replace(launch, label="the access is here, in the kernel", stack=event.node_stack)]
+        return [launch, *(inside if event.node_stack else []), *self.node(work)]
 
     def allocated(self, buffer: Buffer) -> Place:
         if buffer.origin == Origin.SYMBOL:

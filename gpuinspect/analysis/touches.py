@@ -104,7 +104,7 @@ class Touches:
             self._episodes[key] = Episode(access, [use.work for use in conflicts], reason)
         episode = self._episodes[key]
         episode.touches.append(self._touch(event, buffer))
-        if access.parameter and is_atomic(event.payload[:INSTRUCTION_BYTES]):
+        if access.work.launch and is_atomic(event.payload[:INSTRUCTION_BYTES]):
             episode.is_polling = True
             self._complete(episode.rivals)
         elif not event.flags & (Flag.WRITE | Flag.SYSTEM_CALL):
@@ -170,7 +170,7 @@ class Touches:
         frames, location = catalog.frames(episode.first.stack), catalog.location(episode.first.stack)
         if any("atomic" in frame.function for frame in frames[:3]):
             return True
-        meant_for_it = bool(episode.access.parameter and episode.access.parameter.signals)
+        meant_for_it = episode.access.signals
         if not location or not location.line or not catalog.source_line(location):
             return meant_for_it or loops_back(episode.first.payload[:INSTRUCTION_BYTES])
         lines = catalog.sources[location.file]

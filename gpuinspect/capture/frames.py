@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
+from pathlib import Path
 
+from gpuinspect.capture.kernel_lines import lines_before
 from gpuinspect.trace.catalog import Frame
 
 _TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/workload/")
@@ -46,6 +49,16 @@ def _owner(frame: Frame) -> str:
     if _INSTALLED.search(frame.file) or _INSTALLED.search(frame.module) or not (frame.file or frame.module):
         return "library"
     return "library" if not frame.line and _LIBRARY_FUNCTION.match(frame.function) else "user"
+
+
+def kernel_frames(cubin: str, kernel: str, offset: int, directory: str) -> list[Frame]:
+    """The line of an instruction inside a kernel, and the user's own if that one is in a header such as CUDA's."""
+    found = [
+        Frame("", os.path.normpath(os.path.join(directory, row.file)), row.line, "", offset, "")
+        for row in lines_before(Path(cubin), kernel, offset)
+    ]
+    own = next((frame for frame in found if _owner(frame) == "user"), None)
+    return [replace(frame, owner=_owner(frame)) for frame in dict.fromkeys([*found[:1], own]) if frame]
 
 
 def assign_owners(frames: list[Frame], runtime_call: bool) -> list[Frame]:

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from gpuinspect import recorder
+from gpuinspect.capture import deep
 from gpuinspect.capture.output import ProgramOutput
 from gpuinspect.capture.readiness import cupti_folders
 from gpuinspect.capture.targets import WORKLOAD_FOLDER
@@ -47,6 +48,8 @@ def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
         "GPUINSPECT_CUPTI_PATH": ":".join(map(str, cupti_folders(launch.command[0]))),
     }
     environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
+    if launch.deep:
+        environment |= deep.environment(spool_folder, launch.deep_kernels)
     if launch.native_stacks:
         environment["GPUINSPECT_NATIVE"] = "1"
     if not launch.host_guard:

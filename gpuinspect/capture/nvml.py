@@ -54,6 +54,15 @@ class Nvml:
                 found.append(Gpu(str(pynvml.nvmlDeviceGetUUID(handle)), str(pynvml.nvmlDeviceGetName(handle)), memory))
         return found
 
+    def architectures(self) -> list[int]:
+        """Compute capabilities, as 90 for 9.0."""
+        found = set()
+        for gpu in self.gpus():
+            with contextlib.suppress(pynvml.NVMLError):
+                major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(self._handle(gpu.uuid))
+                found.add(10 * major + minor)
+        return sorted(found)
+
     def usage(self, uuid: str, pids: Collection[int]) -> Usage | None:
         """By UUID, since NVML numbers devices differently from CUDA."""
         handle = self._handle(uuid)

@@ -18,13 +18,13 @@ from gpuinspect.capture.definitions import Definitions
 from gpuinspect.capture.spool import Batch
 from gpuinspect.capture.symbols import UNKNOWN, Symbolizer
 from gpuinspect.trace.catalog import Frame, Process
-from gpuinspect.trace.events import FIRST_EVENT, PYTHON_FRAME, Flag, Op, Origin
+from gpuinspect.trace.events import FIRST_EVENT, INSTANT_OPS, PYTHON_FRAME, Flag, Op, Origin
 from gpuinspect.trace.schema import TABLES
 
 _GPU_SPAN = np.dtype([("start", "<i8"), ("end", "<i8"), ("correlation", "<u4"), ("op", "<u4")])
 # For these, what other threads do between entry and return matters.
 _WAITING_OPS = [Op.SYNC_STREAM, Op.SYNC_EVENT, Op.SYNC_CONTEXT, Op.FREE, Op.HOST_FUNCTION]
-_INSTANT_OPS = [Op.CONTEXT_CREATE, Op.CONTEXT_DESTROY, Op.HOST_ACCESS, Op.EVIDENCE, Op.GUARD_LIFTED, Op.SEGFAULT]
+_INSTANT_OPS = list(INSTANT_OPS)
 
 
 def _text(data: bytes) -> str:
@@ -113,6 +113,10 @@ class RecordedProcess:
                 self._names[handle] = self._definitions.kernel(_text(payload))
             case Op.DEFINE_STACK:
                 self._stack_words[handle] = payload
+            case Op.DEFINE_KERNEL_STACK:
+                kernel, _, cubin = _text(payload).partition("\0")
+                found = frames.kernel_frames(cubin, kernel, record["address"], self._directory)
+                self._stacks[2 * handle] = self._definitions.stack(found)
             case Op.DEFINE_MODULE:
                 path = os.path.join(self._directory, os.fsdecode(payload.replace(b"\0", b"")))
                 self._modules.append((record["address"], record["address"] + record["size"], record["source"], path))

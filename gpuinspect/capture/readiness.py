@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuinspect import recorder
+from gpuinspect.capture.libraries import library_folders
 from gpuinspect.capture.nvml import Nvml
 from gpuinspect.capture.symbols import find_addr2line
 from gpuinspect.errors import GpuInspectError
@@ -29,24 +30,7 @@ class Check:
 
 
 def cupti_folders(program: str | None = None) -> list[Path]:
-    """Folders that hold CUPTI: from the program's Python environment, a toolkit, then our own dependency."""
-    package_folders: list[Path] = []
-    if program and (found := shutil.which(program)):
-        package_folders += Path(found).absolute().parent.parent.glob("lib/python3*/site-packages")
-    toolkits = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX") if name in os.environ]
-    if nvcc := shutil.which("nvcc"):
-        toolkits.append(Path(nvcc).resolve().parent.parent)
-
-    def in_wheels(roots: list[Path]) -> list[Path]:
-        return [root / "nvidia" / part / "lib" for root in roots for part in ("cu13", "cuda_cupti")]
-
-    folders = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
-    folders += in_wheels(package_folders)
-    folders += [
-        root / part for root in [*toolkits, Path("/usr/local/cuda")] for part in ("lib64", "lib", "extras/CUPTI/lib64")
-    ]
-    folders += [*in_wheels([Path(entry) for entry in sys.path if entry]), Path("/usr/lib/x86_64-linux-gnu")]
-    return list(dict.fromkeys(folder.resolve() for folder in folders if _cupti_majors(folder)))
+    return [folder for folder in library_folders(program) if _cupti_majors(folder)]
 
 
 def _cupti_majors(folder: Path) -> list[int]:
@@ -116,6 +100,17 @@ def _check_other_tools() -> Check:
             "time: run gpuinspect outside it",
         )
     return Check("Other tools", True, "none is attached to CUDA")
+
+
+def check_deep() -> Check:
+    """Compiles the device code if it has not been, so it may take a second."""
+    from gpuinspect.capture import deep
+
+    try:
+        found = str(deep.prepare()[0]) if check_recorder().ok else None
+    except GpuInspectError as problem:
+        return Check("--deep", False, str(problem), required=False)
+    return Check("--deep", bool(found), found or "it needs the recorder", required=False)
 
 
 def check_machine() -> list[Check]:

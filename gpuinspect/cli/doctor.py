@@ -13,11 +13,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from gpuinspect.capture.readiness import Check, check_machine
+    from gpuinspect.capture.readiness import Check, check_deep, check_machine
     from gpuinspect_ui.display import display_problem
 
     problem = display_problem()
-    checks = [*check_machine(), Check("Window", not problem, problem or "a window can open", required=False)]
+    checks = [
+        *check_machine(),
+        check_deep(),
+        Check("Window", not problem, problem or "a window can open", required=False),
+    ]
     print(f"gpuinspect {VERSION}, Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
     for check in checks:
         print(f"{'ok' if check.ok else 'FAIL' if check.required else 'warn':<6}{check.subject:<14}{check.detail}")

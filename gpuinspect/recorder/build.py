@@ -44,16 +44,28 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "g++")
 
 
-def cuda_include_folders() -> list[Path] | None:
-    """From NVIDIA's wheels if they are installed, otherwise from a CUDA 13 toolkit."""
+def _cuda_roots() -> list[Path]:
+    """NVIDIA's wheels if they are installed, and then toolkits."""
     roots = [Path(entry, "nvidia", "cu13") for entry in sys.path]
     roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
     if nvcc := shutil.which("nvcc"):
         roots.append(Path(nvcc).resolve().parent.parent)
-    for root in [*roots, Path("/usr/local/cuda")]:
+    return [*roots, Path("/usr/local/cuda")]
+
+
+def sanitizer_include_folder() -> Path | None:
+    parts = ("../cuda_sanitizer_api/include", "include", "compute-sanitizer/include")
+    folders = (root / part for root in _cuda_roots() for part in parts)
+    return next((folder for folder in folders if (folder / "sanitizer_patching.h").is_file()), None)
+
+
+def cuda_include_folders() -> list[Path] | None:
+    for root in _cuda_roots():
         folders = [folder for folder in (root / "include", root / "extras/CUPTI/include") if folder.is_dir()]
         if all(any((folder / header).is_file() for folder in folders) for header in NEEDED_HEADERS) and any(
-            "cuCtxSynchronize_v2" in ids.read_text() for folder in folders for ids in folder.glob("cupti_driver_cbid.h")
+            "cuCtxSynchronize_v2" in meta.read_text()
+            for folder in folders
+            for meta in folder.glob("generated_cuda_meta.h")
         ):
             return folders
     return None
@@ -91,6 +103,10 @@ class BuildRecorder(build_ext):
         sources = [path for path in sorted(SOURCES.rglob("*.cpp")) if (path.parent.name == "shim") == is_shim]
         flags = [*COMMON_FLAGS, f"-ffile-prefix-map={SOURCES}=recorder", *shlex.split(os.environ.get("CXXFLAGS", ""))]
         flags += SHIM_FLAGS if is_shim else [f"-isystem{folder}" for folder in cuda_include_folders() or []]
+        if sanitizer := sanitizer_include_folder():
+            flags.append(f"-idirafter{sanitizer}")
+        else:
+            sources = [source for source in sources if source.parent.name != "deep"]
         objects = [Path(self.build_temp, f"{source.parent.name}_{source.stem}.o") for source in sources]
         target = Path(self.get_ext_fullpath(ext.name))
         for folder in (Path(self.build_temp), target.parent):

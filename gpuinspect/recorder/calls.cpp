@@ -13,6 +13,7 @@
 #include "decode/graphs.h"
 #include "decode/kernels.h"
 #include "decode/memory.h"
+#include "deep/deep.h"
 #include "driver.h"
 #include "guard/guard.h"
 #include "guard/in_flight.h"
@@ -40,7 +41,7 @@ constexpr const char* IGNORED_PREFIXES[] = {"cuGetProcAddress",
                                             "cuStreamGet",
                                             "cuStreamIsCapturing",
                                             "cuThreadExchange",
-                                            "cuTensorMap",
+                                            "cuTensorMapReplace",
                                             "cuGraphGet",
                                             "cuGraphNodeGet",
                                             "cuModuleGetLoadingMode",
@@ -123,7 +124,10 @@ void remove_version(std::string& name) {
 }
 
 // Who allocated matters even in Python, where it tells a pool's memory from the program's.
-stacks::Detail detail_for(const Api& api) { return api.allocates ? stacks::Detail::FULL : stacks::Detail::BRIEF; }
+// So does who launched, in a deep run: a library's kernels take liberties that the user's may not.
+stacks::Detail detail_for(const Api& api) {
+    return api.allocates || (api.launches && deep::hooks) ? stacks::Detail::FULL : stacks::Detail::BRIEF;
+}
 
 void begin(Level& level, const Site& site) {
     level.call.api = site.api;
@@ -248,6 +252,7 @@ void enter_driver(Calls& calls, const Site& site) {
     if (first.flags & VOID) return;
     if (first.op != Op::HOST_FUNCTION) level.awaited = in_flight::awaited_by(first);
     if (is_query(first)) return;
+    if (deep::hooks) deep::hooks->before(level.call, site.context);
     // On entry too, so that a call that never returns still shows.
     first.flags |= ENTRY;
     spool::write(first);
@@ -276,6 +281,7 @@ void leave_driver(Calls& calls, const Site& site, int result) {
         level.call.raw_parameters = site.parameters;
         site.api->decoder.succeeded(level.call);
     }
+    if (deep::hooks) deep::hooks->after(level.call, result);
     threads::current().open_call = calls.runtime_depth ? &calls.runtime.common : nullptr;
     if (result == 0 && site.api->adds_node) {
         identify(calls, level);
@@ -342,7 +348,7 @@ const Api* describe(bool runtime, const char* listed_name) {
                    allocates,
                    has("LaunchKernel"),
                    name.rfind("cuGraphAdd", 0) == 0 && has("Node"),
-                   has("cuPointerGet") || has("GetAddressRange")};
+                   has("cuPointerGet") || has("GetAddressRange") || has("cuTensorMap")};
 }
 
 void enter(const Site& site) {

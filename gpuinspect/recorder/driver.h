@@ -16,7 +16,7 @@ bool succeeds(CUresult (*function)(Parameters...), Arguments... arguments) {
 
 #define DRIVER_SYMBOL(name) #name  // a second macro, so that cuda.h's versioned name is the one quoted
 
-// True if the query succeeded. Only for calls that neither wait nor allocate.
+// True if the query succeeded. Never for a call that waits for the program's work.
 #define QUERY(name, ...)                                                                               \
     (::gpuinspect::driver::succeeds(                                                                   \
         [] {                                                                                           \

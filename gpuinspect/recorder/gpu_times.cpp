@@ -1,16 +1,13 @@
 #include "gpu_times.h"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 
+#include "background.h"
 #include "calls.h"
 #include "process.h"
 #include "spool.h"
@@ -92,7 +89,6 @@ void take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, si
 
 void flush_until_stopped() {
     const calls::OwnCalls own;
-    pthread_setname_np(pthread_self(), "gpuinspect");
     std::unique_lock held(flusher.mutex);
     while (!flusher.wake.wait_for(held, FLUSH_PERIOD, [] { return flusher.stopping; })) cupti->cuptiActivityFlushAll(0);
 }
@@ -126,16 +122,8 @@ void start(const Cupti& library) {
     for (const auto kind : KINDS) enabled = enabled && cupti->cuptiActivityEnable(kind) == CUPTI_SUCCESS;
     if (!enabled) return spool::write_gap("GPU start and end times are missing: CUPTI refused to collect them");
 
-    // The program's signals must never land on our thread.
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    try {
-        flusher.thread = std::thread(flush_until_stopped);
-    } catch (const std::system_error&) {
-        spool::write_gap("GPU times arrive late: the recorder could not start its thread");
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    flusher.thread = start_background_thread(flush_until_stopped);
+    if (!flusher.thread.joinable()) spool::write_gap("GPU times arrive late: the recorder could not start its thread");
     atexit(stop);
 }
 

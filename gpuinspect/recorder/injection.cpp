@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "cupti_library.h"
+#include "deep/deep.h"
 #include "gpu_times.h"
 #include "process.h"
 #include "spool.h"
@@ -67,8 +68,11 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
     static std::atomic<bool> called;
     if (called.exchange(true) || !process::start()) return 1;
     const calls::OwnCalls own;
-    if (!(cupti = subscribe_to_cupti(on_callback))) return 1;
-    enable_callbacks();
-    gpu_times::start(*cupti);
+    if (getenv("GPUINSPECT_DEEP") && deep::start) {
+        deep::start();
+    } else if ((cupti = subscribe_to_cupti(on_callback))) {
+        enable_callbacks();
+        gpu_times::start(*cupti);
+    }
     return 1;
 }

@@ -9,6 +9,7 @@
 #include "intern.h"
 #include "spool.h"
 #include "threads.h"
+#include "utf8.h"
 
 namespace gpuinspect {
 namespace {
@@ -56,7 +57,7 @@ Range begin(const void* domain, const char* name) {
 
 Range begin(const void* domain, const wchar_t* name) {
     Range range{spool::now(), domain, {}};
-    for (size_t i = 0; name && name[i] && i + 1 < sizeof range.name; i++) range.name[i] = name[i] < 128 ? name[i] : '?';
+    for (char* out = range.name; name && *name && out + 4 < std::end(range.name);) out = append_utf8(*name++, out);
     return range;
 }
 

@@ -11,6 +11,7 @@
 
 #include "intern.h"
 #include "spool.h"
+#include "utf8.h"
 
 namespace gpuinspect::python {
 namespace {
@@ -53,14 +54,10 @@ bool look_up(Pointer& pointer, const char* name) {
     return pointer != nullptr;
 }
 
-size_t append_utf8(const char* text, char* out, size_t room) {
+size_t append_text(const char* text, char* out, size_t room) {
     size_t used = 0;
-    for (ssize_t i = 0, length = text_length(text); i < length && used + 4 <= room; i++) {
-        const uint32_t point = text_character(text, i);
-        const int following = (point > 0x7f) + (point > 0x7ff) + (point > 0xffff);
-        out[used++] = following ? 0xff80 >> following | point >> 6 * following : point;
-        for (int part = following - 1; part >= 0; part--) out[used++] = 0x80 | (point >> 6 * part & 0x3f);
-    }
+    for (ssize_t i = 0, length = text_length(text); i < length && used + 4 <= room; i++)
+        used = append_utf8(text_character(text, i), out + used) - out;
     return used;
 }
 
@@ -71,9 +68,9 @@ uint32_t identify(const char* code, int offset) {
     for (const char* part : {code, file, name}) hash = intern::mix(hash, reinterpret_cast<uintptr_t>(part));
     return intern::id_of(hash, [&](uint32_t id) {
         char text[768];
-        size_t size = append_utf8(name, text, 128);
+        size_t size = append_text(name, text, 128);
         text[size++] = '\0';
-        size += append_utf8(file, text + size, sizeof text - size);
+        size += append_text(file, text + size, sizeof text - size);
         Record record{};
         record.op = Op::DEFINE_PYTHON_FRAME;
         record.handle = id;

@@ -20,6 +20,7 @@ enum class Op : uint8_t {
     GAP = 10,
     RANGE = 11,
     THREAD_STATE = 12,
+    DEFINE_KERNEL_STACK = 13,
     // Events.
     CONTEXT_CREATE = 16,
     CONTEXT_DESTROY = 17,
@@ -56,6 +57,8 @@ enum class Op : uint8_t {
     SYNC_MEMOPS = 48,
     BLOCK_ALLOCATE = 49,
     BLOCK_FREE = 50,
+    FOOTPRINT = 51,
+    KERNEL_ACCESS = 52,
 };
 
 enum Flag : uint16_t {
@@ -67,18 +70,21 @@ enum Flag : uint16_t {
     NON_BLOCKING = 1 << 5,   // streams
     PRIMARY = 1 << 5,        // contexts
     MAPPED = 1 << 5,         // allocations
-    WRITE = 1 << 5,          // host accesses, segmentation faults
-    UNFINISHED = 1 << 5,     // evidence taken before the work was known to be complete
+    WRITE = 1 << 5,          // host and kernel accesses, segmentation faults
+    UNFINISHED = 1 << 5,     // evidence or a footprint taken before the work was known to be complete
     SOURCE_READ = 1 << 5,    // copies whose source is released on return
     INTERPROCESS = 1 << 5,   // events
     WHOLE_CONTEXT = 1 << 6,  // event records and waits
     ON_HOST = 1 << 6,        // pool and virtual-memory allocations
     SYSTEM_CALL = 1 << 6,    // host accesses
     TAINTED = 1 << 6,        // evidence about bytes that something else may have written too
-    UNSEEN = 1 << 6,         // launches whose arguments could not be read
+    UNSEEN = 1 << 6,         // launches whose arguments could not be read; footprints of kernels without the patch
     FATAL = 1 << 6,          // segmentation faults that no handler takes; gaps that end the recording
     HAS_BASELINE = 1 << 7,   // host accesses
-    DOUBTFUL = 1 << 9,       // host accesses whose baseline something other than the kernel may have outdated
+    PARTIAL = 1 << 7,        // footprints that lack some accesses
+    FAULTED = 1 << 9,        // footprints of launches that were in flight when the context was lost
+    DOUBTFUL = 1 << 9,       // host accesses whose baseline something other than the kernel may have outdated;
+                             // kernel accesses to an address that the driver could not be asked about
     FORKED = 1 << 8,         // calls in a child that was forked after CUDA had started
 };
 
@@ -154,6 +160,27 @@ struct Dimensions {
 struct __attribute__((packed)) Argument {
     uint64_t value;
     uint16_t parameter;
+};
+
+// The payload of a footprint is a run of these: evenly spaced rows of bytes.
+struct Stretch {
+    uint64_t begin, width, pitch;
+    uint32_t rows;
+    uint16_t mode;   // 0 read, 1 written, 2 atomically changed
+    uint16_t exact;  // if not, only some of these bytes were touched
+};
+
+// Why an access inside a kernel was recorded.
+enum class Oddity : uint8_t {
+    STRAY = 0,  // it is outside every allocation and block
+    MISALIGNED = 1,
+    EARLY_READ = 2,  // of bytes that neither the launch nor, it seems, anything before it has written
+    SPILL_UP = 3,    // to the first byte of a buffer, by a launch that also touched the last byte of the one below
+    SPILL_DOWN = 4,
+};
+// Its payload.
+struct Position {
+    uint32_t block[3], thread[3];
 };
 
 struct AccessPayload {

@@ -4,13 +4,13 @@
 #include <functional>
 #include <memory>
 
+#include "blocks.h"
 #include "calls.h"
 #include "decode/copies.h"
 #include "gpu_times.h"
 #include "intern.h"
 #include "process.h"
 #include "spool.h"
-#include "stacks.h"
 #include "threads.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -19,19 +19,7 @@ using namespace gpuinspect;
 
 namespace {
 
-// A forked child frees its copies of the parent's arrays, which says nothing about the GPU.
-bool is_recording() { return spool::is_open() && !process::is_forked_child(); }
-
-void write_block(Op op, uint32_t pool, uint64_t address, uint64_t size, uint64_t counted_size, uint64_t stream) {
-    Record record = threads::record(op);
-    record.api = pool;
-    record.stack = stacks::capture(stacks::Detail::BRIEF, nullptr);
-    record.address = address;
-    record.size = size;
-    record.handle = counted_size;
-    record.stream = stream;
-    spool::write(record);
-}
+using blocks::is_recording;
 
 // How c10::CachingDeviceAllocator::TraceEntry begins.
 struct TorchEntry {
@@ -56,19 +44,19 @@ void on_torch_entry(const TorchEntry& entry) {
     if (!is_recording() || (entry.action != TorchEntry::ALLOCATE && entry.action != TorchEntry::FREE_COMPLETED)) return;
     static const bool usable = torch_layout_fits(entry);
     if (!usable) return;
-    write_block(entry.action == TorchEntry::ALLOCATE ? Op::BLOCK_ALLOCATE : Op::BLOCK_FREE,
-                intern::constant_name("PyTorch"), entry.address, entry.size, entry.size,
-                entry.stream ? entry.stream : LEGACY_STREAM);
+    blocks::write(entry.action == TorchEntry::ALLOCATE ? Op::BLOCK_ALLOCATE : Op::BLOCK_FREE,
+                  intern::constant_name("PyTorch"), entry.address, entry.size, entry.size,
+                  entry.stream ? entry.stream : LEGACY_STREAM);
 }
 
 }  // namespace
 
 EXPORT void gpuinspect_allocate_block(const char* pool, uint64_t address, uint64_t size, uint64_t counted_size) {
-    if (is_recording()) write_block(Op::BLOCK_ALLOCATE, intern::name(pool), address, size, counted_size, 0);
+    if (is_recording()) blocks::write(Op::BLOCK_ALLOCATE, intern::name(pool), address, size, counted_size);
 }
 
 EXPORT void gpuinspect_free_block(uint64_t address) {
-    if (is_recording()) write_block(Op::BLOCK_FREE, 0, address, 0, 0, 0);
+    if (is_recording()) blocks::write(Op::BLOCK_FREE, 0, address);
 }
 
 EXPORT void gpuinspect_watch_torch(void* allocator, void (*attach_tracker)(void*, TorchTracker)) {

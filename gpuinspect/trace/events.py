@@ -21,6 +21,7 @@ class Op(IntEnum):
     GAP = 10
     RANGE = 11
     THREAD_STATE = 12
+    DEFINE_KERNEL_STACK = 13
     CONTEXT_CREATE = 16
     CONTEXT_DESTROY = 17
     CONTEXT_SET = 18
@@ -56,6 +57,8 @@ class Op(IntEnum):
     SYNC_MEMOPS = 48
     BLOCK_ALLOCATE = 49
     BLOCK_FREE = 50
+    FOOTPRINT = 51
+    KERNEL_ACCESS = 52
 
 
 class Origin(IntEnum):
@@ -82,6 +85,14 @@ class Side(IntEnum):
     UNMAPPED = 6
 
 
+class Oddity(IntEnum):
+    STRAY = 0
+    MISALIGNED = 1
+    EARLY_READ = 2
+    SPILL_UP = 3
+    SPILL_DOWN = 4
+
+
 class Flag:
     """Plain integers, which are much faster to test than an IntFlag. A bit's meaning depends on the operation."""
 
@@ -104,11 +115,18 @@ class Flag:
     UNSEEN = 1 << 6
     FATAL = 1 << 6
     HAS_BASELINE = 1 << 7
+    PARTIAL = 1 << 7
     FORKED = 1 << 8
     DOUBTFUL = 1 << 9
+    FAULTED = 1 << 9
 
 
 FIRST_EVENT = Op.CONTEXT_CREATE
+# These can happen in the middle of a call, and do not end it.
+INSTANT_OPS = frozenset(
+    {Op.CONTEXT_CREATE, Op.CONTEXT_DESTROY, Op.HOST_ACCESS, Op.EVIDENCE, Op.GUARD_LIFTED, Op.SEGFAULT}
+    | {Op.FOOTPRINT, Op.KERNEL_ACCESS}
+)
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 GRAPH_BRANCH = 1 << 62
 PYTHON_FRAME = 1 << 63
@@ -117,6 +135,8 @@ EVIDENCE_BYTES, INSTRUCTION_BYTES = 64, 16
 SHAPE = struct.Struct("<7Q")
 DIMENSIONS = struct.Struct("<7I")
 ARGUMENT = struct.Struct("<QH")
+STRETCH = struct.Struct("<3QIHH")
+POSITION = struct.Struct("<6I")
 
 
 class Event(NamedTuple):

@@ -15,13 +15,7 @@ def attach(cupy: Any) -> None:
     class Hook(cupy.cuda.MemoryHook):  # type: ignore[misc]
         name = "gpuinspect"
 
-        def malloc_postprocess(self, *, size: int, mem_size: int, mem_ptr: int, **_: object) -> None:
-            if mem_ptr:
-                allocate(b"CuPy", mem_ptr, size, mem_size)
-
-        def free_preprocess(self, *, mem_ptr: int, **_: object) -> None:
-            free(mem_ptr)
-
+    recorder.function("add_cupy_methods", "py_object")(Hook)
     hooked = threading.local()
 
     def hook_this_thread() -> None:

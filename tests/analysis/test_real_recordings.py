@@ -15,7 +15,7 @@ from gpuinspect.suppressions import apply_suppressions
 from gpuinspect.trace.events import FIRST_EVENT, Op
 from gpuinspect.trace.reader import read_trace
 
-CASES = {case.name: case for case in labelled.cases()}
+CASES = {case.name: case for case in labelled.recorded_cases()}
 STORIES = {
     "allocated_count_not_bytes": ["writes 8,000 bytes into", "of 1,000 bytes", "count of elements instead of bytes"],
     "arena_cursor_freed": ["3,072 bytes past the base", "keep the allocation's own pointer"],

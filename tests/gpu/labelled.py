@@ -15,6 +15,12 @@ ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = [ROOT / "tests/gpu/programs", ROOT / "assets/examples"]
 RECORDINGS = ROOT / "tests/recordings"
 LABEL = re.compile(r"EXPECT: ([\w|-]+)( \(deep\))?")
+ALSO_DEEP = {
+    *("clean_chunked_mapped", "clean_graph_fork_join_update", "clean_interleaved_kernels", "clean_managed_halves"),
+    *("clean_kernel_heap_and_globals", "clean_kernels_hand_over_by_flag", "clean_persistent_kernel_stop_flag"),
+    *("clean_torch_many_operators", "cupy_stale_pointer", "mapped_read_before_sync", "misaligned_vector_store"),
+    *("null_argument_between_launches", "torch_side_stream_block_reused"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,27 +29,39 @@ class Case:
     variant: str
     rules: tuple[str, ...] = ()
     line: int = 0
+    deep: bool = False
 
     @property
     def name(self):
-        return f"{self.source.stem}.{self.variant}"
+        return f"{self.source.stem}.{self.variant}{'.deep' * self.deep}"
+
+    @property
+    def options(self):
+        return ["--deep"] * self.deep
 
     @property
     def recording(self):
         return RECORDINGS / f"{self.name}.gputrace"
 
 
-def cases():
+def cases(deep=False):
     found = []
     for source in sorted(path for folder in FOLDERS for path in folder.iterdir() if path.suffix in (".cu", ".py")):
         lines = source.read_text().splitlines()
         labels = [(number, match) for number, text in enumerate(lines, 1) if (match := LABEL.search(text))]
         if labels or source.name.startswith("clean_"):
-            found.append(Case(source, "ok"))
+            found.append(Case(source, "ok", deep=deep))
         for number, match in labels[:1]:
-            if not match[2]:
-                found.append(Case(source, "bug", tuple(match[1].split("|")), number))
+            if deep or not match[2]:
+                found.append(Case(source, "bug", tuple(match[1].split("|")), number, deep))
     return found
+
+
+def recorded_cases():
+    """Those in `tests/recordings/`: every plain run, and the deep runs in which that makes a difference."""
+    return cases() + [
+        case for case in cases(deep=True) if "(deep)" in case.source.read_text() or case.source.stem in ALSO_DEEP
+    ]
 
 
 def build(source, folder, flags=("-g", "-lineinfo")):

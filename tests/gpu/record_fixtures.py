@@ -22,9 +22,9 @@ COMMANDS = {
 }
 
 
-def record(source, arguments, trace):
+def record(source, arguments, trace, options=()):
     command = COMMANDS.get(source.stem) or ["--", source.name if source.suffix == ".py" else f"./{source.stem}"]
-    gpuinspect = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "100", "-o", trace]
+    gpuinspect = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "100", "-o", trace, *options]
     subprocess.run([*gpuinspect, *command, *arguments], cwd=FOLDER, capture_output=True, check=False)
     trace.chmod(0o644)
 
@@ -35,8 +35,13 @@ def main():
     labelled.RECORDINGS.mkdir(exist_ok=True)
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda source: labelled.build(source, FOLDER), FOLDER.glob("*.cu")))
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda case: record(case.source, [case.variant], case.recording), labelled.cases()))
+    with ThreadPoolExecutor(12) as pool:
+        list(
+            pool.map(
+                lambda case: record(case.source, [case.variant], case.recording, case.options),
+                labelled.recorded_cases(),
+            )
+        )
     # One at a time, so that the GPU's totals are the sample's own.
     for sample in SAMPLES:
         arguments = ["bug"] if labelled.LABEL.search(sample.source.read_text()) else []

@@ -11,7 +11,7 @@ from pathlib import Path
 import labelled
 import pytest
 
-from gpuinspect.capture.readiness import recording_obstacle
+from gpuinspect.capture.readiness import check_deep, recording_obstacle
 from gpuinspect.report.as_json import render_json
 from gpuinspect.report.as_text import LINES_HINT
 from gpuinspect.suppressions import apply_suppressions
@@ -19,7 +19,7 @@ from gpuinspect.trace.reader import read_trace
 
 OBSTACLE = recording_obstacle()
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
-CASES = {case.name: case for case in labelled.cases()}
+CASES = {case.name: case for case in labelled.cases() + labelled.cases(deep=True)}
 
 
 @pytest.fixture(scope="session")
@@ -36,10 +36,10 @@ def build(source, folder, *flags):
     return labelled.build(source, folder, *flags)
 
 
-def record_on_gpu(command, folder):
+def record_on_gpu(command, folder, options=()):
     """The JSON report, and what the command printed to stderr."""
     trace = folder / "run.gputrace"
-    words = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "150", "-o", trace, "--", *command]
+    words = [sys.executable, "-m", "gpuinspect", "record", "--timeout", "150", "-o", trace, *options, "--", *command]
     run = subprocess.run(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     print(run.stderr)
     recording = read_trace(trace)
@@ -49,7 +49,9 @@ def record_on_gpu(command, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_each_labelled_program_gets_its_answer(name, programs, tmp_path):
     case = CASES[name]
-    report, _ = record_on_gpu([*build(case.source, programs), case.variant], tmp_path)
+    if case.deep and not (check := check_deep()).ok:
+        pytest.skip(check.detail)
+    report, _ = record_on_gpu([*build(case.source, programs), case.variant], tmp_path, case.options)
     labelled.check_report(case, report)
 
 
@@ -73,3 +75,13 @@ def test_a_build_without_lines_shows_where_and_says_once_how_to_get_them(name, f
     assert location["function"] == (None if "-s" in flags.split() else "main")
     assert f"{case.source.stem}+{location['offset']:#x}" in text
     assert text.count(LINES_HINT) == 1
+
+
+@pytest.mark.parametrize(("pattern", "rules"), [("^num(ber|b)$", ["out-of-bounds"]), ("other", [])])
+def test_only_the_chosen_kernels_are_checked_inside(pattern, rules, programs, tmp_path):
+    if not (check := check_deep()).ok:
+        pytest.skip(check.detail)
+    command = [*build(CASES["kernel_tail_overrun.bug.deep"].source, programs), "bug"]
+    report, _ = record_on_gpu(command, tmp_path, ["--deep-kernels", pattern])
+    assert [finding["rule"] for finding in report["findings"]] == rules
+    assert any(pattern in gap for gap in report["gaps"])

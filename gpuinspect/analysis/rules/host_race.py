@@ -24,14 +24,22 @@ def _shown(value: bytes) -> str:
     return value[:_BYTES_SHOWN].hex(" ") + (" …" if len(value) > _BYTES_SHOWN else "")
 
 
+def _is_signal(episode: Episode) -> bool:
+    """A flag that the host sets for a running kernel, or what it hands over along with one."""
+    work = episode.access.work
+    return episode.writes and (
+        episode.access.signals or bool(work.is_observed and work.launch and work.launch.signature.signals)
+    )
+
+
 def _severity(episode: Episode) -> str | None:
     access, touches = episode.access, episode.touches
     if episode.is_polling:
         return "note"
+    if _is_signal(episode):
+        return "note"
     if not access.parameter or not access.work.launch:
         return "error"
-    if episode.writes and access.parameter.signals:
-        return "note"
     if any(touch.changed_by_gpu for touch in touches):
         return "error"
     if not episode.writes and any(touch.baseline == touch.seen and touch.stayed_the_same for touch in touches):
@@ -95,7 +103,7 @@ class HostRace(Rule):
         access, tell = episode.access, self.tell
         work, buffer = access.work, access.buffer
         touch = next((touch for touch in episode.touches if touch.changed_by_gpu), episode.touches[0])
-        verb = "was given" if work.launch else "writes to" if access.writes else "reads from"
+        verb = "was given" if access.parameter else "writes to" if access.writes else "reads from"
         detail, cause = f"{verb} that buffer on {work.stream.phrase}", episode.reason.cause
         if touch.left is not None:
             detail += f"; those bytes later held {_shown(touch.left)}"
@@ -105,7 +113,7 @@ class HostRace(Rule):
         action = "wrote to" if self.writes else "read"
         message = f"the host {action} {buffer.kind.label} memory that a {noun(work)} had not finished with"
         fix = f"{host_wait(self.state, work, touch.event)} before {tell.line(touch.event)}"
-        if episode.is_polling or (severity == "note" and access.parameter and access.parameter.signals):
+        if episode.is_polling or _is_signal(episode):
             message = f"the host {'signals to' if self.writes else 'polls'} the GPU through {buffer.kind.label} memory"
             cause = "That is synchronization by hand, which cannot be checked."
             fix = (

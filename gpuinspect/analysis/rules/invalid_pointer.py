@@ -1,4 +1,4 @@
-from gpuinspect.analysis.model import Operand
+from gpuinspect.analysis.model import Offence, Operand, Work
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.stories import exact_bytes, what_is_at
 from gpuinspect.trace.events import Event, Op, Side
@@ -14,6 +14,8 @@ class InvalidPointer(Rule):
     CUDA answers all of these with "invalid argument", and a program that does not check carries on with old data. A
     null pointer beside a live buffer of exactly the right size is usually a second copy of the variable: a `static`
     in a header, a shadowing local, or a pointer passed by value to the function that allocates.
+
+    With `--deep`, a kernel that faults on an address in no buffer is reported here, with its block and thread.
     """
 
     name = "invalid-pointer"
@@ -23,6 +25,20 @@ class InvalidPointer(Rule):
     fixed = """
         void allocate(float *&data) { cudaMalloc(&data, bytes); }
     """
+
+    def on_work(self, work: Work) -> None:
+        for trespass in work.trespasses:
+            is_null = trespass.event.address < _NULL_PLUS_OFFSET
+            # The pointer that a failed allocation never set is no second mistake.
+            if trespass.offence is Offence.WILD and not (is_null and self.state.failed_allocation):
+                self.report(
+                    "error",
+                    f"a kernel uses {'a null pointer' if is_null else 'an address where there is no memory'}",
+                    self.tell.trespass(work, trespass),
+                    ("" if is_null else "It is ordinary host memory, a pointer that was never set, or a wild index. ")
+                    + "The context is lost, and every later call returns an illegal address.",
+                    "check that every pointer that the kernel follows, in structs and tables too, is device memory",
+                )
 
     def explain_failure(self, event: Event) -> bool:
         if event.op == Op.ALIAS and not self.state.memory.live.find(event.address):

@@ -1,16 +1,18 @@
 from collections.abc import Hashable
 
 from gpuinspect.analysis import results
-from gpuinspect.analysis.model import Work
+from gpuinspect.analysis.model import Offence, Work
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event
 from gpuinspect.trace.schema import Kind
 
 _SUSPECTS_SHOWN = 5
+_LOST = "The context is lost, and every later call returns the same error."
 _FIXES = {
     results.ILLEGAL_ADDRESS: (
-        "check the kernel's indices against its buffers' sizes, and that every pointer is device memory"
+        "check the kernel's indices against its buffers' sizes, and that every pointer is device memory; "
+        "--deep finds the access"
     ),
     results.MISALIGNED_ADDRESS: "keep each access aligned to its own size, also after a header or an offset",
     702: "split the kernel into shorter launches, or use a GPU that drives no display",
@@ -31,7 +33,7 @@ class KernelFault(Rule):
 
     Launches return at once, so the error comes back from some later, innocent call, and then from every call after
     it. The finding points at the launch. If several were in flight and no argument gives one away, it lists them;
-    running with `CUDA_LAUNCH_BLOCKING=1` leaves exactly one.
+    running with `CUDA_LAUNCH_BLOCKING=1` leaves exactly one. `--deep` finds the access itself.
     """
 
     name = "kernel-fault"
@@ -46,6 +48,20 @@ class KernelFault(Rule):
     def __init__(self, state: ProcessState) -> None:
         super().__init__(state)
         self._key: Hashable = None
+
+    def on_work(self, work: Work) -> None:
+        for trespass in work.trespasses:
+            if trespass.offence is Offence.MISALIGNED:
+                address, size = trespass.event.address, trespass.event.size or 1
+                self._key = self.key(work.event.stack)
+                self.report(
+                    "error",
+                    f"a kernel faulted with {results.describe(results.MISALIGNED_ADDRESS)}",
+                    [*self.tell.trespass(work, trespass), *(self.tell.allocated(b) for b in [trespass.buffer] if b)],
+                    f"The address is {address % size} past a multiple of {size}. {_LOST}",
+                    _FIXES[results.MISALIGNED_ADDRESS],
+                    trespass.buffer,
+                )
 
     def explain_failure(self, event: Event) -> bool:
         state = self.state
@@ -92,7 +108,7 @@ class KernelFault(Rule):
             # With blocking launches, the call that returns the error is the launch.
             places, cause = [self.tell.failure(event, "runs GPU work that faults")], ""
         self._key = self.key(places[0].stack)
-        cause += " The context is lost, and every later call returns the same error."
+        cause += f" {_LOST}"
         return self.report(
             "error", f"a kernel faulted with {results.describe(event.result)}", places, cause.strip(), fix
         )

@@ -1,7 +1,9 @@
-from gpuinspect.analysis.model import Buffer, Operand, Work
+import math
+
+from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.stories import exact_bytes
-from gpuinspect.trace.events import Event, Op, Origin, Side
+from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
 
 # Where the driver accepts a range that runs past one of these, what follows belongs to the program too.
 _OPEN_ENDED = (Origin.VIRTUAL, Origin.REGISTERED, Origin.IMPORTED, Origin.SYMBOL, Origin.ARRAY)
@@ -9,11 +11,14 @@ _NEARBY = 4096
 
 
 class OutOfBounds(Rule):
-    """A copy or memset reaches past the end of its buffer.
+    """A copy, a memset or a kernel reaches past the end of its buffer.
 
     Most often a count of elements stands where bytes were meant, or an offset was added to the pointer and not taken
-    from the size. For 2D and 3D copies the rows count, not the padding after the last one. Accesses inside kernels are
-    not seen.
+    from the size. For 2D and 3D copies the rows count, not the padding after the last one.
+
+    Accesses inside kernels are seen with `--deep`: usually a grid that was rounded up, with no test of the index. An
+    overrun from one pool block into the very next is told from the kernel's arguments. If that neighbour is an argument
+    too, it is a warning.
     """
 
     name = "out-of-bounds"
@@ -27,6 +32,9 @@ class OutOfBounds(Rule):
     """
 
     def on_work(self, work: Work) -> None:
+        for trespass in work.trespasses:
+            if trespass.offence in (Offence.OVERRUN, Offence.LIKELY_OVERRUN) and trespass.buffer:
+                self._report_kernel(work, trespass, trespass.buffer)
         for operand in work.operands:
             buffer = operand.live
             # A pool rounds a block up, and tells the program so.
@@ -43,6 +51,41 @@ class OutOfBounds(Rule):
             if buffer and buffer.origin != Origin.ARRAY and operand.extent.end > buffer.end:
                 return self._report(event, operand, buffer)
         return False
+
+    def _report_kernel(self, work: Work, trespass: Trespass, buffer: Buffer) -> None:
+        assert work.launch is not None
+        event, neighbour, is_before = trespass.event, trespass.neighbour, trespass.event.address < buffer.address
+        edge = "before the start" if is_before else "past the end"
+        cause = [f"Its accesses go on to {exact_bytes(trespass.reach)} {edge}."] if trespass.reach > event.size else []
+        fix = "check the index against the buffer's size in the kernel, or allocate what the kernel uses"
+        threads, elements = math.prod(work.launch.grid) * math.prod(work.launch.block), buffer.size // (event.size or 1)
+        if is_before:
+            fix = "check the lowest index that the kernel computes, at the border of its data above all"
+        elif elements < threads and trespass.reach == (threads - elements) * event.size:
+            cause.append(f"The launch has {threads:,} threads for {elements:,} elements.")
+            fix = "let the threads past the end return early: if (i >= n) return;"
+        elif trespass.reach == event.size:
+            cause.append("That is one element too many: is there a <= where < was meant?")
+        if trespass.offence is Offence.LIKELY_OVERRUN and neighbour:
+            cause.append(
+                f"It lands in {neighbour.label}, which the kernel was given too, so that could be meant. But the same "
+                f"instruction runs up to the edge of {buffer.label}, and then only part of the way on."
+            )
+        elif not trespass.faults:
+            landing = (
+                f"It lands in {neighbour.label}, which the kernel was not given"
+                if neighbour
+                else "Memory is mapped there"
+            )
+            cause.append(f"{landing}, so the GPU does not fault.")
+        self.report(
+            "error" if trespass.offence is Offence.OVERRUN else "warning",
+            f"a kernel {'writes' if event.flags & Flag.WRITE else 'reads'} {edge} of a buffer",
+            [*self.tell.trespass(work, trespass), *(self.tell.allocated(b) for b in (buffer, neighbour) if b)],
+            " ".join(cause),
+            fix,
+            buffer,
+        )
 
     def _report(self, event: Event, operand: Operand, buffer: Buffer) -> bool:
         extent, offset = operand.extent, operand.extent.begin - buffer.address

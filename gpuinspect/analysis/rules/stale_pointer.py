@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import ClassVar
 
 from gpuinspect.analysis import results
-from gpuinspect.analysis.model import Buffer, Work
+from gpuinspect.analysis.model import Buffer, Offence, Work
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.trace.events import Event, Flag, Origin, Side
 from gpuinspect.trace.findings import Place
 
-_FRAMEWORK_KERNEL = re.compile(
-    r"\b(at|at_cuda_detail|c10|cutlass|cub|cudnn|flash)::|cublas|cudnn|nccl|gemm|gemv|splitK"
-)
-
 
 def _is_by_design(work: Work, buffer: Buffer) -> bool:
     """A graph's own pool keeps its freed blocks for it, and frameworks drop temporaries just before they launch."""
-    by_framework = work.launch is not None and _FRAMEWORK_KERNEL.search(work.launch.signature.kernel.name)
+    by_framework = work.launch is not None and work.launch.signature.is_frameworks
     return buffer.segment is not None and bool(work.event.flags & Flag.NODE or by_framework)
 
 
@@ -33,6 +28,9 @@ class StalePointer(Rule):
         return buffer.freed is not None and buffer.died_with_context == self.with_context
 
     def on_work(self, work: Work) -> None:
+        for trespass in work.trespasses:
+            if trespass.offence is Offence.STALE and trespass.buffer and self.is_gone(trespass.buffer):
+                self.report_use("error", self.tell.trespass(work, trespass), trespass.buffer)
         for index, buffer in work.dangling:
             if self.is_gone(buffer) and work.launch and not _is_by_design(work, buffer):
                 declared = work.launch.signature.parameters[index].is_pointer

@@ -7,6 +7,8 @@ from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.schema import Kind
 
+_LARGEST_FLAG = 16
+
 
 def _covers_buffer(copy: Access) -> bool:
     extent, buffer = copy.extent, copy.buffer
@@ -29,7 +31,19 @@ def _verb(access: Access) -> str:
 def _changes_nothing(first: Work, second: Work) -> bool:
     """The same bytes written twice, as bandwidth tests do."""
     fields = [(w.event.op, w.event.address, w.event.source, w.event.handle) for w in (first, second)]
-    return fields[0] == fields[1]
+    return fields[0] == fields[1] and first.launch == second.launch
+
+
+def _collide(first: Access, second: Access) -> bool:
+    conflicting = (first.writes or second.writes) and not (first.atomic and second.atomic)
+    return conflicting and first.extent.first_shared_byte(second.extent) is not None
+
+
+def _synchronize_by_hand(first: Work, second: Work) -> bool:
+    if any(work.launch and work.launch.signature.signals for work in (first, second)):
+        return True
+    flags = [[a for a in work.accesses if a.atomic and a.extent.width <= _LARGEST_FLAG] for work in (first, second)]
+    return any(a.extent.first_shared_byte(b.extent) is not None for a in flags[0] for b in flags[1])
 
 
 def _is_staged_upload(work: Work) -> bool:
@@ -44,8 +58,9 @@ class StreamRace(Rule):
     with non-blocking ones; and an event only stands for the work that was queued before it was recorded.
 
     Between copies and memsets this is an error. A launch shows only pointers, so a kernel is compared with a copy only
-    when that copy covers the whole buffer, which gives a warning, and never with another kernel. The tail of a
-    blocking upload from pageable memory, which a non-blocking stream does not wait for, is a note.
+    when that copy covers the whole buffer, which gives a warning, and never with another kernel. With `--deep`, kernels
+    are compared by the bytes that they really touched, and atomics do not race with each other. The tail of a blocking
+    upload from pageable memory, which a non-blocking stream does not wait for, is a note.
 
     Also reported are stream-ordered memory used on another stream with no wait for its allocation, and a block that
     CuPy's or PyTorch's pool hands on while another stream still has it.
@@ -83,12 +98,16 @@ class StreamRace(Rule):
             if access.parameter:
                 if _kernel_conflicts_with(access, earlier):
                     return earlier
-            elif (access.writes or earlier.writes) and access.extent.first_shared_byte(earlier.extent) is not None:
+            elif _collide(earlier, access):
                 return earlier
-        if not access.parameter and _covers_buffer(access):
-            for earlier in unfinished_uses(buffer.kernels, point.queue):
-                if earlier.work.point.may_race_with(point) and _kernel_conflicts_with(earlier, access):
+        for earlier in () if access.parameter else unfinished_uses(buffer.kernels, point.queue):
+            if not earlier.work.point.may_race_with(point):
+                continue
+            if earlier.parameter:
+                if not access.work.launch and _kernel_conflicts_with(earlier, access):
                     return earlier
+            elif _collide(earlier, access) and not self.state.inside_cuda_library(buffer.allocated):
+                return earlier
         return None
 
     def _report_race(self, earlier: Access, later: Access) -> None:
@@ -102,12 +121,17 @@ class StreamRace(Rule):
         if earlier.parameter or later.parameter:
             severity = "warning"
             cause += " Which bytes the kernel touches is unknown: a launch shows pointers, not their use."
+        elif _synchronize_by_hand(first, second):
+            severity, cause = "note", f"{cause} They seem to synchronize through a flag, which cannot be checked."
         elif earlier.writes and later.writes and _changes_nothing(first, second):
             severity, cause = "note", f"{cause} Both write the same bytes, so the order may not matter."
         if _is_staged_upload(first):
             severity, cause = "note", f"{reason.cause} Only the last staged piece can be late, by microseconds."
+        what, shared = buffer.describe(), later.extent.first_shared_byte(earlier.extent)
+        if shared is not None and (first.is_observed or second.is_observed):
+            what = f"byte {shared - buffer.address:,} of {what}"
         places = [
-            self.tell.work(second, f"{_verb(later)} {buffer.describe()} on {second.stream.phrase}", in_one_graph),
+            self.tell.work(second, f"{_verb(later)} {what} on {second.stream.phrase}", in_one_graph),
             self.tell.work(
                 first, f"{_verb(earlier)} it on {first.stream.phrase}, and may still be running", in_one_graph
             ),

@@ -3,6 +3,7 @@ from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.ordering import Point
 from gpuinspect.analysis.rules.stale_pointer import StalePointer
+from gpuinspect.analysis.stories import PUT_INTO_GRAPH
 from gpuinspect.trace.events import Flag
 from gpuinspect.trace.findings import Place
 
@@ -13,8 +14,9 @@ class UseAfterFree(StalePointer):
     Some copy of the pointer outlived the buffer: a view kept across a resize, or a graph that was captured with it.
     With stream-ordered memory it also happens when one stream frees what another is still using.
 
-    A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. Once
-    another allocation has taken the same address, a stale pointer cannot be told from a good one.
+    A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. With
+    `--deep` the access itself is seen, however the kernel came by the pointer. Once another allocation has taken the
+    same address, a stale pointer cannot be told from a good one.
     """
 
     name = "use-after-free"
@@ -39,7 +41,7 @@ class UseAfterFree(StalePointer):
                 "keep a reference to the array for as long as its pointer is in use",
                 buffer,
             )
-        in_graph = len(use) > 1
+        in_graph = any(place.label.endswith(PUT_INTO_GRAPH) for place in use)
         return self.report(
             severity,
             f"{buffer.kind.label} memory was used after it was freed",

@@ -19,6 +19,7 @@ struct Operation {
     Record record{};
     std::vector<uint8_t> payload;
     const Kernel* kernel = nullptr;
+    CUgraphNode node = nullptr;
     std::vector<guard::Claim> claims;
 
     template <typename Value>
@@ -40,6 +41,7 @@ class Operations {
         operation.payload.clear();
         operation.claims.clear();
         operation.kernel = nullptr;
+        operation.node = nullptr;
         return operation;
     }
     void clear() { count_ = 0; }

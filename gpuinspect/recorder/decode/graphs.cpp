@@ -144,6 +144,8 @@ std::vector<Operation> read_steps(CUgraphNode node) {
 
 std::vector<Operation> read_node(CUgraphNode node) {
     std::vector<Operation> steps = read_steps(node);
+    for (Operation& operation : steps)
+        if (!operation.node) operation.node = node;
     const std::lock_guard held(state.mutex);
     if (auto known = state.node_stacks.find(node); known != state.node_stacks.end())
         for (Operation& operation : steps)
@@ -232,18 +234,24 @@ void change_nodes(CUgraphExec executable, Change change) {
         for (Node& node : found->second.nodes) change(node);
 }
 
+// The executable goes on knowing its nodes by the handles that it was made from.
+void replace_steps(Node& node, std::vector<Operation> steps) {
+    for (size_t i = 0; i < std::min(steps.size(), node.steps.size()); i++) steps[i].node = node.steps[i].node;
+    node.steps = std::move(steps);
+}
+
 void updated(Call& call) {
     const auto& p = call.parameters<cuGraphExecUpdate_v2_params>();
     size_t chains;
     std::map<size_t, std::vector<Operation>> steps;
     for (Node& node : read_graph(p.hGraph, chains)) steps[node.created_as] = std::move(node.steps);
-    change_nodes(p.hGraphExec, [&](Node& node) { node.steps = std::move(steps[node.created_as]); });
+    change_nodes(p.hGraphExec, [&](Node& node) { replace_steps(node, std::move(steps[node.created_as])); });
 }
 
 template <typename Parameters>
 void set_steps(const Parameters& p, const std::vector<Operation>& steps) {
     change_nodes(p.hGraphExec, [&](Node& node) {
-        if (node.handle == p.hNode) node.steps = steps;
+        if (node.handle == p.hNode) replace_steps(node, steps);
     });
 }
 

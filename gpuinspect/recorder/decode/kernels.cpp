@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "../deep/deep.h"
 #include "../driver.h"
 #include "../guard/guard.h"
 #include "../intern.h"
@@ -70,7 +71,7 @@ const Kernel* describe(CUfunction function, const char* mangled) {
     std::string description = demangle(mangled ? mangled : "kernel");
     std::vector<std::string> types = split_signature(description);
 
-    Kernel kernel{0, function && driver::look_up("cuFuncGetParamInfo"), {}};
+    Kernel kernel{0, function && driver::look_up("cuFuncGetParamInfo"), {}, description};
     for (Kernel::Parameter next{}; kernel.layout_known && kernel.parameters.size() < MOST_PARAMETERS &&
                                    query_parameter(function, kernel.parameters.size(), next);)
         kernel.parameters.push_back(next);
@@ -162,6 +163,12 @@ void describe_launch(Operation& operation, CUfunction function, const char* mang
     }
 }
 
+std::string readable_name(const std::string& mangled) {
+    std::string name = demangle(mangled.c_str());
+    split_signature(name);
+    return name;
+}
+
 void claim_arguments(Operation& operation) {
     for (size_t at = sizeof(Dimensions); at < operation.payload.size(); at += sizeof(Argument)) {
         Argument argument;
@@ -170,6 +177,7 @@ void claim_arguments(Operation& operation) {
         if (!parameter.plain_number)
             guard::prepare_claim({argument.value, 0}, !parameter.read_only, true, operation.claims);
     }
+    if (deep::hooks) guard::claim_reachable(operation.claims);
 }
 
 void forget_all() {

@@ -14,6 +14,7 @@ struct Kernel {
     uint32_t id;
     bool layout_known;
     std::vector<Parameter> parameters;
+    std::string name;  // demangled, without the parameters
 };
 
 namespace kernels {
@@ -27,6 +28,7 @@ Dimensions dimensions_of(const Launch& launch) {
 
 void describe_launch(Operation& operation, CUfunction function, const char* mangled_name, const Dimensions& dimensions,
                      void** arguments, void** extra);
+std::string readable_name(const std::string& mangled);
 void claim_arguments(Operation& operation);
 // Handles are reused once their module is gone.
 void forget_all();

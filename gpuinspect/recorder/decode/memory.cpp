@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "../contexts.h"
+#include "../deep/deep.h"
 #include "../driver.h"
 #include "../guard/guard.h"
 #include "../intern.h"
@@ -98,6 +99,7 @@ Decoder symbol_decoder() {
                 Record& record = add_allocation(call, Origin::SYMBOL, nullptr, *p.bytes);
                 record.address = symbol_address = *p.dptr;
                 record.handle = intern::name(p.name);
+                if (std::is_same_v<Parameters, cuLibraryGetManaged_params>) record.flags |= MAPPED;
             }};
 }
 
@@ -172,6 +174,9 @@ void add_other_addresses(Decoders& decoders) {
     ON_SUCCESS(cuExternalMemoryGetMappedBuffer, imported(call, *p.devPtr));
     ON_SUCCESS(cuGraphicsResourceGetMappedPointer_v2, if (p.pDevPtr) imported(call, *p.pDevPtr));
     ON_SUCCESS(cuIpcGetMemHandle, call.add(Op::EXPORT).address = p.dptr);
+    // What a tensor copy writes is as invisible to a deep run as another process's writes are.
+    ON_SUCCESS(cuTensorMapEncodeTiled, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
+    ON_SUCCESS(cuTensorMapEncodeIm2col, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
     ON_SUCCESS(cuMemPoolExportPointer, call.add(Op::EXPORT).address = p.ptr);
     ON_SUCCESS(cuMemGetHandleForAddressRange, call.add(Op::EXPORT).address = p.dptr);
     ON_SUCCESS(cuPointerSetAttribute,

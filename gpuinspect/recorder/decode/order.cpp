@@ -124,7 +124,7 @@ void add_context_decoders(Decoders& decoders) {
 }
 
 void add_event_decoders(Decoders& decoders) {
-    ON_SUCCESS(cuEventCreate, call.add(Op::EVENT_RESET).handle = word(*p.phEvent));
+    ON_SUCCESS(cuEventCreate, if (p.phEvent) call.add(Op::EVENT_RESET).handle = word(*p.phEvent));
     ON_SUCCESS(cuIpcOpenEventHandle, call.add(Op::EVENT_RESET, INTERPROCESS).handle = word(*p.phEvent));
     ON_SUCCESS(cuIpcGetEventHandle, call.add(Op::EVENT_RESET, INTERPROCESS).handle = word(p.event));
     DECODE(cuEventRecord, add_event_step(call, Op::EVENT_RECORD, p.hStream, p.hEvent));

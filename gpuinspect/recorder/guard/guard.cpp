@@ -15,7 +15,7 @@ namespace gpuinspect::guard {
 namespace {
 
 // Each claim can split a mapping, and a process has only about 65,000 of those.
-constexpr size_t MOST_CLAIMS = 4096;
+constexpr size_t MOST_CLAIMS = 4096, MOST_REACHABLE = 64;
 constexpr int EVIDENCE_WAIT_MS = 250;
 
 struct State {
@@ -138,7 +138,8 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
     Pages pages = guardable_pages(base, padded_size, memory);
     const Lock held;
     while (Region* stale = find_region(base, base + size)) erase(*stale);
-    state.regions.try_emplace(base, ++state.last_id, base, size, context, std::move(pages));
+    state.regions.try_emplace(base, ++state.last_id, base, size, context, std::move(pages)).first->second.managed =
+        memory == Memory::MANAGED;
     lowest = std::min(lowest.load(), base);
     highest = std::max(highest.load(), base + padded_size);
 }
@@ -182,6 +183,7 @@ void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim
     const Lock held;
     Region* region = find_by_either_address(extent.begin);
     if (!region || region->pages.is_open_for_good() || extent.begin >= region->base + region->size) return;
+    region->copied |= !by_kernel;
     if (by_kernel) extent.width = region->base + region->size - extent.begin;
     // An MPI peer reads and writes large messages with system calls of its own, which no wrapper of ours sees.
     // So only bytes that are certainly in flight are guarded there.
@@ -195,6 +197,19 @@ void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim
     Claim claim{extent, writes, by_kernel, threads::current().id};
     if (writes && by_kernel) claim.baseline = region->take_baseline(extent);
     out.push_back(std::move(claim));
+}
+
+void claim_reachable(std::vector<Claim>& out) {
+    if (!active) return;
+    const Lock held;
+    for (auto& [base, region] : state.regions) {
+        // Staging buffers are left alone: the host is busy there, and would use up the steps that real races need.
+        if ((region.copied && !region.managed) || region.pages.is_open_for_good() || (under_mpi && region.size > PAGE))
+            continue;
+        auto covers = [&base = base](const Claim& claim) { return claim.extent.begin == base && claim.writes; };
+        if (out.size() < MOST_REACHABLE && std::none_of(out.begin(), out.end(), covers))
+            out.push_back({{base, region.size}, true, true, threads::current().id});
+    }
 }
 
 void will_overwrite(const Claim& claim) {

@@ -24,6 +24,8 @@ uint64_t requested_size(uint64_t address);  // 0 if the address is in no known a
 
 // Appends a claim if the bytes are guardable. A kernel's claim runs from its pointer to the allocation's end.
 void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim>& out);
+// For a deep run, which learns afterwards what a kernel reached through other memory: claims all that it may have.
+void claim_reachable(std::vector<Claim>& out);
 void will_overwrite(const Claim& claim);  // for a blocking call, whose claim is never raised
 void raise(Claim claim);
 void retire(const std::function<bool(const Claim&)>& is_done);

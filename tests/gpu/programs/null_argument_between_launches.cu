@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
     }
 
     fill<<<1, N>>>(data, 21);
-    add<<<1, N>>>(data, bias);  // EXPECT: kernel-fault
+    add<<<1, N>>>(data, bias);  // EXPECT: kernel-fault|invalid-pointer
     add<<<1, N>>>(data, data);
     CHECK(cudaDeviceSynchronize());
 

@@ -1,0 +1,39 @@
+// Gathers what the GPU reports about one launch, and writes it down in brief.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "../decode/kernels.h"
+#include "device/layout.h"
+#include "modules.h"
+
+namespace gpuinspect::deep {
+
+inline Kind kind_of(const Item& item) { return Kind(item.tag >> KIND_SHIFT & 15); }
+
+struct Footprint {
+    uint64_t number;
+    uint32_t context;
+    CUgraphNode node;
+    uint64_t stream;
+    const Kernel* kernel;
+    std::vector<uint64_t> arguments;
+    const Range* table;
+    size_t table_size;
+    std::shared_ptr<const KernelCode> code = nullptr;  // null unless the launch ran under the patch
+    std::vector<Item> runs = {}, edges = {};
+
+    // `doubtful`: a stray access that may be to memory of the driver's.
+    void add(const Item& item, bool doubtful);
+    // The last that is written about the launch.
+    void finish(uint16_t flags, int fault);
+
+  private:
+    void write_access(const Item& item, Oddity oddity, uint16_t flags = 0) const;
+    void write_spills() const;
+    bool is_argument(const Range& range) const;
+    std::vector<Stretch> stretches();
+};
+
+}  // namespace gpuinspect::deep
