@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
@@ -70,11 +69,15 @@ class Buffers:
     @cached_property
     def remarks(self) -> tuple[NDArray[np.int32], list[str]]:
         """For each row, an index into the texts."""
-        chunks = [
-            chunk for name in ("allocations", "blocks") for chunk in self._recording.table(name, "remark")[0].chunks
-        ]
-        encoded = pa.chunked_array(chunks, pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
-        return encoded.indices.to_numpy(), [str(text or "") for text in encoded.dictionary.to_pylist()]
+        texts, indexes = {"": 0}, np.zeros(len(self), np.int32)
+        for name in ("allocations", "blocks"):
+            # Chunk by chunk, since millions of blocks repeat a few long texts. A later row supersedes an earlier one.
+            for chunk in self._recording.chunks.get(name, ()):
+                ids, remarks = chunk.select(["id", "remark"]).columns
+                encoded = remarks.combine_chunks().dictionary_encode(null_encoding="encode")
+                own = [texts.setdefault(str(text or ""), len(texts)) for text in encoded.dictionary.to_pylist()]
+                indexes[self.rows_of(ids.to_numpy())] = np.array(own, np.int32)[encoded.indices.to_numpy()]
+        return indexes, list(texts)
 
     @cached_property
     def held_changes(self) -> Changes:
