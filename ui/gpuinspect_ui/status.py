@@ -77,7 +77,7 @@ def _describe_recording(document: Document) -> str:
         return ""
     recording, facts = snapshot.recording, _describe_gpus(snapshot.recording)
     if not recording.manifest.source:
-        facts.append(counted(recording.table("events").num_rows, "event"))
+        facts.append(counted(recording.count("events"), "event"))
     if snapshot.gaps:
         facts.append(f"{counted(len(snapshot.gaps), 'gap')} in what was observed")
     elif recording.observed_cuda:
