@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ _QUICK_IMPORT_BYTES = 4 << 20
 
 
 def _read(named: Sequence[Path]) -> Recording:
-    paths = list({path.resolve(): path for path in named}.values())
+    paths = list({os.path.realpath(path): path for path in named}.values())
     if all(map(is_foreign, paths)):
         return import_files(paths)
     recordings = [import_files([path]) if is_foreign(path) else read_trace(path) for path in paths]

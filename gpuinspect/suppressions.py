@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import difflib
 import glob
 import json
@@ -80,20 +81,30 @@ def suppression_for(recording: Recording, finding: Finding) -> Suppression:
 
 def parse_suppressions(text: str, file: Path) -> list[Suppression]:
     """`file` only names the text in errors."""
-    return _entries(file, _parse_toml(text, file), required=True)
+    return _entries(file, _settings(file, _parse_toml(text, file), is_ours=True))
 
 
 def load_suppressions(files: Sequence[Path] = (), project_folder: Path | None = None) -> list[Suppression]:
     """From the given files, and from the nearest pyproject.toml at or above the project folder."""
-    found = [entry for file in files for entry in parse_suppressions(read_text(file), file)]
-    folder = (project_folder or Path.cwd()).absolute()
-    project = next(
-        (path for parent in (folder, *folder.parents) if (path := parent / "pyproject.toml").is_file()), None
-    )
-    # Somebody else's broken pyproject.toml is no reason to stop.
-    if project and "gpuinspect" in (text := read_text(project)):
-        found += _entries(project, _parse_toml(text, project), required=False)
+    found: list[Suppression] = []
+    for file in files:
+        settings = _settings(file, _parse_toml(read_text(file), file), is_ours=True)
+        if not settings:
+            raise GpuInspectError(f"{file} has no [[suppress]] table; write `suppress = []` in it if that is meant")
+        found += _entries(file, settings)
+    if project := _project_file(project_folder):
+        found += _entries(project, _settings(project, _parse_toml(read_text(project), project), is_ours=False))
     return found
+
+
+def _project_file(folder: Path | None) -> Path | None:
+    """None unless it mentions us: somebody else's broken pyproject.toml is no reason to stop."""
+    with contextlib.suppress(OSError):  # the current folder may be gone, too
+        folder = (folder or Path.cwd()).absolute()
+        for parent in (folder, *folder.parents):
+            if (path := parent / "pyproject.toml").is_file():
+                return path if b"gpuinspect" in path.read_bytes() else None
+    return None
 
 
 def read_text(file: Path) -> str:
@@ -115,14 +126,19 @@ def _parse_toml(text: str, file: Path) -> dict[str, Any]:
         raise GpuInspectError(f"{file} is not valid TOML: {error}") from None
 
 
-def _entries(file: Path, document: dict[str, Any], required: bool) -> list[Suppression]:
+def _settings(file: Path, document: dict[str, Any], is_ours: bool) -> dict[str, Any]:
+    """[tool.gpuinspect], or else the top level of a file that is all ours."""
     tools = document.get("tool")
     settings = tools.get("gpuinspect") if isinstance(tools, dict) else None
     if settings is None:
-        settings = document if required else {}
+        settings = document if is_ours else {}
     if not isinstance(settings, dict) or set(settings) - {"suppress"}:
         unknown = min(set(settings) - {"suppress"}) if isinstance(settings, dict) else "gpuinspect"
         raise GpuInspectError(f"{file}: unknown setting {unknown!r}; each suppression is a [[suppress]] table")
+    return settings
+
+
+def _entries(file: Path, settings: dict[str, Any]) -> list[Suppression]:
     entries = settings.get("suppress", [])
     entries = entries if isinstance(entries, list) else [entries]
     return [_parse(f"{file}, suppression {number}", entry) for number, entry in enumerate(entries, 1)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import locale
+import functools
+import os
 from pathlib import Path
 
 from gpuinspect import recorder
@@ -24,14 +25,16 @@ def _library(title: str, name: str, cuda_major: int) -> Path:
     return min(found, key=lambda path: ("cu13" in path.parts) != (cuda_major >= 13))
 
 
-def check_pattern(pattern: str) -> None:
-    """The recorder matches with libc, so libc judges."""
+def is_pattern(text: str) -> bool:
+    """The recorder matches with libc, so libc judges. It would take \\d for a plain d, which nobody means."""
     libc, compiled = ctypes.CDLL(None), ctypes.create_string_buffer(_REGEX_BYTES)
-    if "\\d" in pattern or libc.regcomp(compiled, pattern.encode(locale.getencoding(), "replace"), _REG_EXTENDED):
-        raise GpuInspectError(f"--deep-kernels takes a pattern as `grep -E` does ([0-9], not \\d), not {pattern!r}")
+    if "\\d" in text or libc.regcomp(compiled, os.fsencode(text), _REG_EXTENDED):
+        return False
     libc.regfree(compiled)
+    return True
 
 
+@functools.cache
 def prepare() -> tuple[Path, dict[str, bytes]]:
     """The Sanitizer API's library, and the device code for each kind of GPU here."""
     if b"gpuinspect_has_deep" not in recorder.RECORDER.read_bytes():
@@ -60,7 +63,6 @@ def prepare() -> tuple[Path, dict[str, bytes]]:
 
 def environment(folder: Path, pattern: str) -> dict[str, str]:
     """Puts the device code into the folder, where the recorder looks for it."""
-    check_pattern(pattern)
     try:
         sanitizer, code = prepare()
         for name, cubin in code.items():

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from gpuinspect import recorder
+from gpuinspect.capture.cache import cache_folder
 from gpuinspect.errors import GpuInspectError
 
 SOURCES = recorder.RECORDER.parent / "deep" / "device"
@@ -55,11 +56,10 @@ def cubins(library: Path, architecture: int) -> dict[str, bytes]:
     """By file name. A cache that cannot be read or written only costs time."""
     sources = b"".join(path.read_bytes() for path in sorted(SOURCES.iterdir()) if path.is_file())
     version = hashlib.sha256(sources + repr((_OPTIONS, library.resolve(), library.stat().st_size)).encode())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpuinspect")
     found = {}
     for name in _OPTIONS:
         file_name = f"{name}.sm_{architecture}.cubin"
-        kept = cache / f"{version.hexdigest()[:16]}-{file_name}"
+        kept = cache_folder() / f"{version.hexdigest()[:16]}-{file_name}"
         found[file_name] = _read(kept) or _keep(kept, compile_cubin(library, name, architecture))
     return found
 

@@ -128,12 +128,15 @@ def check_machine() -> list[Check]:
         nvml.close()
 
 
-def recording_obstacle(program: str | None = None) -> str | None:
+def recording_obstacle(program: str | None = None, deep: bool = False) -> str | None:
     """Why recording cannot work here, with the way forward. None if it can."""
     for check in check_machine():
-        brings_its_own = check.subject == CUPTI_CHECK and program and cupti_folders(program) != cupti_folders()
-        if check.required and not check.ok and not brings_its_own:
+        # A deep run has no use for CUPTI, and a program may bring its own.
+        excused = check.subject == CUPTI_CHECK and (deep or (program and cupti_folders(program) != cupti_folders()))
+        if check.required and not check.ok and not excused:
             return check.detail
+    if deep and not (check := check_deep()).ok:
+        return f"--deep does not work here: {check.detail}"
     return None
 
 
@@ -148,7 +151,7 @@ def _check_program(program: str) -> None:
     raise GpuInspectError(f"{program}: no such program")
 
 
-def require_recordable(command: list[str]) -> None:
+def require_recordable(command: list[str], deep: bool = False) -> None:
     _check_program(command[0])
-    if obstacle := recording_obstacle(command[0]):
+    if obstacle := recording_obstacle(command[0], deep):
         raise GpuInspectError(f"cannot record: {obstacle}")

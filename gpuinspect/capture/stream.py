@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from gpuinspect.capture import remote
+from gpuinspect.capture.cache import cache_folder
 from gpuinspect.capture.remote import Frame
 from gpuinspect.capture.request import collector_command
 from gpuinspect.errors import GpuInspectError
@@ -50,7 +51,7 @@ def stream_run(launch_words: list[str]) -> int:
 
 
 def _new_trace() -> Path:
-    for folder in (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gpuinspect"), None):
+    for folder in (cache_folder(), None):
         with contextlib.suppress(OSError):
             if folder:
                 folder.mkdir(0o700, parents=True, exist_ok=True)

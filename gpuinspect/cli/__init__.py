@@ -17,7 +17,7 @@ from gpuinspect.version import VERSION
 from gpuinspect.wording import printable
 
 USAGE_ERROR = 2
-_COMMANDS = {
+COMMANDS = {
     "run": run,
     "record": record,
     "report": report,
@@ -35,19 +35,21 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    if words and words[0] in _COMMANDS:
-        command = _COMMANDS[words[0]]
+    if words and words[0] in COMMANDS:
+        command = COMMANDS[words[0]]
         parser = _Parser(prog=f"gpuinspect {words[0]}", description=command.__doc__, allow_abbrev=False)
         command.add_arguments(parser)
         parser.set_defaults(main=command.main)
-        return parser.parse_args(options_first(words[1:]) if command in (run, record) else words[1:])
-    if words and not os.path.exists(words[0]) and (close := difflib.get_close_matches(words[0], _COMMANDS, 1, 0.75)):
-        raise GpuInspectError(f"there is no command or file named {words[0]}; did you mean `gpuinspect {close[0]}`?")
+        return parser.parse_args(options_first(parser, words[1:]) if command in (run, record) else words[1:])
+    if words and words[0].isalpha() and not os.path.exists(words[0]):
+        close = difflib.get_close_matches(words[0], COMMANDS, 1, 0.75)
+        advice = f"did you mean `gpuinspect {close[0]}`?" if close else "`gpuinspect --help` lists the commands"
+        raise GpuInspectError(f"there is no command or file named {words[0]}; {advice}")
     parser = _Parser(
         prog="gpuinspect",
         usage="gpuinspect [FILE ...]\n       gpuinspect COMMAND ...",
         description="See what a CUDA program does with memory, and why it goes wrong.",
-        epilog="commands:\n" + "\n".join(f"  {name:<9}{command.__doc__}" for name, command in _COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{command.__doc__}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -55,6 +57,20 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     view.add_arguments(parser)
     parser.set_defaults(main=view.main)
     return parser.parse_args(words)
+
+
+def _refuse(reason: str) -> int:
+    print(f"gpuinspect: {printable(reason)}", file=sys.stderr)
+    return USAGE_ERROR
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python complains again on its way out."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -67,10 +83,12 @@ def main(words: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
         return status
     except GpuInspectError as error:
-        print(f"gpuinspect: {printable(str(error))}", file=sys.stderr)
-        return USAGE_ERROR
+        return _refuse(str(error))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on its way out
+        _drop_unwritable_output()
         return 141
+    except OSError as error:  # such as a full disk behind standard output
+        _drop_unwritable_output()
+        return _refuse(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))

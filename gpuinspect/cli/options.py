@@ -1,16 +1,15 @@
-"""Options that several commands share."""
+"""Options that several commands share. The launch dialog checks its fields with the same parser."""
 
 from __future__ import annotations
 
 import argparse
 import math
-import os
-import re
+import sys
 from collections.abc import Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuinspect.capture.request import option
 from gpuinspect.capture.targets import is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
@@ -51,10 +50,11 @@ def _event_count(text: str) -> int:
 def _pattern(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the regular expression is empty; --deep checks every kernel")
-    try:
-        re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+    if sys.platform == "linux":  # elsewhere it goes to another host, which judges it
+        from gpuinspect.capture.deep import is_pattern
+
+        if not is_pattern(text):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression for `grep -E` ([0-9], not \\d)")
     return text
 
 
@@ -63,7 +63,7 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-host-guard", action="store_true", help="do not watch host accesses, and preload nothing")
     parser.add_argument("--native", action="store_true", help="add native frames to every Python stack")
     parser.add_argument("--deep", action="store_true", help="check every memory access inside kernels; slower")
-    help_text = "--deep, for only the kernels whose names match"
+    help_text = "--deep, for only the kernels whose names match as with `grep -E`"
     parser.add_argument("--deep-kernels", type=_pattern, metavar="REGEX", help=help_text)
     help_text = f"keep at most this many events, the most recent; all are checked (default: {DEFAULT_MAX_EVENTS})"
     parser.add_argument("--max-events", type=_event_count, default=DEFAULT_MAX_EVENTS, metavar="N", help=help_text)
@@ -75,31 +75,52 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help=help_text)
 
 
-def record_flags(options: argparse.Namespace) -> list[str]:
-    """The launch options again as words, but for --threads and --python, which `launch_command` has applied."""
+def is_deep(options: argparse.Namespace) -> bool:
+    return bool(options.deep or options.deep_kernels)
+
+
+def launch_flags(options: argparse.Namespace) -> list[str]:
+    """The launch options again as words."""
     switches = {"--no-host-guard": options.no_host_guard, "--native": options.native, "--deep": options.deep}
-    flags = [flag for flag, given in switches.items() if given]
-    flags += ["--timeout", str(options.timeout)] if options.timeout else []
-    flags += [f"--deep-kernels={options.deep_kernels}"] if options.deep_kernels else []  # it may begin with a dash
-    flags += ["--max-events", str(options.max_events)] if options.max_events != DEFAULT_MAX_EVENTS else []
-    return flags
+    return [
+        *option("--threads", str(options.threads or "")),
+        *option("--python", options.python or ""),
+        *(flag for flag, given in switches.items() if given),
+        *option("--deep-kernels", options.deep_kernels or ""),
+        *option("--timeout", str(options.timeout or "").removesuffix(".0")),
+        *option("--max-events", str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else ""),
+    ]
 
 
-def options_first(words: Sequence[str]) -> list[str]:
+def _past_options(parser: argparse.ArgumentParser, words: Sequence[str], index: int) -> int:
+    """The index of the next word that is neither an option nor an option's value."""
+    while index < len(words) and (word := words[index]).startswith("-") and word != "--":
+        is_switch = word in ("-h", "--help") or parser.get_default(word.lstrip("-").replace("-", "_")) is False
+        has_value = "=" in word if word.startswith("--") else len(word) > 2
+        index += 1 if is_switch or has_value else 2
+    return index
+
+
+def options_first(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str]:
     """In `work.py:step --threads 4` the options are ours, though they follow the target. The file's come after --."""
-    ours = list(takewhile(lambda word: word != "--", words))
-    target = next((word for word in ours if is_function(word)), None)
-    if target is None:
+    target = _past_options(parser, words, 0)
+    if target >= len(words) or not is_function(words[target]):
         return list(words)
-    ours.remove(target)
-    return [*ours, "--", target, *words[len(ours) + 2 :]]
+    end = _past_options(parser, words, target + 1)
+    if end < len(words) and words[end] != "--":
+        raise GpuInspectError(f"arguments for {words[target]} go after --, as in `{words[target]} -- {words[end]}`")
+    return [*words[:target], *words[target + 1 : end], "--", words[target], *words[end + 1 :]]
+
+
+def typed_command(options: argparse.Namespace) -> list[str]:
+    command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command or not command[0]:
+        raise GpuInspectError("no program was given: put its command after --")
+    return command
 
 
 def launch_command(options: argparse.Namespace) -> list[str]:
-    command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
-        raise GpuInspectError("no program was given: put its command after --")
-    return resolve_command(command, options.threads, options.python)
+    return resolve_command(typed_command(options), options.threads, options.python)
 
 
 def add_suppress_option(parser: argparse.ArgumentParser) -> None:
@@ -111,11 +132,6 @@ def suppressions(options: argparse.Namespace) -> list[Suppression]:
     from gpuinspect.suppressions import load_suppressions
 
     return load_suppressions(options.suppress)
-
-
-def spare_inputs(output: Path, inputs: Sequence[Path]) -> None:
-    if os.path.exists(output) and any(map(output.samefile, inputs)):
-        raise GpuInspectError(f"{output} is the trace itself; choose another name for the output")
 
 
 def add_error_exitcode_option(parser: argparse.ArgumentParser, cause: str = "an error or a warning") -> None:

@@ -31,7 +31,7 @@ def main(options: argparse.Namespace) -> int:
 
     command = shared.launch_command(options)
     suppressions = [] if options.supervised else shared.suppressions(options)
-    require_recordable(command)
+    require_recordable(command, shared.is_deep(options))
     options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
     from gpuinspect.capture.collector import record
@@ -46,7 +46,7 @@ def main(options: argparse.Namespace) -> int:
         native_stacks=options.native,
         timeout=options.timeout,
         supervised=options.supervised,
-        deep=options.deep or bool(options.deep_kernels),
+        deep=shared.is_deep(options),
         deep_kernels=options.deep_kernels or "",
         max_events=options.max_events,
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
+from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_inputs
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 _FOR_SHARING = ("html", "png", "pdf")
 _FORMATS = ("text", "json", *_FOR_SHARING)
-_FORMATS_BY_SUFFIX = {"": "text", ".txt": "text", ".log": "text", ".htm": "html"} | {f".{f}": f for f in _FORMATS}
 _OMISSIBLE = ("source", "arguments", "output")
 
 
@@ -29,23 +29,13 @@ def _parts(text: str) -> list[str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the trace, or those of a job's ranks")
-    parser.add_argument("--format", choices=_FORMATS, help="by default text, or what OUT's suffix says")
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="write here instead of to standard output")
+    add_output_options(parser, _FORMATS)
     help_text = "hide user names, host names and home folders (default: in HTML, PNG and PDF)"
     parser.add_argument("--mask", action=argparse.BooleanOptionalAction, help=help_text)
     help_text = f"leave these out; any of {','.join(_OMISSIBLE)}"
     parser.add_argument("--omit", type=_parts, action="extend", default=[], metavar="PARTS", help=help_text)
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
-
-
-def _format(options: argparse.Namespace) -> str:
-    suffix = options.output.suffix.lower() if options.output else ""
-    if not options.format and suffix not in _FORMATS_BY_SUFFIX:
-        raise GpuInspectError(
-            f"no report format goes with {suffix}: use .txt, .json, .html, .png or .pdf, or give --format"
-        )
-    return str(options.format or _FORMATS_BY_SUFFIX[suffix])
 
 
 def _render(style: str, recording: Recording, verdict: Verdict, options: argparse.Namespace) -> str | bytes:
@@ -75,21 +65,17 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
-    from gpuinspect.report.saving import save
     from gpuinspect.suppressions import apply_suppressions
 
-    style, suppressions, output = _format(options), shared.suppressions(options), options.output
+    style, suppressions, output = (
+        chosen_format(options, "report", _FORMATS),
+        shared.suppressions(options),
+        options.output,
+    )
     if style in ("png", "pdf") and not output and sys.stdout and sys.stdout.isatty():
         raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
     recording = open_trace(*options.files)
-    if output:
-        shared.spare_inputs(output, options.files)
+    spare_inputs(output, options.files)
     verdict = apply_suppressions(recording, suppressions)
-    report = _render(style, recording, verdict, options)
-    if output:
-        save(output, report if isinstance(report, bytes) else report.encode(errors="backslashreplace"))
-    elif isinstance(report, str):
-        print(report, end="")
-    elif sys.stdout:
-        sys.stdout.buffer.write(report)
+    deliver(_render(style, recording, verdict, options), output)
     return shared.exit_code(options, verdict, 0)

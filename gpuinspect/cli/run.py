@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
 
-from gpuinspect.capture.request import RunRequest, option
+from gpuinspect.capture.output_names import expand
+from gpuinspect.capture.request import RunRequest
 from gpuinspect.cli import options as shared
 from gpuinspect.cli.view import open_window
 from gpuinspect.errors import GpuInspectError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="also save the trace here")
+    help_text = "also save the trace here; %%p is the process id and %%h the host"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=help_text)
     parser.add_argument("--cwd", default="", metavar="FOLDER", help="run the program in this folder")
     help_text = "set this variable for the program; may be repeated"
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE", help=help_text)
@@ -28,16 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def request_from(options: argparse.Namespace) -> RunRequest:
     """Scripts and functions stay as they were typed, since only the machine that runs them can look them up."""
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
-        raise GpuInspectError("no program was given: put its command after --")
+    command, flags = tuple(shared.typed_command(options)), tuple(shared.launch_flags(options))
     if options.ssh == "":
         raise GpuInspectError("--ssh needs a host")
-    flags = [*option("--threads", str(options.threads or "")), *option("--python", options.python or "")]
-    flags += shared.record_flags(options)
-    request = RunRequest(
-        tuple(command), tuple(flags), options.cwd, tuple(options.env), options.ssh or "", options.remote_gpuinspect
-    )
+    request = RunRequest(command, flags, options.cwd, tuple(options.env), options.ssh or "", options.remote_gpuinspect)
     request.check()
     return request if request.host else replace(request, folder=os.path.abspath(request.folder))
 
@@ -48,13 +45,15 @@ def main(options: argparse.Namespace) -> int:
         from gpuinspect.capture.stream import stream_run
 
         return stream_run(request.launch_words)
-    if not (request.host or options.cwd or options.env):  # else only the collector can tell, and the window shows it
+    if not (request.host or options.env):  # else only the collector can tell, and the window shows it
         from gpuinspect.capture.readiness import require_recordable
 
-        require_recordable(shared.launch_command(options))
-    if options.output:
+        with contextlib.chdir(request.folder):
+            require_recordable(shared.launch_command(options), shared.is_deep(options))
+    output = options.output and expand(options.output)
+    if output:
         from gpuinspect.capture.trace_file import TraceFile
 
-        TraceFile(options.output).close()
+        TraceFile(output).close()
     alternative = "`gpuinspect record -o FILE -- COMMAND` records and prints the findings"
-    return open_window(options, alternative, lambda window: window.run(request, options.output))
+    return open_window(options, alternative, lambda window: window.run(request, output))

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpuinspect.errors import TraceError
 from gpuinspect.importers.assemble import assemble
 from gpuinspect.importers.draft import Draft, clean
+from gpuinspect.importers.failures import describe_checks
 from gpuinspect.importers.formats import Format, Unreadable, is_foreign
 from gpuinspect.importers.json_events import ChromeTrace
 from gpuinspect.importers.nsys import read_export
@@ -95,5 +96,6 @@ def import_files(paths: Sequence[Path]) -> Recording:
             raise TraceError(f"{path} ({draft.source}) cannot be merged with {paths[0]} ({source})")
         if len(paths) > 1:
             draft.damage[known_damage:] = [f"{draft.file_name}: {text}" for text in draft.damage[known_damage:]]
+    draft.lacks["checks"] = describe_checks(draft.checked_rules)
     draft.lacks |= dict.fromkeys(("output", "nvml"), "the file has neither the program's output nor NVML's figures")
     return assemble(draft)

@@ -241,6 +241,7 @@ def assemble(draft: Draft) -> Recording:
         merged=draft.file if draft.file > 1 else 0,
         source=draft.source,
         lacks=[f"{topic}: {reason}" for topic, reason in draft.lacks.items()],
+        checked_rules=draft.checked_rules,
         analysis_version=ANALYSIS_VERSION,
     )
     chunks = {name: [table] for name, table in tables.items()}

@@ -131,6 +131,7 @@ class Draft:
         self.source = ""
         self.file, self.file_name = 0, ""
         self.lacks: dict[str, str] = {}
+        self.checked_rules: list[str] = []
         self.gaps: list[str] = []
         self.damage: list[str] = []
         self.malformed: Counter[str] = Counter()  # records of this file, by what they should have been
@@ -157,6 +158,10 @@ class Draft:
         self.blocks = Rows(" ".join(Memory.__annotations__))
         self.exhaustions = Rows("process device thread stack size free time")
         self.moments = Rows("time")  # that the recording must include
+
+    def supports(self, rules: list[str]) -> None:
+        """The rules that this file can be checked for. Of several files, only what all support counts."""
+        self.checked_rules = [rule for rule in rules if self.file <= 1 or rule in self.checked_rules]
 
     def _text(self, text: Any) -> str:
         cleaned = clean(text)

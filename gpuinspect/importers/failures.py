@@ -11,7 +11,6 @@ import numpy as np
 from gpuinspect.analysis import results
 from gpuinspect.importers.draft import UNKNOWN
 from gpuinspect.trace.findings import Finding, Place
-from gpuinspect.trace.header import Manifest
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import format_bytes, listed
@@ -25,10 +24,6 @@ _MAKE_ROOM = "free what is no longer needed before this call, or work in smaller
 def describe_checks(rules: Sequence[str]) -> str:
     done = f"only {listed(rules)} could be checked" if rules else "nothing could be checked"
     return f"{done}; races, invalid accesses, leaks and the other rules need a run under `gpuinspect record`"
-
-
-def was_checked(manifest: Manifest, rule: str) -> bool:
-    return not manifest.source or rule in manifest.why_no("checks").partition(";")[0].split()
 
 
 def _live(rows: Columns, context: int, time: int) -> Columns:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuinspect.importers.draft import MALFORMED, NEVER, UNKNOWN, Draft, Memory, byte_count, clean, span, whole
-from gpuinspect.importers.failures import FAILED_CALL, OUT_OF_MEMORY, describe_checks
+from gpuinspect.importers.failures import FAILED_CALL, OUT_OF_MEMORY
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.importers.sqlite_tables import Tables
 from gpuinspect.trace.catalog import Frame
@@ -210,7 +210,7 @@ class _Reader:
             draft.lacks["allocations"] = "the export has no allocations; profile with --cuda-memory-usage=true"
         if not draft.stacks:
             draft.lacks["stacks"] = "the export has no stacks; profile with --cudabacktrace=all"
-        draft.lacks["checks"] = describe_checks([OUT_OF_MEMORY, FAILED_CALL] if calls else [])
+        draft.supports([OUT_OF_MEMORY, FAILED_CALL] if calls else [])
         return self._epoch
 
 

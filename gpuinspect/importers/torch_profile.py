@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuinspect.importers.draft import MALFORMED, NEVER, UNKNOWN, Draft, byte_count, clean, integer, span, whole
-from gpuinspect.importers.failures import OUT_OF_MEMORY, describe_checks
+from gpuinspect.importers.failures import OUT_OF_MEMORY
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.importers.json_events import ChromeTrace
 from gpuinspect.importers.profile_memory import MemoryEvent, replay_memory
@@ -237,7 +237,8 @@ class _Reader:
     def _describe_export(self, exported: dict[str, Any]) -> None:
         draft = self._draft
         only_timeline = "an export's memory, stacks and findings are not read back; open the trace that it came from"
-        draft.lacks |= dict.fromkeys(("allocations", "stacks"), only_timeline) | {"checks": describe_checks([])}
+        draft.lacks |= dict.fromkeys(("allocations", "stacks"), only_timeline)
+        draft.supports([])
         for time in (0, whole(exported["duration_ns"], 2**62)):
             draft.moments.add(time)
         if not exported["complete"]:
@@ -256,7 +257,7 @@ class _Reader:
             self._draft.gaps.append("the trace has the line on which each function begins, not the line of the call")
         # The releases that report totals are, nearly, the ones that report a failed allocation.
         has_failures = any(event.reserved != UNKNOWN for event in self._memory)
-        lacks["checks"] = describe_checks([OUT_OF_MEMORY] if has_failures else [])
+        self._draft.supports([OUT_OF_MEMORY] if has_failures else [])
 
 
 def read_profile(draft: Draft, trace: ChromeTrace) -> int:

@@ -17,7 +17,7 @@ from gpuinspect.importers.draft import (
     clean,
     whole,
 )
-from gpuinspect.importers.failures import OUT_OF_MEMORY, describe_checks
+from gpuinspect.importers.failures import OUT_OF_MEMORY
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.importers.torch_replay import FREES, GROWS, SHRINKS, Entry, Replay
 from gpuinspect.trace.catalog import Frame
@@ -165,7 +165,7 @@ class _Reader:
         only_memory = "a memory snapshot has no copies, kernels, CUDA calls or threads"
         draft.lacks |= dict.fromkeys(("transfers", "kernels", "calls"), only_memory)
         draft.lacks["contexts"] = "a memory snapshot names only devices, so each is shown as one context"
-        draft.lacks["checks"] = describe_checks([OUT_OF_MEMORY] if has_history else [])
+        draft.supports([OUT_OF_MEMORY] if has_history else [])
         if not draft.stacks:
             draft.lacks["stacks"] = "the snapshot has no stacks; call torch.cuda.memory._record_memory_history() first"
         if not has_history:

@@ -12,9 +12,13 @@ from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.schema import ALLOCATION_KINDS
+from gpuinspect.trace.totals import is_unknown, sees_memory, summarize
 
 REPORT_VERSION = 1
+# What an imported file must hold for a key of the summary to be known.
+_TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "transfers")}
+_TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
 
 
 def describe_location(frame: Frame | None) -> dict[str, Any]:
@@ -54,11 +58,24 @@ def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "cause": finding.cause or None,
         "fix": finding.fix,
-        "pid": process.pid if process else None,
-        "processes": [{"pid": found.pid, "rank": found.rank} for found in processes],
+        "pid": (process.pid or None) if process else None,
+        "processes": [{"pid": found.pid or None, "rank": found.rank} for found in processes],
         **_place(recording, finding.places[0]),
         "related": [_place(recording, place) for place in finding.places[1:]],
     }
+
+
+def _summary(recording: Recording) -> dict[str, Any]:
+    summary = asdict(summarize(recording))
+    for key, topic in _TOPICS.items():
+        if is_unknown(recording, topic):
+            summary[key] = None
+    for kind in ALLOCATION_KINDS:
+        if is_unknown(recording, "allocations") or not sees_memory(recording, kind):
+            summary["peak_bytes"][kind.label] = None
+    if recording.manifest.source and not summary["blocks"]:
+        summary["blocks"] = None
+    return summary
 
 
 def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
@@ -69,8 +86,8 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
         "gaps": recording.gaps,
         "command": recording.manifest.command,
         "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
-        "source": recording.manifest.source or None,
-        "summary": asdict(summarize(recording)),
+        "imported_from": recording.manifest.source or None,
+        "summary": _summary(recording),
         "findings": [describe_finding(recording, finding) for finding in verdict.findings],
         "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
         "open_calls": [
@@ -97,10 +114,10 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
         ],
         "processes": [
             {
-                "pid": use.process.pid,
+                "pid": use.process.pid or None,
                 "rank": use.process.rank,
-                "devices": [{"ordinal": device.ordinal, "uuid": device.uuid} for device in use.devices],
-                "peak_device_bytes": use.peak_device_bytes,
+                "devices": [{"ordinal": device.ordinal, "uuid": device.uuid or None} for device in use.devices],
+                "peak_device_bytes": None if is_unknown(recording, "allocations") else use.peak_device_bytes,
             }
             for use in process_uses(recording)
         ],

@@ -6,11 +6,11 @@ import shlex
 from collections import Counter
 
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.breakdown import PART_LABELS, Breakdown, breakdowns
+from gpuinspect.trace.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
 from gpuinspect.trace.owners import ProcessUse, managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.totals import is_unknown, summarize
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
 
 LINES_HINT = "Some places have no file and line. Build with -g, and do not strip the program, to get them."
@@ -49,12 +49,6 @@ def gpu_names(recording: Recording) -> list[str]:
     return [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items()) if name]
 
 
-def is_unknown(recording: Recording, topic: str) -> bool:
-    """Whether a count of zero would only mean that an imported file does not say."""
-    only_blocks = topic == "allocations" and len(recording.blocks["id"]) and not len(recording.allocations["id"])
-    return bool(recording.manifest.why_no(topic) or only_blocks)
-
-
 def process_facts(recording: Recording, use: ProcessUse) -> tuple[str, str]:
     """Its GPUs, and its peak of device memory."""
     gpus = [f"GPU {device.ordinal}" + (f" ({device.uuid[:12]})" if device.uuid else "") for device in use.devices]
@@ -84,14 +78,9 @@ def _summary_lines(recording: Recording) -> list[str]:
     ]
 
 
-def telling_breakdowns(recording: Recording) -> list[Breakdown]:
-    """A short run can begin and end between two samples, which then show the idle GPU."""
-    return [gpu for gpu in breakdowns(recording) if gpu.used - gpu.parts["other_processes"] >= 1 << 20]
-
-
 def _owner_sections(recording: Recording) -> list[list[str]]:
     sections = []
-    for gpu in telling_breakdowns(recording):
+    for gpu in breakdowns(recording):
         title = f"At {format_duration(gpu.time)}, nvidia-smi showed {format_bytes(gpu.used)} in use on {gpu.name}:"
         parts = [f"  {format_bytes(size):>9}  {PART_LABELS[part]}" for part, size in gpu.parts.items() if size]
         note = (
@@ -125,7 +114,8 @@ def open_call_lines(recording: Recording) -> list[str]:
 def conclusion(recording: Recording, verdict: Verdict) -> str:
     counts = [counted(verdict.count(severity), severity) for severity in SEVERITIES if verdict.count(severity)]
     text = ", ".join(counts) or ("No findings in what was observed" if recording.gaps else "No findings")
-    if not recording.observed_cuda or (not counts and recording.manifest.why_no("checks").startswith("nothing")):
+    manifest = recording.manifest
+    if not recording.observed_cuda or (not counts and manifest.source and not manifest.checked_rules):
         text = "Nothing was checked"
     text += f" ({len(verdict.suppressed):,} suppressed)" if verdict.suppressed else ""
     return f"{text}." if recording.complete else f"{text}. The trace is incomplete."

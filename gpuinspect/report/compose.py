@@ -10,25 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.report import stories
-from gpuinspect.report.as_text import (
-    LINES_HINT,
-    conclusion,
-    gpu_names,
-    is_unknown,
-    open_call_lines,
-    process_facts,
-    telling_breakdowns,
-)
+from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, process_facts
 from gpuinspect.report.memory_charts import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy import Privacy, redact
 from gpuinspect.report.time_axis import TimeAxis
 from gpuinspect.report.work_chart import work_chart
 from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.breakdown import breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding
 from gpuinspect.trace.owners import managed_threads, process_uses
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.totals import is_unknown, summarize
 from gpuinspect.version import VERSION
 from gpuinspect.wording import counted, format_bytes, format_duration, listed
 
@@ -129,9 +122,7 @@ def _facts(recording: Recording) -> list[Fact]:
 
 
 def _gaps(recording: Recording, most: int) -> list[str]:
-    gaps = recording.gaps
-    if recording.manifest.deep and not any("not representative" in gap for gap in gaps):
-        gaps = [_DEEP_GAP, *gaps]
+    gaps = [_DEEP_GAP, *recording.gaps] if recording.manifest.deep else recording.gaps
     rest = [f"{counted(len(gaps) - most, 'more gap')}; the text report lists them all."] if len(gaps) > most else []
     return [*map(_sentence, gaps[:most]), *rest]
 
@@ -156,7 +147,7 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
     pools = sorted(reserved, key=lambda pool: -reserved[pool])
     items += filter(None, (pool_chart(recording, pool, axis) for pool in pools[:most]))
     items += _rest(len(pools), most, "pool")
-    gpus = telling_breakdowns(recording)
+    gpus = breakdowns(recording)
     for gpu in gpus[:most]:
         items.append(breakdown_chart(gpu, one_line(gpu.name + (f" ({gpu.uuid[:12]})" if gpus[1:] else ""), 100)))
     if not gpus:

@@ -7,21 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuinspect.importers.failures import was_checked
+from gpuinspect.analysis.ledger import MOST_FINDINGS
 from gpuinspect.report.diff_sites import Site, pair_sites
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import NO_TIME, Recording
-from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind, to_rows
-from gpuinspect.trace.totals import live_bytes, summarize
+from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind
+from gpuinspect.trace.totals import is_unknown, live_bytes, sees_memory, summarize
 
 STATUSES = ("new", "fixed", "unconfirmed", "remaining")
 LINE_FIGURES = ("allocations", "bytes", "peak_bytes", "unfreed_bytes")
 _NEED_THE_GUARD = ("unsynchronized-host-read", "unsynchronized-host-write", "host-access-to-device-memory")
-_NEED_ORDER = (*_NEED_THE_GUARD[:2], "stream-race")
 _DEEP_FINDS_MORE = ("out-of-bounds", "stream-race", "uninitialized-read", "use-after-free", "invalid-pointer")
+# The others explain a failed call or a crash, which no blind spot hides.
+_NEED_FULL_SIGHT = (*_NEED_THE_GUARD[:2], *_DEEP_FINDS_MORE, "leak")
 Pair = tuple[int | None, int | None]  # before and after; None if that run cannot say
 
 
@@ -88,17 +89,18 @@ def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> st
     rule, ending = finding.rule, run.ending
     if not run.observed_cuda:
         return "observed no CUDA call"
-    if not was_checked(run.manifest, rule):
+    if not run.manifest.was_checked_for(rule):
         return f"({run.manifest.source}) cannot be checked for this"
     if not run.complete:
         return "is incomplete: " + (run.interruptions[0] if run.interruptions else "it is still running")
-    if rule in _NEED_THE_GUARD and any(gap.startswith("host access") for gap in run.gaps):
-        return "did not watch all host accesses"
+    if rule in _NEED_THE_GUARD and not run.manifest.host_guard:
+        return "did not watch host accesses"
     if other.manifest.deep and not run.manifest.deep and rule in _DEEP_FINDS_MORE and _involves_kernel(other, finding):
         return "was recorded without --deep"
-    limits = [text for _, _, gap, text in to_rows(run.table("remarks")) if gap and text]
-    if limits := [text for text in limits if rule in _NEED_ORDER or "findings" in text]:
-        return f"was not fully checked: {limits[0]}"
+    if rule in _NEED_FULL_SIGHT and run.blind_spots:
+        return f"has a gap that may hide it: {run.blind_spots[0]}"
+    if len(run.stored_findings) >= MOST_FINDINGS:
+        return f"kept only its first {MOST_FINDINGS:,} findings"
     if rule != "kernel-fault" and any(found.rule == "kernel-fault" for found in run.findings):
         return "lost its context to a kernel fault"
     if ending and ending.known and ending.exit_code and not (other.ending and other.ending.exit_code):
@@ -127,10 +129,7 @@ def _finding_changes(runs: Sequence[Recording], findings: Sequence[list[Finding]
 
 
 def _sees(run: Recording, kind: Kind) -> bool:
-    if not run.observed_cuda or run.manifest.why_no("allocations"):
-        return False
-    only_pytorch = run.manifest.source and (run.count("blocks") or run.allocations["pool"].any())
-    return kind == Kind.DEVICE or not only_pytorch
+    return run.observed_cuda and sees_memory(run, kind)
 
 
 def _as_far_as_known(run: Recording, totals: LineTotals) -> LineTotals:
@@ -192,7 +191,7 @@ def _peaks(runs: Sequence[Recording]) -> tuple[dict[str, Pair], dict[str, Pair]]
     pools = [pool for summary in summaries for pool in summary.peak_block_bytes]
     by_kind, by_pool = [], []
     for run, summary in zip(runs, summaries, strict=True):
-        has_segments = summary.allocations or not summary.blocks
+        has_segments = not is_unknown(run, "allocations")
         kinds = [kind.label for kind in ALLOCATION_KINDS if _sees(run, kind) and has_segments]
         by_kind.append({kind: summary.peak_bytes[kind] for kind in kinds})
         sees_pools = run.observed_cuda and not run.manifest.source

@@ -19,6 +19,7 @@ PART_LABELS = {
     "other_processes": "other processes",
 }
 _SMALLEST_PROCESS = 32 << 20  # a smaller remainder is the driver's own
+_SMALLEST_CONTEXT = 1 << 20
 _SAMPLING_DELAY = 20_000_000  # between NVML's answer and the moment that it was stamped with
 
 
@@ -74,6 +75,8 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
         else np.lexsort((in_use, program[candidates], allocated[candidates]))[-1]
     )
     at = candidates[choice]
+    if program[at] < _SMALLEST_CONTEXT:  # a short run can begin and end between two samples
+        return None
     pooled = int(_bytes_at(allocations, own & (allocations["pool"] != 0), times[at : at + 1])[0])
     blocks_in_use = min(int(in_use[choice]), pooled)
     sizes = (
@@ -88,6 +91,6 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
 
 
 def breakdowns(recording: Recording, time: int | None = None) -> list[Breakdown]:
-    """One for each GPU that has NVML samples: as of `time`, or else when the program held the most."""
+    """One for each GPU on which a sample shows the program: as of `time`, or else when the program held the most."""
     gpus = {device.uuid: device.name for device in recording.catalog.devices.values()}
     return [found for uuid, name in gpus.items() if (found := _breakdown(recording, uuid, name, time))]

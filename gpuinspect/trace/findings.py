@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 SEVERITIES = ("error", "warning", "note")
 WITHDRAWN = "withdrawn"  # the severity of a row that takes back a finding, after later events cleared the program
+
+
+def _known_keys(kind: type[Any], found: Any) -> dict[str, Any]:
+    return {field.name: found[field.name] for field in fields(kind) if field.name in found}
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,11 @@ class Finding:
 
     @staticmethod
     def decode(text: str) -> Finding:
-        """Raises ValueError if the text is not a finding."""
+        """Raises ValueError if the text is not a finding. Keys that a later version added are left out."""
         try:
-            fields = json.loads(text)
-            finding = Finding(
-                **{**fields, "also_in": (), "places": tuple(Place(**place) for place in fields["places"])}
-            )
+            found = _known_keys(Finding, json.loads(text))
+            places = tuple(Place(**_known_keys(Place, place)) for place in found["places"])
+            finding = Finding(**{**found, "also_in": (), "places": places})
         except (TypeError, KeyError, RecursionError) as error:
             raise ValueError("not a finding") from error
         texts = {"rule", "severity", "message", "cause", "fix", "label"}

@@ -27,10 +27,14 @@ class Manifest:
     # What that file cannot hold, as "topic: reason". The topics are allocations, transfers, kernels, calls, contexts,
     # stacks, output, nvml and checks.
     lacks: list[str] = field(default_factory=list)
+    checked_rules: list[str] = field(default_factory=list)  # the only ones that such a file could support
     analysis_version: int = 0
     gpuinspect: str = VERSION
     format: str = "gputrace"
     version: int = FORMAT_VERSION
+
+    def was_checked_for(self, rule: str) -> bool:
+        return not self.source or rule in self.checked_rules
 
     def why_no(self, topic: str) -> str:
         """The reason given in `lacks`, or an empty string."""

@@ -21,7 +21,7 @@ from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
 from gpuinspect.trace.gpu_times import match_gpu_times
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES, from_rows, to_rows
-from gpuinspect.wording import number_ranges
+from gpuinspect.wording import counted, number_ranges
 
 __all__ = ["NO_TIME", "Columns", "Context", "Memo", "OpenCall", "Recording", "Stream"]
 
@@ -265,6 +265,9 @@ class Recording:
     def interruptions(self) -> list[str]:
         """Why the trace is not complete."""
         reasons = [*self.damage, *(text for _, text, fatal in to_rows(self.table("gaps")) if fatal)]
+        severities = self.table("findings")["severity"].to_pylist()
+        if unreadable := len(severities) - severities.count(WITHDRAWN) - len(self.stored_findings):
+            reasons.append(f"{counted(unreadable, 'finding')} could not be read")
         if self.ending is None and not self.live:
             reasons.append(
                 "the trace ends early: it is still being written, its collector was killed, its disk was full, or it "
@@ -285,10 +288,15 @@ class Recording:
         return not self.live and not self.interruptions
 
     @cached_property
+    def blind_spots(self) -> list[str]:
+        """The gaps that the recorder, an importer or the analysis came upon."""
+        gaps = [text for _, text, _ in to_rows(self.table("gaps"))]
+        return gaps + [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
+
+    @cached_property
     def gaps(self) -> list[str]:
         """Everything that was not observed, in words."""
-        gaps = [*self.interruptions, *(text for _, text, _ in to_rows(self.table("gaps")))]
-        gaps += [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
+        gaps = [*self.interruptions, *self.blind_spots]
         gaps += [self.dropped.describe()] if self.dropped else []
         gaps += [entry.partition(": ")[2] for entry in self.manifest.lacks]
         if not self.observed_cuda and not self.live:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
-from gpuinspect.trace.schema import ALLOCATION_KINDS
+from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,18 @@ class Summary:
     peak_bytes: dict[str, int]
     blocks: int
     peak_block_bytes: dict[str, int]  # by pool
+
+
+def is_unknown(recording: Recording, topic: str) -> bool:
+    """Whether a count of zero would only mean that an imported file does not say."""
+    only_blocks = topic == "allocations" and len(recording.blocks["id"]) and not len(recording.allocations["id"])
+    return bool(recording.manifest.why_no(topic) or only_blocks)
+
+
+def sees_memory(recording: Recording, kind: Kind) -> bool:
+    """PyTorch's own files hold only device memory."""
+    only_pytorch = recording.manifest.source and (recording.count("blocks") or recording.allocations["pool"].any())
+    return not recording.manifest.why_no("allocations") and (kind == Kind.DEVICE or not only_pytorch)
 
 
 def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

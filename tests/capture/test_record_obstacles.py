@@ -1,5 +1,6 @@
 """Whatever keeps a program from being checked gets one clear message, and never passes for a clean result."""
 
+import shutil
 import subprocess
 import sys
 
@@ -31,6 +32,16 @@ def test_driver_too_old(record):
 
 def test_another_tool_is_injected(record):
     assert_refused(record("echo", "ran", CUDA_INJECTION64_PATH="other.so"), "another tool")
+
+
+@pytest.mark.usefixtures("on_stand_in")
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="--deep may work here")
+@pytest.mark.parametrize("words", [["record"], ["run"], ["run", "--cwd", "/"]])
+def test_a_deep_run_that_cannot_work_is_refused_before_its_output_or_a_window(tmp_path, words):
+    command = [sys.executable, "-m", "gpuinspect", *words, "--deep", "-o", "missing/trace", "--", "echo", "ran"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    assert "--deep does not work here" in result.stderr
 
 
 def test_command_not_found(record):

@@ -1,5 +1,7 @@
 """The commands that need no trace of the user's, and what each refuses."""
 
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -7,18 +9,20 @@ import pytest
 
 from gpuinspect import __version__
 from gpuinspect.analysis.rules import RULE_NAMES
+from gpuinspect.cli import COMMANDS
 from gpuinspect.report.rule_text import rules_page
 from gpuinspect.samples import SAMPLES
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
 TRACE = SAMPLES[1].trace
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_version(cli):
     assert cli("--version") == (0, f"gpuinspect {__version__}\n", "")
 
 
-@pytest.mark.parametrize("command", ["run", "record", "report", "demo", "doctor", "explain"])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_and_describes_each_command(cli, command):
     assert f"\n  {command} " in cli("--help").out
     code, out, _ = cli(command, "--help")
@@ -32,7 +36,8 @@ def test_help_lists_and_describes_each_command(cli, command):
         (["--nonsense"], "unrecognized arguments: --nonsense"),
         (["reprot"], "did you mean `gpuinspect report`?"),
         (["missing.gputrace"], "cannot read missing.gputrace"),
-        (["x" * 300], "cannot read xxx"),
+        (["view", TRACE], "no command or file named view; `gpuinspect --help`"),
+        (["x." * 300], "cannot read x.x."),
         (["report"], "required: FILE"),
         (["report", TRACE, "--format", "yaml"], "invalid choice"),
         (["report", TRACE, "-o", "out.xyz"], "no report format goes with .xyz"),
@@ -43,6 +48,8 @@ def test_help_lists_and_describes_each_command(cli, command):
         (["record", "--", "true"], "required: -o"),
         (["record", "-o", "out.gputrace"], "no program was given"),
         (["record", "-o", "out.gputrace", "--timeout", "nan", "--", "true"], "not a positive number"),
+        (["record", "-o", "out.gputrace", "--", ""], "no program was given"),
+        (["record", "-o", "out.gputrace", "work.py:step", "sort"], "go after --, as in `work.py:step -- sort`"),
         (["run", "--"], "no program was given"),
         (["demo", "nonsense"], "`gpuinspect demo --list`"),
         (["explain", "leek"], "did you mean leak?"),
@@ -51,6 +58,31 @@ def test_help_lists_and_describes_each_command(cli, command):
 )
 def test_a_usage_error_is_one_line_that_names_the_cause(cli, words, cause):
     assert cause in cli(*words).refusal()
+
+
+@needs_linux
+def test_a_loop_of_links_is_no_trace(cli):
+    Path("loop").symlink_to("loop")
+    assert "cannot read loop" in cli("report", "loop").refusal()
+
+
+@needs_linux
+def test_a_full_disk_behind_standard_output_is_one_line():
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([sys.executable, "-m", "gpuinspect", "explain"], stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (2, b"gpuinspect: No space left on device\n")
+
+
+@needs_linux
+def test_a_report_needs_no_current_folder(cli, tmp_path):
+    tmp_path.rmdir()
+    assert cli("report", TRACE).out.endswith("1 error.\n")
+
+
+@pytest.mark.parametrize("words", [["report", TRACE], ["diff", TRACE, TRACE]])
+def test_a_dash_is_standard_output(cli, words):
+    assert cli(*words, "-o", "-") == cli(*words)
+    assert not Path("-").exists()
 
 
 @needs_linux
@@ -93,5 +125,18 @@ def test_explain_lists_and_describes_every_rule(cli):
 
 
 def test_the_rules_page_is_up_to_date():
-    page = (Path(__file__).parents[2] / "docs/rules.md").read_text(encoding="utf-8")
+    page = (DOCS / "rules.md").read_text(encoding="utf-8")
     assert page == rules_page(), "run: python -m gpuinspect.report.rule_text > docs/rules.md"
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_the_commands_page_has_each_commands_flags_and_no_others(cli, command):
+    def flags(lines):
+        return {flag for line in lines for flag in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)} - {"-h", "--help"}
+
+    page = (DOCS / "commands.md").read_text(encoding="utf-8")
+    sections = dict(section.split("\n", 1) for section in page.split("\n## ")[1:])
+    text = sections[f"gpuinspect {command}".strip()]
+    text += sections["Launch options"] if "(#launch-options)" in text else ""
+    offered = re.findall(r"^  (-.*?)(?:  |$)", cli(*command.split(), "--help").out, re.MULTILINE)
+    assert flags(re.findall(r"^\| (`-.*?) \|", text, re.MULTILINE)) == flags(offered)

@@ -105,6 +105,8 @@ def test_lines_are_told_apart_by_their_text():
         (lambda run: replace(run, ending=replace(run.ending, stopped="timed out")), "timed out"),
         (lambda run: replace(run, ending=replace(run.ending, exit_code=1)), "exited with code 1"),
         (lambda run: replace(run, manifest=replace(run.manifest, host_guard=False)), "host accesses"),
+        (lambda run: with_tables(run, gaps=from_rows("gaps", [(0, "in any words", False)])), "in any words"),
+        (lambda run: with_tables(run, remarks=from_rows("remarks", [(1, 0, True, "or these")])), "or these"),
         (lambda run: replace(run, chunks={}), "no CUDA call"),
         (lambda run: open_trace(runs("misaligned_vector_store")[0]), "kernel fault"),
         (lambda run: open_trace(FIXTURES / "profile.json.gz"), "cannot be checked"),
@@ -116,6 +118,11 @@ def test_a_run_that_could_not_find_it_fixes_nothing(spoil, words):
     (gone,) = [change for change in diff.findings if change.before and change.before.severity == "error"]
     assert gone.status == "unconfirmed"
     assert words in gone.doubt
+
+
+def test_a_gap_cannot_hide_a_failed_call():
+    faulty, fixed = map(open_trace, runs("pinned_given_to_device_free"))
+    assert statuses(faulty, with_tables(fixed, gaps=from_rows("gaps", [(0, "a gap", False)]))) == ["fixed"]
 
 
 def test_what_deep_found_in_a_kernel_needs_deep_to_be_fixed():

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from foreign import FIXTURES
 from synthetic import Program
 
 from gpuinspect.report.as_text import LINES_HINT
@@ -121,3 +122,21 @@ def test_an_ascii_terminal_gets_escapes_instead_of_a_traceback(tmp_path):
     run = subprocess.run(command, capture_output=True, cwd=tmp_path, env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert (run.returncode, run.stderr) == (0, b"")
     assert rb"D\u2192H" in run.stdout
+
+
+def test_json_has_null_for_what_an_imported_file_lacks(cli):
+    report = json.loads(cli("report", FIXTURES / "snapshot.pickle", "--format", "json").out)
+    summary, [process] = report["summary"], report["processes"]
+    unknown = {key for key, value in (summary | summary["peak_bytes"]).items() if value is None}
+    assert unknown == {
+        "contexts",
+        "threads",
+        "kernels",
+        "transfers",
+        "transferred_bytes",
+        "pinned",
+        "mapped",
+        "managed",
+    }
+    assert (report["imported_from"], process["pid"]) == ("PyTorch memory snapshot", None)
+    assert process["peak_device_bytes"] == summary["peak_bytes"]["device"] > 0

@@ -50,13 +50,21 @@ def test_the_nearest_pyproject_applies_in_its_subfolders(cli, monkeypatch):
     Path("build").mkdir()
     monkeypatch.chdir("build")
     assert is_suppressed(cli)
-    Path("pyproject.toml").write_text("another project's, and not even TOML")
+    Path("pyproject.toml").write_bytes(b"another project's, and not even TOML or UTF-8: \xe9")
     assert not is_suppressed(cli)
+
+
+def test_a_file_may_say_that_it_is_empty(cli):
+    Path("known.toml").write_text("suppress = []")
+    assert not is_suppressed(cli, "--suppress", "known.toml")
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        (b"", "has no [[suppress]] table"),
+        (b"[tool.gpuinspect]\n# nothing yet", "has no [[suppress]] table"),
+        (b'[[supress]]\nrule = "leak"', "unknown setting 'supress'"),
         (b"[[suppress]\n", "not valid TOML"),
         (b"# caf\xe9\n", "not UTF-8"),
         (b'rule = "leak"', "each suppression is a [[suppress]] table"),

@@ -37,6 +37,7 @@ def test_the_parts_are_what_was_alive_and_add_up_to_the_sample():
         for gpu in (gpu for time in (None, recording.duration // 2) for gpu in breakdowns(recording, time)):
             parts, checked = gpu.parts, checked + 1
             assert list(parts) == list(PART_LABELS) and min(parts.values()) >= 0
+            assert parts["other_processes"] < gpu.used, "the sample was taken with the program off the GPU"
             assert sum(parts.values()) == gpu.used == sampled[gpu.time] <= gpu.total
             assert parts["other_allocations"] == live(recording.allocations, gpu.time, pooled=False)
             assert parts["blocks_in_use"] == live(recording.blocks, gpu.time, pooled=True)
