@@ -1,40 +1,100 @@
 """Which package may import which."""
 
 import ast
+import functools
+import graphlib
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 CORE = ROOT / "gpuinspect"
-LAYERS = ["cli", "report", "importers", "capture", "analysis", "trace", "workload", "recorder"]
+UI = ROOT / "ui/gpuinspect_ui"
+# From the top. Each imports only what comes after it.
+LAYERS = [
+    *("gpuinspect.cli", "gpuinspect_ui", "gpuinspect.cli.options"),
+    *("gpuinspect.api", "gpuinspect.report", "gpuinspect.opening", "gpuinspect.importers", "gpuinspect.capture"),
+    *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.workload"),
+    *("gpuinspect.recorder", "gpuinspect.samples", "gpuinspect.wording", "gpuinspect.errors", "gpuinspect.version"),
+]
+UI_LAYERS = [
+    f"gpuinspect_ui.{name}"
+    for name in (
+        "app",
+        "window",
+        "commands",
+        "launch",
+        "compare",
+        "reports",
+        "workspace",
+        "panes",
+        "timeline",
+        "sources",
+        "model",
+    )
+]
 
 
-def imports(folder):
-    """Each file with each full name that it imports, inside functions too."""
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((path.relative_to(CORE), (prefix + alias.name).split(".")) for alias in node.names)
+def modules(package):
+    """Each module's full name, with its file."""
+    for path in package.rglob("*.py"):
+        yield ".".join(path.relative_to(package.parent).with_suffix("").parts), path
 
 
-def test_imports_point_downwards():
-    upwards = [
-        (path, name)
-        for index, layer in enumerate(LAYERS)
-        for path, name in imports(CORE / layer)
-        if name[0] == "gpuinspect" and name[1:] and name[1] in LAYERS[:index]
+def imported_by(node):
+    """Full names, from inside functions too, but not those that only the type checker imports."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from (prefix + alias.name for alias in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported_by(child)
+
+
+@functools.cache
+def imports():
+    return [
+        (module, name)
+        for module, path in (*modules(CORE), *modules(UI))
+        for name in imported_by(ast.parse(path.read_text(encoding="utf-8")))
     ]
-    assert upwards == []
-    assert {path.parent.name for path in CORE.glob("*/__init__.py")} <= set(LAYERS)
 
 
-def test_the_core_has_no_qt_and_only_commands_reach_the_window():
-    found = list(imports(CORE))
-    assert [path for path, name in found if name[0] in ("PySide6", "pyqtgraph")] == []
-    assert {path.parts[0] for path, name in found if name[0] == "gpuinspect_ui"} == {"cli"}
+def layer_of(name, layers):
+    return max((layer for layer in layers if f"{name}.".startswith(f"{layer}.")), key=len, default=None)
+
+
+@pytest.mark.parametrize("layers", [LAYERS, UI_LAYERS], ids=["core", "window"])
+def test_imports_point_downwards(layers):
+    def points_upwards(*names):
+        source, target = (layer_of(name, layers) for name in names)
+        return source and target and layers.index(target) < layers.index(source)
+
+    assert [pair for pair in imports() if points_upwards(*pair)] == []
+
+
+def test_everything_has_a_layer():
+    unplaced = {module for module, _ in modules(CORE) if not layer_of(module, LAYERS)}
+    assert unplaced == {"gpuinspect.__init__", "gpuinspect.__main__"}
+    assert {f"gpuinspect_ui.{path.parent.name}" for path in UI.glob("*/__init__.py")} <= set(UI_LAYERS)
+
+
+def test_the_windows_parts_form_no_cycle():
+    graph = defaultdict(set)
+    for pair in imports():
+        source, target = (tuple(name.split(".")[:2]) for name in pair)
+        if source != target and source[0] == target[0] == UI.name:
+            graph[source].add(target)
+    assert list(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_the_core_and_the_windows_model_have_no_qt():
+    with_qt = {module for module, name in imports() if layer_of(name, ["PySide6", "pyqtgraph"])}
+    assert [module for module in with_qt if layer_of(module, ["gpuinspect", "gpuinspect_ui.model"])] == []
 
 
 def test_a_report_loads_no_qt():
@@ -50,7 +110,7 @@ def test_every_package_goes_into_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
     present = {
         ".".join(path.parent.relative_to(package.parent).parts)
-        for package in (CORE, ROOT / "ui/gpuinspect_ui")
+        for package in (CORE, UI)
         for path in package.rglob("__init__.py")
     }
     assert present | {"gpuinspect.assets"} == set(listed)
