@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
 from gpuinspect.trace.catalog import CATALOG_TABLES
+from gpuinspect.trace.chunks import unpack
 from gpuinspect.trace.reader import OUTDATED
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.writer import CHUNK_ROWS
 
 __all__ = ["ANALYSIS_VERSION", "Analyzer", "analyze"]
 
 
 def analyze(recording: Recording) -> Recording:
     """The same recording, with everything derived worked out afresh."""
-    if recording.manifest.source:  # its tables came from the importer, and the rules need what it lacks
+    if recording.manifest.source or recording.dropped:  # the rules need events that it lacks
         return replace(recording, manifest=replace(recording.manifest, analysis_version=ANALYSIS_VERSION))
     analyzer = Analyzer()
     if recording.ending and recording.ending.stopped:
@@ -29,11 +29,10 @@ def analyze(recording: Recording) -> Recording:
         for name, table in analyzer.take_changes(time).items():
             chunks[name].append(table)
 
-    events = recording.table("events")
-    for offset in range(0, events.num_rows, CHUNK_ROWS):
-        part = events.slice(offset, CHUNK_ROWS)
-        analyzer.add("events", part)
-        keep_changes(part["start"][-1].as_py())
+    for events in map(unpack, recording.chunks.get("events", ())):
+        if events.num_rows:
+            analyzer.add("events", events)
+            keep_changes(events["start"][-1].as_py())
     for process in recording.catalog.processes:
         analyzer.end_process(process)
     keep_changes(recording.duration)

@@ -2,51 +2,66 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-from operator import attrgetter
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice, pairwise, repeat
 
 import numpy as np
 import pyarrow as pa
 
 from gpuinspect.analysis.ledger import Ledger
 from gpuinspect.analysis.ordering import covers
+from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.replay import Replay
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import Teller
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
 from gpuinspect.trace.events import Event, Op
-from gpuinspect.trace.schema import to_rows
 from gpuinspect.wording import counted
 
 # Raise this with every change that alters derived rows: traces made before it are then analysed again on opening.
-ANALYSIS_VERSION = 3
+ANALYSIS_VERSION = 4
 
 _LONG_CALL = 250_000_000
 _MOST_TIMED_CALLS = 100_000
+_BATCH = 4096  # events at a time: few enough to stay in the processor's cache
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's own would walk the live buffers over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Analyzer:
     def __init__(self) -> None:
         self._catalog = Catalog()
         self._ledger = Ledger()
+        self._pointers = Pointers()
         self._running: dict[int, Replay] = {}
         self._ended: list[Replay] = []  # whose memory still shows as live
         self._shown_calls: dict[int, Event] = {}  # by thread
         self._stopping = False
 
+    @_collector_paused()
     def add(self, name: str, table: pa.Table) -> None:
         if name in CATALOG_TABLES:
             self._catalog.add(name, table)
         elif name == "events":
-            self._add_events(table)
+            for offset in range(0, table.num_rows, _BATCH):
+                self._add_events(table.slice(offset, _BATCH))
         elif name == "gpu_times":
-            for process, correlation in to_rows(
-                table.select(["process", "correlation"]).slice(max(0, table.num_rows - _MOST_TIMED_CALLS))
-            ):
-                timed = self._replay(process).state.timed_calls
-                if len(timed) > 2 * _MOST_TIMED_CALLS:
-                    timed.intersection_update(sorted(timed)[-_MOST_TIMED_CALLS:])
-                timed.add(correlation)
+            processes, calls = (table[column].to_numpy() for column in ("process", "correlation"))
+            for process in np.unique(processes).tolist():
+                state = self._replay(process).state
+                state.timed_calls = np.append(state.timed_calls, calls[processes == process])[-_MOST_TIMED_CALLS:]
 
     def stopping(self) -> None:
         """gpuinspect is ending the program, which explains what it leaves behind."""
@@ -62,6 +77,7 @@ class Analyzer:
             self._write_progress(replay, time, final=True)
             self._ended.append(replay)
 
+    @_collector_paused()
     def take_changes(self, time: int) -> dict[str, pa.Table]:
         for replay in self._running.values():
             replay.review(time)
@@ -71,15 +87,24 @@ class Analyzer:
 
     def _replay(self, process: int) -> Replay:
         if process not in self._running:
-            self._running[process] = Replay(ProcessState(process, self._catalog, self._ledger))
+            self._running[process] = Replay(ProcessState(process, self._catalog, self._ledger), self._pointers)
             self._running[process].state.stopped = self._stopping
         return self._running[process]
 
     def _add_events(self, table: pa.Table) -> None:
         ops = table["op"].to_numpy()
-        deep = bool(np.any((ops >= Op.FOOTPRINT) | ((ops == Op.LAUNCH) & (table["value"].to_numpy() != 0))))
-        for process, events in groupby(map(Event._make, to_rows(table)), attrgetter("process")):
-            self._replay(process).add(events, deep)
+        deep = bool(
+            np.any(
+                np.isin(ops, [Op.FOOTPRINT, Op.KERNEL_ACCESS]) | ((ops == Op.LAUNCH) & (table["value"].to_numpy() != 0))
+            )
+        )
+        self._pointers.add(table)
+        processes = table["process"].to_numpy()
+        bounds = np.flatnonzero(np.diff(processes.astype(np.int64), prepend=-1, append=-1)).tolist()
+        rows = zip(*(column.to_numpy().tolist() for column in table.columns), strict=True)
+        events = map(tuple.__new__, repeat(Event), rows)
+        for begin, end in pairwise(bounds):
+            self._replay(int(processes[begin])).add(islice(events, end - begin), deep)
 
     def _release_ended_processes(self) -> None:
         """What the last processes left allocated stays in view. That of earlier ones must not add to later peaks."""
@@ -114,7 +139,7 @@ class Analyzer:
 def _describe_wait(replay: Replay, thread: int) -> str:
     state, tell, frontier = replay.state, Teller(replay.state), replay.awaited_by(thread)
     awaited = [work for work in state.unfinished_work() if covers(frontier, work.point)]
-    running = [work for work in awaited if work.event.correlation not in state.timed_calls] or awaited
+    running = state.still_running(awaited)
     if not running:
         return "the driver; no GPU work of this process is known to hold it up"
     first = min(running, key=lambda work: work.id)

@@ -3,46 +3,77 @@
 from __future__ import annotations
 
 from gpuinspect.analysis.lifetimes import Lifetimes
-from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.uses import forget
 from gpuinspect.trace.events import Event, Origin
 
-_MOST_INHERITED = 16
+_BLOCK = Origin.BLOCK
+_MOST_REPLACED = 16
 
 
 class Blocks:
     def __init__(self, state: ProcessState, lifetimes: Lifetimes) -> None:
         self._state = state
         self._lifetimes = lifetimes
+        self._blocks = state.memory.blocks
+        self._ids = state.ledger.ids["allocations"]
+        self._pack_row, self._rows = state.ledger.packed("blocks")
 
     def allocate(self, event: Event) -> Buffer | None:
-        state, memory, end = self._state, self._state.memory, event.address + event.size
-        segment = memory.live.find(event.address)
-        if not segment or not event.size or end >= 2**63 or event.handle >= 2**63:
+        address, size = event.address, event.size
+        # A pool mostly hands out the very block that it got back.
+        same = self._blocks.by_start.get(address)
+        fits = same is not None and 0 < size <= same.size
+        segment = same.segment if same and fits else self._enter_segment(event)
+        if not segment or event.handle >= 2**63:
             return None
-        # An expandable segment is many mappings, and a block may span them.
-        for part in [segment] if end <= segment.end else memory.live.overlapping(event.address, end):
-            if not part.pool:
-                part.pool = event.api
-                self._lifetimes.write(part)
-        for missed in memory.blocks.overlapping(event.address, end):
-            self._lifetimes.release(missed, event)
-        block_id = state.ledger.next_id("allocations")
-        block = Buffer(block_id, event, Origin.BLOCK, segment.kind, event.address, event.size, segment.context)
+        block = Buffer(next(self._ids), event, _BLOCK, segment.kind, address, size, segment.context)
         block.pool, block.segment = event.api, segment
+        if same and fits:
+            self._blocks.by_start[address], earlier_blocks = block, [same]
+        else:
+            earlier_blocks = self._blocks.replace(block)
         # The pool hands memory on at once, trusting the next owner to be on the same stream.
-        for earlier in memory.add_block(block):
-            uses = [*earlier.inherited, *unfinished_uses(earlier.copies), *unfinished_uses(earlier.kernels)]
-            block.inherited += [
-                use
-                for use in uses[-_MOST_INHERITED:]
-                if not use.work.point.is_done and use.extent.begin < end and block.address < use.extent.end
-            ]
-        self._lifetimes.write(block)
+        replaced: list[Buffer] = []
+        for earlier in earlier_blocks:
+            if not earlier.freed:
+                self._lifetimes.release(earlier, event)
+            if earlier.replaced:
+                replaced += earlier.replaced
+                earlier.replaced = ()
+            if (queue := earlier.last_queue) and (earlier.last_tick > queue.done or earlier.rivals):
+                replaced.append(earlier)
+            else:
+                forget(earlier)
+        block.replaced = replaced if len(replaced) <= _MOST_REPLACED else replaced[-_MOST_REPLACED:]
+        self._lifetimes.unwritten[block] = None
         return block
 
     def free(self, event: Event) -> Buffer | None:
-        if block := self._state.memory.blocks.find(event.address):
-            self._lifetimes.release(block, event)
+        block = self._blocks.by_start.get(event.address) or self._blocks.find(event.address)
+        if not block or block.freed or not block.segment:
+            return None
+        block.freed, made = event, block.allocated
+        # Most of a framework's rows are these, so they take the quick way.
+        self._lifetimes.unwritten.pop(block, None)
+        ended = event.start if event.start > made.end else made.end + 1
+        row = self._pack_row(
+            block.id, made.process, block.context.id, made.thread, block.kind, _BLOCK, block.address, made.handle,
+            made.api, made.stack, made.end, ended, event.thread, event.stack, block.pool, block.segment.id, block.size,
+        )  # fmt: skip
+        self._rows.append(row)
         return block
+
+    def _enter_segment(self, event: Event) -> Buffer | None:
+        live, end = self._state.memory.live, event.address + event.size
+        segment = live.find(event.address)
+        if not segment or not event.size or end >= 2**63:
+            return None
+        # An expandable segment is many mappings, and a block may span them.
+        for part in [segment] if end <= segment.end else live.overlapping(event.address, end):
+            if not part.pool:
+                part.pool = event.api
+                self._state.memory.version += 1
+                self._lifetimes.write(part)
+        return segment

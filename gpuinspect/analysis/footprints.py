@@ -42,7 +42,8 @@ class Footprints:
         self._state = state
         self._short: dict[str, dict[str, None]] = {}  # names of kernels, by what went wrong
 
-    def apply(self, work: Work, observation: Observation) -> None:
+    def apply(self, work: Work, observation: Observation, last_opaque_launch: int) -> None:
+        """`last_opaque_launch` is the one before this."""
         state, flags = self._state, observation.footprint.flags
         self._name_shortfall(work, flags)
         if flags & Flag.UNSEEN:
@@ -63,25 +64,26 @@ class Footprints:
                 seen.append(access)
         work.trespasses, seen = Trespasses(state, work, observation, extents, seen).judge()
         work.is_observed = not flags & (Flag.PARTIAL | Flag.UNFINISHED)
-        touched = {access.buffer for access in seen}
+        touched, possible = {access.buffer for access in seen}, work.accesses
         self._write_rows(work, seen)
         work.arguments = list(given.values())
         if work.is_observed:
             work.dangling = []
             # No patch sees a tensor copy, whose descriptor is passed as a large struct.
-            work.accesses = [
-                a for a in work.arguments if a.parameter and a.parameter.is_large and a.buffer not in touched
-            ]
+            possible = [a for a in possible if a.parameter and a.parameter.is_large and a.buffer not in touched]
+            # A library may keep such descriptors in device memory too.
+            if any(access.writes for access in (*seen, *possible)) or not state.is_framework_kernel(work):
+                state.last_opaque_launch = last_opaque_launch
         elif work.trespasses:
             work.dangling = []
-        work.accesses = [*seen, *work.accesses]
+        work.seen = [*seen, *possible]
 
     def _parts(self, extent: Extent) -> Iterator[tuple[Buffer, Extent]]:
         memory = self._state.memory
         extent = extent._replace(begin=memory.resolve(extent.begin)[1])
         for allocation in memory.live.overlapping(extent.begin, extent.end):
             begin, end = max(extent.begin, allocation.address), min(extent.end, allocation.end)
-            for buffer in memory.blocks.overlapping(begin, end) if allocation.pool else [allocation]:
+            for buffer in memory.live_blocks(begin, end) if allocation.pool else [allocation]:
                 if part := _clipped(extent, max(begin, buffer.address), min(end, buffer.end)):
                     yield buffer, part
 

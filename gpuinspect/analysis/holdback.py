@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 from gpuinspect.analysis.model import Observation
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import Event, Flag, Op
+from gpuinspect.trace.events import Event, Flag, Oddity, Op
 
 # A kernel may run for as long as the program does, and a live window must move on.
-_LONGEST_SILENCE, _MOST_HELD = 10_000_000_000, 500_000
+_LONGEST_SILENCE, _MOST_HELD = 30_000_000_000, 500_000
 
 
 class Holdback:
@@ -19,7 +19,7 @@ class Holdback:
         self._handle = handle
         self._held: deque[Event] = deque()
         self._accesses: dict[int, list[Event]] = {}
-        self._passed: set[int] = set()  # launches that went ahead without their footprint
+        self._passed: dict[int, Event] = {}  # launches that went ahead without their footprint
         self._last_news = 0
 
     def add(self, events: Iterable[Event]) -> None:
@@ -33,12 +33,24 @@ class Holdback:
         self._release(lambda _: len(self._held) > _MOST_HELD)
 
     def catch_up(self, time: int, final: bool = False) -> None:
-        self._release(lambda launch: final or time - max(launch.end, self._last_news) > _LONGEST_SILENCE)
+        def is_overdue(launch: Event) -> bool:
+            if final or time - max(launch.end, self._last_news) <= _LONGEST_SILENCE:
+                return final
+            self._last_news = time  # those queued behind it get their own time
+            return True
+
+        self._release(is_overdue)
 
     def _add_footprint(self, event: Event) -> None:
         accesses, self._last_news = self._accesses.pop(event.handle, []), event.start
         if event.handle in self._passed:
-            self._passed.remove(event.handle)
+            launch = self._passed.pop(event.handle)
+            if strays := [access for access in accesses if access.value == Oddity.STRAY]:
+                text = (
+                    f"the launch at {self._state.catalog.place(launch.stack)} ran too long to be judged, but it "
+                    f"touched {strays[0].address:#x}, which is in no buffer that it could know: try a smaller input"
+                )
+                self._state.ledger.remark(("late", launch.stack), event.start, text, gap=True)
         else:
             self._state.observations[event.handle] = Observation(event, accesses)
 
@@ -51,7 +63,7 @@ class Holdback:
                 if event.value not in observations:
                     if not failed and not is_overdue(event):
                         return
-                    self._passed.add(event.value)
+                    self._passed[event.value] = event
                     unfinished = event._replace(op=Op.FOOTPRINT, flags=Flag.UNFINISHED, value=0, payload=b"")
                     observations[event.value] = Observation(unfinished, self._accesses.pop(event.value, []))
                 if failed:

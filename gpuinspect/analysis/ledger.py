@@ -3,29 +3,47 @@
 from __future__ import annotations
 
 import itertools
+import struct
+from array import array
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
-from gpuinspect.trace.schema import TABLES, from_rows
+from gpuinspect.trace.schema import TABLES, Mode, from_columns, from_rows
 
 MOST_FINDINGS = 2000
+_CODES = {"uint8": "B", "uint32": "I", "uint64": "Q", "int64": "q"}
+
+
+@cache
+def _layout(table: str) -> tuple[struct.Struct, np.dtype[Any]]:
+    fields = [(field.name, _CODES[str(field.type)]) for field in TABLES[table].schema if str(field.type) in _CODES]
+    return struct.Struct("<" + "".join(code for _, code in fields)), np.dtype([(n, f"<{code}") for n, code in fields])
 
 
 class Ledger:
     def __init__(self) -> None:
         self.rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        self._ids: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
+        self.arguments = array("Q")  # for `uses`: the id of a launch, above that of a buffer that it was given
+        self.report_count = 0
+        self._packed: dict[str, list[bytes]] = defaultdict(list)
+        self.ids: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
         self._findings: dict[Hashable, Finding] = {}
         self._changed: set[Hashable] = set()
         self._remarks: dict[Hashable, tuple[int, int, bool, str]] = {}
 
     def next_id(self, table: str) -> int:
-        return next(self._ids[table])
+        return next(self.ids[table])
+
+    def packed(self, table: str) -> tuple[Callable[..., bytes], list[bytes]]:
+        """A quicker way to add many rows: pack their numbers, and append them. Text is left empty."""
+        return _layout(table)[0].pack, self._packed[table]
 
     def finding(self, key: Hashable) -> Finding | None:
         return self._findings.get(key)
@@ -33,6 +51,7 @@ class Ledger:
     def put(self, key: Hashable, finding: Finding | None) -> None:
         """Replaces what is known under the key. None takes it back."""
         known = self._findings.get(key)
+        self.report_count += 1
         if finding is None:
             if known:
                 self.rows["findings"].append((known.id, known.time, known.rule, WITHDRAWN, ""))
@@ -50,6 +69,7 @@ class Ledger:
 
     def repeat(self, key: Hashable) -> bool:
         """Counts one more occurrence without the cost of telling its story. False if there is none yet."""
+        self.report_count += 1
         if known := self._findings.get(key):
             self._findings[key] = replace(known, count=known.count + 1)
             self._changed.add(key)
@@ -67,9 +87,25 @@ class Ledger:
             self.rows["findings"].append((finding.id, finding.time, finding.rule, finding.severity, finding.encode()))
         self._changed.clear()
         tables = {name: from_rows(name, self.rows[name]) for name in TABLES if self.rows.get(name)}
+        for name, packed in self._packed.items():
+            if packed:
+                records = np.frombuffer(b"".join(packed), _layout(name)[1])
+                packed.clear()
+                table = from_columns(name, {column: records[column].copy() for column in records.dtype.names or ()})
+                tables[name] = pa.concat_tables([tables[name], table]) if name in tables else table
+        if self.arguments:
+            given = self._take_arguments()
+            tables["uses"] = pa.concat_tables([given, tables["uses"]]).sort_by("work") if "uses" in tables else given
         for rows in self.rows.values():
             rows.clear()
-        return tables
+        return {name: tables[name] for name in TABLES if name in tables}
+
+    def _take_arguments(self) -> pa.Table:
+        pairs = np.sort(np.array(self.arguments, np.uint64))
+        del self.arguments[:]
+        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1]) & (pairs.astype(np.uint32) != 0)]
+        mode = np.full(len(pairs), Mode.ARGUMENT, np.uint8)
+        return from_columns("uses", {"work": pairs >> 32, "buffer": pairs.astype(np.uint32), "mode": mode})
 
 
 def combined(first: Finding, second: Finding) -> Finding:

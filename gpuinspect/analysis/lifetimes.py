@@ -22,7 +22,7 @@ class Lifetimes:
     def __init__(self, state: ProcessState) -> None:
         self._state = state
         self._being_freed: dict[int, list[Buffer]] = {}  # by thread
-        self._unwritten: dict[Buffer, None] = {}
+        self.unwritten: dict[Buffer, None] = {}
         self._remarked: list[Buffer] = []
         self._listed_contexts: set[Context] = set()
 
@@ -40,6 +40,7 @@ class Lifetimes:
         state = self._state
         context = state.context(event.context)
         context.destroyed = event
+        state.lanes.clear()
         state.ordering.retire(context.scope)
         self._write_context(context, event)
         owned = [b for b in self._live() if b.context is context and b.origin not in _OUTLIVES_CONTEXT]
@@ -101,6 +102,7 @@ class Lifetimes:
             buffer.shared_outside = True
 
     def make_blocking_calls_finish(self, event: Event) -> None:
+        self._state.memory.version += 1
         if not event.address:
             self._state.context(event.context).blocking_calls_finish = True
         elif buffer := self._state.memory.live.find(event.address):
@@ -109,8 +111,8 @@ class Lifetimes:
     def add_user(self, buffer: Buffer, event: Event) -> None:
         """A thread other than the allocating one uses the buffer, in the buffer's own context."""
         state = self._state
-        buffer.users[event.thread] = None
-        if not buffer.id or buffer.segment or len(buffer.users) > _MOST_USERS_NAMED + 1:
+        buffer.users = (*buffer.users, event.thread)
+        if not buffer.id or len(buffer.users) > _MOST_USERS_NAMED + 1:
             return
         self.write(buffer)
         is_new_line = all(other.allocated.stack != buffer.allocated.stack for other in self._remarked)
@@ -124,7 +126,7 @@ class Lifetimes:
 
     def end_process(self, time: int) -> None:
         """Its memory no longer counts beside that of the processes that run on."""
-        for buffer in (*self._live(), *self._state.memory.blocks):
+        for buffer in (*self._live(), *self._state.memory.live_blocks()):
             if buffer.id:
                 self._write_row(buffer, time)
 
@@ -140,9 +142,9 @@ class Lifetimes:
 
     def release(self, buffer: Buffer, event: Event) -> None:
         if buffer.pool and not buffer.segment and not buffer.freed:
-            for block in self._state.memory.blocks.overlapping(buffer.address, buffer.end):
+            for block in self._state.memory.live_blocks(buffer.address, buffer.end):
                 self.release(block, event)
-        if not buffer.freed and buffer.origin != Origin.ARRAY:
+        if not buffer.freed and not buffer.segment and buffer.origin != Origin.ARRAY:
             # Registered memory is ordinary memory again, and an import may have been opened twice.
             self._state.memory.release(buffer, remember=bool(buffer.id) and buffer.origin != Origin.REGISTERED)
         buffer.freed = event
@@ -160,12 +162,12 @@ class Lifetimes:
     def write(self, buffer: Buffer) -> None:
         """Its row is written with the next batch, so that a short life takes one row and not two."""
         if buffer.id:
-            self._unwritten[buffer] = None
+            self.unwritten[buffer] = None
 
     def flush(self) -> None:
-        for buffer in self._unwritten:
+        for buffer in self.unwritten:
             self._write_row(buffer)
-        self._unwritten.clear()
+        self.unwritten.clear()
 
     def _write_row(self, buffer: Buffer, process_end: int | None = None) -> None:
         made, end = buffer.allocated, buffer.freed

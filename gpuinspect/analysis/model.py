@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.ordering import Frontier, Point, Queue, Scope
-from gpuinspect.analysis.signatures import Launch, Parameter
+from gpuinspect.analysis.signatures import Launch, Parameter, Signature
 from gpuinspect.trace.events import Event, Op, Origin, Side
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes
 
 RECENT_WORK = 512
+_NO_RIVALS: Frontier = {}
 
 
 @dataclass(eq=False, slots=True)
@@ -54,33 +55,48 @@ class Stream:
 
 
 @dataclass(eq=False, slots=True)
-class Buffer:
-    id: int  # 0 for memory that is not the program's own allocation: symbols and imports
-    allocated: Event
-    origin: Origin
-    kind: Kind
-    address: int
-    size: int
-    context: Context
-    name: str = ""  # a symbol's
-    pool: int = 0  # the name's id, for a pool's block and for its segment
-    segment: Buffer | None = None  # a block's
-    inherited: list[Access] = field(default_factory=list)  # unfinished uses of the blocks that were here before
-    ready: Point | None = None  # where a stream-ordered allocation takes effect
-    freed: Event | None = None  # by a free, or by the end of its context
-    alias: int = 0  # its other address, for the GPU
-    last_use: int = 0  # a sequence number
-    last_use_was_kernel: bool = False
-    users: dict[int, None] = field(default_factory=dict)  # threads other than the allocating one, in order
-    blocking_calls_finish: bool = False
-    shared_outside: bool = False  # with another process or a device, whose accesses are invisible
-    # Unfinished uses by stream, oldest first. A repeated use replaces the earlier one.
-    copies: dict[Queue, dict[object, Access]] = field(default_factory=dict)
-    kernels: dict[Queue, dict[object, Access]] = field(default_factory=dict)
+class Lane:
+    """One thread's use of one stream."""
 
-    @property
-    def end(self) -> int:
-        return self.address + self.size
+    stream: Stream
+
+
+class Buffer:
+    """Millions are made, so what few of them need has its default on the class."""
+
+    name = ""  # a symbol's
+    ready: Point | None = None  # where a stream-ordered allocation takes effect
+    alias = 0  # its other address, for the GPU
+    users: tuple[int, ...] = ()  # threads other than the allocating one, in order
+    blocking_calls_finish = False
+    shared_outside = False  # with another process or a device, whose accesses are invisible
+    written: tuple[int, int] | None = None  # the span of what is known to have been written
+    last_transfer = 0
+    sorted_uses: tuple[Uses, Uses] | None = None  # of copies, and of kernels
+
+    def __init__(
+        self, id: int, allocated: Event, origin: Origin, kind: Kind, address: int, size: int, context: Context
+    ) -> None:
+        self.id = id  # 0 for memory that is not the program's own allocation: symbols and imports
+        self.allocated = allocated
+        self.origin = origin
+        self.kind = kind
+        self.address = address
+        self.size = size
+        self.end = address + size
+        self.context = context
+        self.pool = 0  # the name's id, for a pool's block and for its segment
+        self.segment: Buffer | None = None  # a block's
+        self.freed: Event | None = None  # by a free, or by the end of its context
+        self.may_be_written = False  # anywhere, by a kernel
+        self.last_use = 0  # a sequence number
+        # For `uses`.
+        self.noted: list[Work] = []
+        self.replaced: Sequence[Buffer] = ()  # blocks that were in its place, and may still be in use
+        self.last_queue: Queue | None = None
+        self.last_tick = 0
+        self.rivals: Frontier = _NO_RIVALS  # earlier uses that the last one does not follow
+        self.lane: Lane | None = None  # more work from here needs no look at the earlier uses
 
     @property
     def label(self) -> str:
@@ -96,45 +112,59 @@ class Buffer:
         return self.freed is not None and self.freed.op == Op.CONTEXT_DESTROY
 
 
-class Operand(NamedTuple):
-    """One end of a copy or memset."""
+class Operand:
+    """One end of a copy or memset, as of its call."""
 
-    role: str  # "destination" or "source"
-    extent: Extent
-    declared: int  # a Side
-    actual: int
-    buffer: Buffer | None  # live or freed
+    __slots__ = ("actual", "buffer", "declared", "extent", "kind", "live", "role")
 
-    @property
-    def live(self) -> Buffer | None:
-        return self.buffer if self.buffer and not self.buffer.freed else None
+    def __init__(self, role: str, extent: Extent, declared: int, actual: int, buffer: Buffer | None) -> None:
+        self.role = role  # "destination" or "source"
+        self.extent = extent
+        self.declared, self.actual = declared, actual  # each a Side
+        self.buffer = buffer  # live or freed
+        self.live = buffer if buffer and not buffer.freed else None
+        self.kind = self.live.kind if self.live else self._kind_by_side()
 
-    @property
-    def kind(self) -> Kind:
-        if buffer := self.live:
-            return buffer.kind
-        on_device = self.actual in (Side.DEVICE, Side.ARRAY) or (self.actual, self.declared) == (
-            Side.UNKNOWN,
-            Side.DEVICE,
-        )
-        return Kind.DEVICE if on_device else Kind.MANAGED if self.actual == Side.MANAGED else Kind.PAGEABLE
+    def _kind_by_side(self) -> Kind:
+        if self.actual in (Side.DEVICE, Side.ARRAY) or (self.actual, self.declared) == (Side.UNKNOWN, Side.DEVICE):
+            return Kind.DEVICE
+        return Kind.MANAGED if self.actual == Side.MANAGED else Kind.PAGEABLE
 
 
-@dataclass(eq=False, slots=True)
 class Work:
-    id: int
-    event: Event
-    stream: Stream
-    point: Point
-    launch: Launch | None = None
-    operands: tuple[Operand, ...] = ()
-    direction: Direction = Direction.NONE
-    accesses: list[Access] = field(default_factory=list)
-    dangling: list[tuple[int, Buffer]] = field(default_factory=list)  # arguments, by index, that point at freed memory
+    signature: Signature | None = None  # a launch's
+    given: Sequence[tuple[Buffer, int, Parameter]] = ()  # its pointers into live buffers
+    dangling: Sequence[tuple[int, Buffer]] = ()  # its arguments, by index, that point at freed memory
+    operands: tuple[Operand, ...] = ()  # a copy's or memset's
+    parts: Sequence[tuple[Buffer, Extent, bool]] = ()
+    direction = Direction.NONE
     # From a deep run.
-    is_observed: bool = False  # `accesses` holds all that the kernel did
+    is_observed = False  # `accesses` holds all that the kernel did
     arguments: Sequence[Access] = ()  # what `accesses` would have been
     trespasses: Sequence[Trespass] = ()
+    seen: list[Access] | None = None
+
+    def __init__(self, id: int, event: Event, stream: Stream, point: Point) -> None:
+        self.id = id
+        self.event = event
+        self.stream = stream
+        self.point = point
+
+    @property
+    def launch(self) -> Launch | None:
+        return Launch(self.signature, self.event.payload) if self.signature else None
+
+    @property
+    def accesses(self) -> list[Access]:
+        """Made anew each time: most work is never asked, and keeping them would tie it into a cycle."""
+        if self.seen is not None:
+            return self.seen
+        if self.parts:
+            return [Access(self, buffer, extent, writes) for buffer, extent, writes in self.parts]
+        return [
+            Access(self, buffer, Extent(address, buffer.end - address), parameter.writable, parameter)
+            for buffer, address, parameter in self.given
+        ]
 
 
 @dataclass(eq=False, slots=True)
@@ -155,6 +185,9 @@ class Access:
         """Whether the bytes are meant to be shared while the kernel runs."""
         parameter = self.given_as or self.parameter
         return bool(parameter and parameter.signals)
+
+
+Uses = dict[Queue, dict[object, Access]]  # unfinished, by stream, oldest first
 
 
 class Observation(NamedTuple):

@@ -18,6 +18,9 @@ class Mode(Enum):
     NON_BLOCKING = "non-blocking"
 
 
+_BLOCKING = Mode.BLOCKING  # looking up a member is slow
+
+
 @dataclass(eq=False, slots=True)
 class Queue:
     """A stream, as far as order goes."""
@@ -38,6 +41,7 @@ class Scope:
     legacy_version: int = 0  # rises with each operation of the legacy stream
     ahead_of_legacy: set[Queue] = field(default_factory=set)  # blocking streams used since then
     busy: set[Queue] = field(default_factory=set)
+    latest: Queue | None = None  # its next turn changes nothing
     follows: Frontier = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -101,9 +105,10 @@ class Ordering:
         return self._scopes[-1]
 
     def enqueue(self, queue: Queue) -> Point:
-        self._take_turn(queue)
+        if not queue.scope or queue.scope.latest is not queue:
+            self._take_turn(queue)
         queue.issued += 1
-        return Point(queue, queue.issued, queue.follows)
+        return tuple.__new__(Point, (queue, queue.issued, queue.follows))
 
     def record(self, queue: Queue) -> Frontier:
         """What an event recorded on the stream now stands for."""
@@ -116,16 +121,17 @@ class Ordering:
 
     def wait_in_context(self, scope: Scope, frontier: Frontier) -> None:
         """All later work of the context waits, on whatever stream."""
-        scope.follows = merged(scope.follows, frontier)
+        scope.follows, scope.latest = merged(scope.follows, frontier), None
 
     def awaited_by_stream(self, queue: Queue) -> Frontier:
-        if queue.mode is Mode.LEGACY and queue.scope:
+        if queue.scope and queue is queue.scope.legacy:
             return merged(_position(queue), *map(_position, queue.scope.ahead_of_legacy))
         return _position(queue)
 
     def awaited_by_context(self, scope: Scope) -> Frontier:
         positions = {queue: merged(_position(queue)) for queue in scope.busy}
         scope.busy = {queue for queue, position in positions.items() if position}
+        scope.latest = None
         return merged(scope.follows, *positions.values())
 
     def complete(self, frontier: Frontier) -> None:
@@ -148,15 +154,16 @@ class Ordering:
         scope = queue.scope
         assert scope is not None
         scope.busy.add(queue)
+        scope.latest = queue
         if scope.follows:
             scope.follows = merged(scope.follows)
             queue.follows = merged(queue.follows, scope.follows)
-        if queue.mode is Mode.LEGACY:
+        if queue is scope.legacy:
             scope.legacy_version += 1
             if scope.ahead_of_legacy:
                 queue.follows = merged(queue.follows, *map(_position, scope.ahead_of_legacy))
                 scope.ahead_of_legacy.clear()
-        elif queue.mode is Mode.BLOCKING:
+        elif queue.mode is _BLOCKING:
             scope.ahead_of_legacy.add(queue)
             if queue.legacy_version != scope.legacy_version:
                 queue.legacy_version = scope.legacy_version

@@ -1,159 +1,196 @@
-"""Copies, memsets and launches: the buffers that each one uses, and what is complete when its call returns."""
+"""Gives copies, memsets and launches their place in the order, and notes their uses of memory.
+
+This runs for most events. Rules see only the work that may interest them: not a repeat of a transfer that they have
+cleared, nor a launch whose buffers are all live, in its context, and last used by work that it follows.
+"""
 
 from __future__ import annotations
 
-from gpuinspect.analysis.extent import Extent
+from collections.abc import Callable, Sequence
+
 from gpuinspect.analysis.footprints import Footprints
 from gpuinspect.analysis.lifetimes import Lifetimes
-from gpuinspect.analysis.memory import add_use
-from gpuinspect.analysis.model import Access, Operand, Wait, Work
-from gpuinspect.analysis.signatures import Parameter
+from gpuinspect.analysis.model import Buffer, Lane, Wait, Work
+from gpuinspect.analysis.pointers import INDEX_BITS, Pointers
+from gpuinspect.analysis.signatures import Signature
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
-from gpuinspect.trace.schema import Direction, Kind, Mode
+from gpuinspect.analysis.transfers import Transfer, plan_transfer
+from gpuinspect.analysis.uses import MOST_NOTED, forget, rivals_of, shorten
+from gpuinspect.trace.events import Event, Flag
+from gpuinspect.trace.schema import Kind
 
-_DIRECTIONS = {
-    (False, True): Direction.HOST_TO_DEVICE,
-    (True, False): Direction.DEVICE_TO_HOST,
-    (True, True): Direction.DEVICE_TO_DEVICE,
-    (False, False): Direction.HOST_TO_HOST,
-}
-_LOWEST_ADDRESS = 1 << 16
-
-
-def _is_on_device(operand: Operand) -> bool:
-    return operand.kind == Kind.DEVICE or (operand.kind == Kind.MANAGED and operand.declared != Side.HOST)
+Listeners = Sequence[Callable[[Work], None]]
+_INDEX_MASK = (1 << INDEX_BITS) - 1
+_MOST_TRANSFERS_KEPT = 8192
+_DEVICE, _UNSEEN = Kind.DEVICE, Flag.UNSEEN
 
 
 class WorkTracker:
-    def __init__(self, state: ProcessState, lifetimes: Lifetimes) -> None:
+    def __init__(
+        self, state: ProcessState, lifetimes: Lifetimes, pointers: Pointers, on_work: Listeners, on_overlap: Listeners
+    ) -> None:
         self._state = state
         self._lifetimes = lifetimes
+        self._take_pointers = pointers.take
+        self._on_work, self._on_overlap = on_work, on_overlap
         self._footprints = Footprints(state)
-        self._next_id = state.ledger.next_id
-        self._rows = state.ledger.rows["work"]
+        self._ids = state.ledger.ids["work"]
+        self._pack_row, self._rows = state.ledger.packed("work")
+        self._transfers: dict[tuple[object, ...], Transfer] = {}
+        self._transfers_version = 0
 
-    def queue(self, event: Event) -> Work:
-        """Gives the work its place in the order. Its uses of memory count once it is settled."""
-        stream = self._state.stream(event)
-        work = Work(self._next_id("work"), event, stream, self._state.ordering.enqueue(stream.queue))
-        if event.op == Op.LAUNCH:
-            last_opaque_launch = self._state.last_opaque_launch
-            self._add_arguments(work)
-            if observation := self._state.observations.pop(event.value, None):
-                self._footprints.apply(work, observation)
-                # A library may keep the descriptors of its tensor copies in device memory.
-                if work.is_observed and (
-                    any(a.writes for a in work.accesses) or not self._state.is_framework_kernel(work)
-                ):
-                    self._state.last_opaque_launch = last_opaque_launch
-        elif event.op != Op.HOST_FUNCTION:
-            self._add_operands(work)
-        return work
-
-    def settle(self, work: Work) -> None:
-        event, stream = work.event, work.stream
-        stream.recent.append(work)
-        if not stream.context.did_work:
-            stream.context.did_work = True
-            self._lifetimes.use_context(stream.context, stream.context.first_use or event)
-        for access in work.accesses:
-            buffer = access.buffer
-            buffer.last_use, buffer.last_use_was_kernel = event.seq, work.launch is not None
-            if not (event.flags & Flag.SOURCE_READ and not access.writes):
-                add_use(buffer.kernels if work.launch else buffer.copies, access)
-            if (
-                event.thread != buffer.allocated.thread
-                and event.thread not in buffer.users
-                and buffer.context is stream.context
-            ):
-                self._lifetimes.add_user(buffer, event)
-        if work.launch:
-            given = {access.buffer.id for access in work.arguments or work.accesses if access.parameter}
-            self._state.ledger.rows["uses"] += [(work.id, buffer, Mode.ARGUMENT, 0, 0) for buffer in given if buffer]
-        if work.trespasses and any(trespass.faults for trespass in work.trespasses):
-            self._state.context_lost = True  # the errors that follow are explained
-        ends = [0, 0, 0, 0]
-        for index, operand in zip((2, 0), work.operands, strict=False):
-            ends[index : index + 2] = operand.buffer.id if operand.live and operand.buffer else 0, operand.kind
-        self._rows.append(
-            (
-                *(work.id, event.process, stream.context.id, event.thread, stream.id, event.op, event.api, event.stack),
-                *(event.correlation, event.start, event.end, event.handle % 2**32 if work.launch else 0),
-                *(event.size, work.direction, *ends),
-            )
-        )
-        if work.operands and not event.flags & Flag.NODE:
-            self._complete_implicitly(work)
-
-    def _add_arguments(self, work: Work) -> None:
-        state, event = self._state, work.event
-        work.launch = launch = state.launch(event)
-        parameters = launch.signature.parameters
-        if not launch.signature.is_plain or event.flags & Flag.UNSEEN or state.has_pointers_in_symbols:
-            state.last_opaque_launch = event.seq
-        if event.flags & Flag.UNSEEN:
+    def queue_launch(self, event: Event) -> None:
+        process, seq, op, flags, thread, context, stack, api, _, correlation, start, end, stream = event[:13]
+        state = self._state
+        lane = state.lanes.get((stream, context, thread)) or self._open_lane(event)
+        work = self._begin(event, lane)
+        work.signature = signature = state.signatures.get(event.handle) or state.signature(event.handle)
+        last_opaque_launch = state.last_opaque_launch
+        if not signature.is_plain or flags & _UNSEEN or state.has_pointers_in_symbols:
+            state.last_opaque_launch = seq
+        if flags & _UNSEEN:
             text = (
                 "the arguments of some kernels could not be read (conditional graph nodes, or a driver "
                 "before CUDA 12.4)"
             )
-            state.ledger.remark("unseen arguments", event.start, text, gap=True)
-        for value, index in launch.arguments:
-            parameter = parameters[index]
-            if value < _LOWEST_ADDRESS or not parameter.may_be_pointer:
-                continue
-            buffer, address = state.memory.resolve(value)
-            if buffer and not buffer.freed:
-                extent = Extent(address, buffer.address + buffer.size - address)
-                work.accesses.append(Access(work, buffer, extent, parameter.writable, parameter))
-            # A word in a struct may be stale.
-            elif buffer and not parameter.is_struct and not self._ends_a_range(work, address, parameter):
-                work.dangling.append((index, buffer))
+            state.ledger.remark("unseen arguments", start, text, gap=True)
+        observation = state.observations.pop(event.value, None) if event.value else None
+        words = self._take_pointers(process, seq)
+        buffers = self._resolve(work, signature, words, observation is None) if words else []
+        if observation:
+            self._footprints.apply(work, observation, last_opaque_launch)
+            buffers = list(dict.fromkeys(access.buffer for access in work.accesses))
+        overlaps = self._note_uses(work, lane, buffers)
+        if overlaps or observation or work.dangling:
+            self._show(work, self._on_work, self._on_overlap if overlaps else ())
+            state.context_lost |= any(trespass.faults for trespass in work.trespasses)  # which explains later errors
+        row = work.id, process, lane.stream.context.id, thread, lane.stream.id, op, api, stack, correlation, start, end
+        self._rows.append(self._pack_row(*row + (event.handle & 0xFFFFFFFF, event.size, 0, 0, 0, 0, 0)))  # noqa: RUF005
 
-    def _ends_a_range(self, work: Work, address: int, parameter: Parameter) -> bool:
-        """Whether a pointer is the second of a (begin, end) pair, just past a buffer that is live."""
-        begin = work.accesses[-1] if work.accesses else None
-        return begin is not None and begin.buffer.end == address and begin.parameter == parameter
-
-    def _add_operands(self, work: Work) -> None:
+    def queue_transfer(self, event: Event) -> None:
+        process, seq, op, flags, thread, context, stack, api, _, correlation, start, end, stream = event[:13]
         state = self._state
-        work.operands = state.operands(work.event)
-        if len(work.operands) == 2:
-            work.direction = _DIRECTIONS[_is_on_device(work.operands[1]), _is_on_device(work.operands[0])]
-        for operand in work.operands:
-            buffer, writes = operand.live, operand.role == "destination"
-            if writes and work.event.size >= 8 and operand.kind != Kind.PAGEABLE and not (buffer and buffer.id):
-                state.has_pointers_in_symbols = True
-            if not buffer or buffer.origin == Origin.ARRAY or not work.event.size:
-                continue
-            # Virtual-memory mappings that adjoin are one range to the program.
-            spanned = (
-                state.memory.live.overlapping(operand.extent.begin, operand.extent.end)
-                if buffer.origin == Origin.VIRTUAL
-                else [buffer]
-            )
-            work.accesses += [Access(work, part, operand.extent, writes) for part in spanned]
+        lane = state.lanes.get((stream, context, thread)) or self._open_lane(event)
+        work = self._begin(event, lane)
+        if self._transfers_version != state.memory.version or len(self._transfers) > _MOST_TRANSFERS_KEPT:
+            self._transfers, self._transfers_version = {}, state.memory.version
+        key = event.address, event.source, event.size, event.value, event.payload, op, flags, stack, context
+        transfer = self._transfers.get(key)
+        for buffer in transfer.buffers if transfer else ():
+            if buffer.freed:
+                transfer = None
+        if not transfer:
+            transfer = plan_transfer(state, event, lane.stream.context)
+            if transfer.is_repeatable:
+                self._transfers[key] = transfer
+        work.operands, work.direction, work.parts = transfer.operands, transfer.direction, transfer.parts
+        overlaps = self._note_uses(work, lane, transfer.buffers)
+        for buffer in transfer.buffers:
+            buffer.last_transfer = seq
+        if not transfer.is_cleared:
+            reports = state.ledger.report_count
+            self._show(work, self._on_work)
+            transfer.is_cleared = reports == state.ledger.report_count
+        if overlaps:
+            self._show(work, self._on_overlap)
+        row = work.id, process, lane.stream.context.id, thread, lane.stream.id, op, api, stack, correlation, start, end
+        self._rows.append(self._pack_row(*row + transfer.row))
+        if transfer.finishes or transfer.finishes_earlier_work:
+            queue, tick, follows = work.point
+            frontier = {**follows, queue: tick if transfer.finishes else tick - 1}
+            state.ordering.complete(frontier)
+            state.waits.append(Wait(event, frontier, lane.stream))
 
-    def _complete_implicitly(self, work: Work) -> None:
-        event, point = work.event, work.point
-        kinds = [operand.kind for operand in work.operands]
-        if event.flags & Flag.ASYNC:
-            # The driver stages pageable memory, and does host-to-host copies on the spot.
-            finishes = event.op == Op.COPY and (kinds[0] == Kind.PAGEABLE or work.direction == Direction.HOST_TO_HOST)
-        else:
-            asked_to = work.stream.context.blocking_calls_finish or any(
-                a.buffer.blocking_calls_finish for a in work.accesses
-            )
-            finishes = asked_to or kinds not in (
-                [Kind.DEVICE],
-                [Kind.DEVICE, Kind.DEVICE],
-                [Kind.DEVICE, Kind.PAGEABLE],
-            )
-        if finishes:
-            frontier = point.frontier()
-        elif kinds == [Kind.DEVICE, Kind.PAGEABLE] and not event.flags & Flag.ASYNC:
-            frontier = {**point.follows, point.queue: point.tick - 1}  # the write to the device may still be under way
-        else:
-            return
-        self._state.ordering.complete(frontier)
-        self._state.waits.append(Wait(event, frontier, work.stream))
+    def queue_host_function(self, event: Event) -> Work:
+        lane = self._open_lane(event)
+        work = self._begin(event, lane)
+        queued = lane.stream.context.id, event.thread, lane.stream.id, event.op, event.api, event.stack
+        times = event.correlation, event.start, event.end
+        self._rows.append(self._pack_row(work.id, event.process, *queued, *times, 0, 0, 0, 0, 0, 0, 0))
+        return work
+
+    def _open_lane(self, event: Event) -> Lane:
+        lane = self._state.lanes[event.stream, event.context, event.thread] = Lane(self._state.stream(event))
+        if not (context := lane.stream.context).did_work:
+            context.did_work = True
+            self._lifetimes.use_context(context, context.first_use or event)
+        return lane
+
+    def _begin(self, event: Event, lane: Lane) -> Work:
+        state, stream = self._state, lane.stream
+        work = Work(next(self._ids), event, stream, state.ordering.enqueue(stream.queue))
+        stream.recent.append(work)
+        state.work_count += 1
+        return work
+
+    @staticmethod
+    def _show(work: Work, *groups: Listeners) -> None:
+        for listeners in groups:
+            for listener in listeners:
+                listener(work)
+
+    def _resolve(self, work: Work, signature: Signature, words: list[int], may_write: bool) -> list[Buffer]:
+        """The live buffers that a launch is given."""
+        memory, parameters, buffers = self._state.memory, signature.pointer_parameters, []
+        block_at, work_key, rows = memory.blocks.by_start.get, work.id << 32, self._state.ledger.arguments
+        work.given = given = []
+        for word in words:
+            if not (parameter := parameters.get(word & _INDEX_MASK)):
+                continue
+            address = word >> INDEX_BITS
+            if not (buffer := block_at(address)):
+                buffer, address = memory.resolve(address)
+                if not buffer:
+                    continue
+            if not buffer.freed:
+                given.append((buffer, address, parameter))
+                buffers.append(buffer)
+                rows.append(work_key | buffer.id)
+                if may_write and parameter.writable:
+                    buffer.may_be_written = True
+            # A word in a struct may be stale. The second of a (begin, end) pair points just past a buffer that is live.
+            elif not parameter.is_struct and not (given and given[-1][0].end == address and given[-1][2] == parameter):
+                work.dangling = [*work.dangling, (word & _INDEX_MASK, buffer)]
+        return buffers
+
+    def _note_uses(self, work: Work, lane: Lane, buffers: list[Buffer]) -> bool:
+        """Whether the work may overlap with other uses of its buffers, or is in another context than theirs."""
+        (queue, tick, _), seq, overlaps = work.point, work.event.seq, False
+        done = queue.done
+        for buffer in buffers:
+            if buffer.last_use == seq:
+                continue
+            noted = buffer.noted
+            if buffer.lane is not lane:
+                overlaps |= self._change_lane(buffer, work, lane)
+            elif buffer.last_tick <= done:
+                noted.clear()
+            noted.append(work)
+            buffer.last_use, buffer.last_tick = seq, tick
+            if len(noted) > MOST_NOTED:
+                shorten(buffer)
+        return overlaps
+
+    def _change_lane(self, buffer: Buffer, work: Work, lane: Lane) -> bool:
+        point, thread = work.point, work.event.thread
+        queue = point.queue
+        if buffer.rivals or buffer.last_queue not in (None, queue):
+            buffer.rivals = rivals_of(buffer, point)
+        buffer.last_queue = queue
+        overlaps = bool(buffer.rivals) or (buffer.ready is not None and not buffer.ready.precedes(point))
+        if replaced := buffer.replaced:
+            for earlier in replaced:
+                if (earlier.last_queue is not queue or earlier.rivals) and rivals_of(earlier, point):
+                    overlaps = True
+                    break
+            else:
+                if buffer.kind is _DEVICE:  # the host may yet touch other memory too early
+                    for earlier in replaced:
+                        forget(earlier)
+                    buffer.replaced = ()
+        if buffer.context is not lane.stream.context:
+            overlaps = True
+        elif thread != buffer.allocated.thread and not buffer.segment and thread not in buffer.users:
+            self._lifetimes.add_user(buffer, work.event)
+        buffer.lane = None if overlaps else lane
+        return overlaps

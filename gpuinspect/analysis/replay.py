@@ -11,28 +11,34 @@ from gpuinspect.analysis.holdback import Holdback
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Mark, Stream, Wait, Work
 from gpuinspect.analysis.ordering import UNKNOWN, Frontier, merged
+from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.queued_work import WorkTracker
 from gpuinspect.analysis.rules import RULES
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.touches import RunningFunction, Touches
+from gpuinspect.analysis.uses import forget
 from gpuinspect.trace.events import INSTANT_OPS, Event, Flag, Op, Origin
 
 _NEVER_RECORDED = Mark({}, None, None)
 _INVISIBLE: Frontier = {UNKNOWN: 1}
+_NOT_SIMPLY_DONE = Flag.ENTRY | Flag.VOID
+_SYNC_STREAM, _FREE, _HOST_FUNCTION = Op.SYNC_STREAM, Op.FREE, Op.HOST_FUNCTION  # looking up a member is slow
 _SYNC_MEMOPS_FLAG = 0x80
 _FREES_THAT_WAIT = (Origin.DEVICE, Origin.PINNED, Origin.REGISTERED, Origin.ARRAY)
 
 
 class Replay:
-    def __init__(self, state: ProcessState) -> None:
+    def __init__(self, state: ProcessState, pointers: Pointers) -> None:
         self.state = state
         self.lifetimes = Lifetimes(state)
-        self._work = WorkTracker(state, self.lifetimes)
         self._blocks = Blocks(state, self.lifetimes)
         self._touches = Touches(state)
         self._rules = [rule(state) for rule in RULES]
-        self._on_work = self._listeners("on_work")
+        self._work = WorkTracker(
+            state, self.lifetimes, pointers, self._listeners("on_work"), self._listeners("on_overlap")
+        )
+        self._on_block, self._on_block_free = self._listeners("on_block"), self._listeners("on_block_free")
         self._on_allocate = self._listeners("on_allocate")
         self._on_free = self._listeners("on_free")
         self._holdback: Holdback | None = None
@@ -48,7 +54,7 @@ class Replay:
             Op.PROCESS_EXIT: lambda event: setattr(state, "exit", event),
             Op.LOST: lambda _: setattr(state, "events_lost", True),
             Op.STREAM_CREATE: state.add_stream,
-            Op.STREAM_DESTROY: lambda event: setattr(state.stream(event), "destroyed", event),
+            Op.STREAM_DESTROY: state.destroy_stream,
             Op.EVENT_RESET: self._reset_event,
             Op.EVENT_RECORD: self._record_event,
             Op.STREAM_WAIT_EVENT: self._wait_for_event,
@@ -59,14 +65,14 @@ class Replay:
             Op.SYNC_CONTEXT: self._finish_wait,
             Op.ALLOCATE: self._allocate,
             Op.FREE: self._free,
-            Op.BLOCK_ALLOCATE: self._allocate,
+            Op.BLOCK_ALLOCATE: self._allocate_block,
             Op.BLOCK_FREE: self._free_block,
             Op.ALIAS: self.lifetimes.add_alias,
             Op.EXPORT: self.lifetimes.export,
             Op.SYNC_MEMOPS: self.lifetimes.make_blocking_calls_finish,
-            Op.COPY: self._queue_work,
-            Op.MEMSET: self._queue_work,
-            Op.LAUNCH: self._queue_work,
+            Op.COPY: self._work.queue_transfer,
+            Op.MEMSET: self._work.queue_transfer,
+            Op.LAUNCH: self._work.queue_launch,
             Op.HOST_FUNCTION: self._queue_host_function,
             Op.HOST_FUNCTION_RUN: self._run_host_function,
             Op.SET_DEVICE_FLAGS: self._set_device_flags,
@@ -81,9 +87,14 @@ class Replay:
             self._holdback = Holdback(self.state, self.handle)
         if self._holdback:
             self._holdback.add(events)
-        else:
-            for event in events:
+            return
+        handlers, undecided, open_calls = self._handlers, self._touches.undecided, self.state.open_calls
+        for event in events:
+            # What `handle` comes to for a call that simply worked.
+            if event.flags & _NOT_SIMPLY_DONE or event.result or undecided or event.thread in open_calls:
                 self.handle(event)
+            elif handler := handlers.get(event.op):
+                handler(event)
 
     def handle(self, event: Event) -> None:
         op, flags = event.op, event.flags
@@ -133,9 +144,9 @@ class Replay:
         self.state.open_calls[event.thread] = event
         if wait := self._wait_of(event):
             self._awaited[event.thread] = wait
-        if event.op == Op.FREE:
+        if event.op == _FREE:
             self.lifetimes.begin_free(event)
-        elif event.op == Op.HOST_FUNCTION:
+        elif event.op == _HOST_FUNCTION:
             self._queue_host_function(event)  # it may run before the call returns
 
     def _leave(self, event: Event) -> None:
@@ -153,7 +164,7 @@ class Replay:
 
     def _wait_of(self, event: Event) -> Wait | None:
         state, ordering = self.state, self.state.ordering
-        if event.op == Op.SYNC_STREAM:
+        if event.op == _SYNC_STREAM:
             stream = state.stream(event)
             return Wait(event, ordering.awaited_by_stream(stream.queue), stream)
         if event.op == Op.SYNC_EVENT:
@@ -175,7 +186,7 @@ class Replay:
     def _finish_wait(self, event: Event) -> None:
         if wait := self._awaited.get(event.thread) or self._wait_of(event):
             self.state.ordering.complete(wait.frontier)
-            if event.op != Op.FREE:
+            if event.op != _FREE:
                 self.state.waits.append(wait)
             if wait.mark:
                 self._write_edge(wait.mark, event, None)
@@ -237,18 +248,11 @@ class Replay:
         )
         self.state.ledger.remark("invisible order", event.start, text, gap=True)
 
-    def _queue_work(self, event: Event) -> None:
-        work = self._work.queue(event)
-        for listener in self._on_work:
-            listener(work)
-        self._work.settle(work)
-
     def _queue_host_function(self, event: Event) -> None:
         if not event.handle:
             self._signal(event)
         elif event.thread not in self.state.open_calls or event.flags & Flag.ENTRY:
-            self._host_functions[event.handle] = work = self._work.queue(event)
-            self._work.settle(work)
+            self._host_functions[event.handle] = self._work.queue_host_function(event)
 
     def _run_host_function(self, event: Event) -> None:
         if work := self._host_functions.pop(event.handle, None):
@@ -263,9 +267,14 @@ class Replay:
             self._notify("on_episode", episode)
 
     def _allocate(self, event: Event) -> None:
-        if buffer := (self.lifetimes if event.op == Op.ALLOCATE else self._blocks).allocate(event):
+        if buffer := self.lifetimes.allocate(event):
             for listener in self._on_allocate:
                 listener(buffer)
+
+    def _allocate_block(self, event: Event) -> None:
+        if block := self._blocks.allocate(event):
+            for listener in self._on_block:
+                listener(block)
 
     def _free(self, event: Event) -> None:
         self._finish_wait(event)
@@ -274,11 +283,12 @@ class Replay:
         for buffer in self.lifetimes.free(event):
             for listener in self._on_free:
                 listener(buffer, point)
+            forget(buffer)
 
     def _free_block(self, event: Event) -> None:
         if block := self._blocks.free(event):
-            for listener in self._on_free:
-                listener(block, None)
+            for listener in self._on_block_free:
+                listener(block)
 
     def _destroy_context(self, event: Event) -> None:
         for buffer in self.lifetimes.destroy_context(event):
@@ -287,7 +297,7 @@ class Replay:
 
     def _set_device_flags(self, event: Event) -> None:
         if event.value & _SYNC_MEMOPS_FLAG:
-            self.state.context(event.context).blocking_calls_finish = True
+            self.lifetimes.make_blocking_calls_finish(event._replace(address=0))
         self._notify("on_device_flags", event)
 
     def _end_thread(self, event: Event) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuinspect.trace.catalog import Kernel
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
@@ -90,34 +91,35 @@ class Signature:
     is_plain: bool
     signals: bool
     is_frameworks: bool
+    pointer_parameters: dict[int, Parameter]  # those that may hold one, by index
 
     @staticmethod
     def of(kernel: Kernel) -> Signature:
         parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
         is_plain, signals = all(p.is_plain for p in parameters), any(p.signals for p in parameters)
-        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)))
+        pointers = {index: parameter for index, parameter in enumerate(parameters) if parameter.may_be_pointer}
+        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)), pointers)
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(NamedTuple):
     signature: Signature
     payload: bytes
 
     @property
-    def _dimensions(self) -> tuple[int, ...]:
+    def dimensions(self) -> tuple[int, ...]:
         return DIMENSIONS.unpack_from(self.payload.ljust(DIMENSIONS.size, b"\0"))
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return self._dimensions[:3]
+        return self.dimensions[:3]
 
     @property
     def block(self) -> tuple[int, ...]:
-        return self._dimensions[3:6]
+        return self.dimensions[3:6]
 
     @property
     def shared_bytes(self) -> int:
-        return self._dimensions[6]
+        return self.dimensions[6]
 
     @property
     def arguments(self) -> list[tuple[int, int]]:
@@ -128,7 +130,7 @@ class Launch:
 
     def describe(self) -> str:
         name = self.signature.kernel.short_name
-        return f"{name}<<<{shape(self.grid)}, {shape(self.block)}>>>" if any(self._dimensions) else name
+        return f"{name}<<<{shape(self.grid)}, {shape(self.block)}>>>" if any(self.dimensions) else name
 
     def seems_to_cover(self, parameter: Parameter, size: int) -> bool:
         """Whether the kernel looks sized for all the bytes behind a pointer, rather than for a part of them."""

@@ -6,15 +6,18 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.ledger import Ledger
 from gpuinspect.analysis.memory import Memory
-from gpuinspect.analysis.model import Buffer, Context, Mark, Observation, Operand, Stream, Wait, Work
+from gpuinspect.analysis.model import Buffer, Context, Lane, Mark, Observation, Operand, Stream, Wait, Work
 from gpuinspect.analysis.ordering import Mode, Ordering, Queue
 from gpuinspect.analysis.signatures import Launch, Signature
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Flag, Op, Side
 
+_OPERAND_COUNTS: dict[int, int] = {Op.MEMSET: 1, Op.COPY: 2}
 _CUDA_LIBRARY = re.compile(r"/lib(nccl|nvshmem|cu(blas|dnn|fft|rand|solver|sparse|tensor|file))")
 _CACHING_CODE = re.compile(
     rf"{_CUDA_LIBRARY.pattern}|/lib(c10|torch|rmm|tensorflow|mpi|uc[ptsm])"
@@ -31,10 +34,13 @@ class ProcessState:
         self.memory = Memory()
         self.contexts: dict[int, Context] = {}
         self.streams: dict[Queue, Stream] = {}
+        self.lanes: dict[tuple[int, int, int], Lane] = {}  # by stream handle, context and thread; only a cache
+        self.signatures: dict[int, Signature] = {}  # by kernel
+        self.work_count = 0
         self.marks: dict[int, Mark] = {}  # by event handle
         self.waits: deque[Wait] = deque(maxlen=32)
         self.open_calls: dict[int, Event] = {}  # by thread
-        self.timed_calls: set[int] = set()  # recent correlation ids whose work the GPU reported as run
+        self.timed_calls = np.empty(0, np.uint32)  # recent correlation ids whose work the GPU reported as run
         self.exit: Event | None = None
         self.stopped = False  # by gpuinspect
         self.context_lost = False  # to a sticky error
@@ -46,7 +52,6 @@ class ProcessState:
         self.explained_buffers: set[int] = set()  # ids of those that a finding already accounts for
         self._streams_by_handle: dict[tuple[int, int, int], Stream] = {}
         self._created_streams = 0
-        self._signatures: dict[int, Signature] = {}
         self._library_stacks: dict[int, bool] = {}
         self._cache_stacks: dict[int, bool] = {}
 
@@ -60,10 +65,18 @@ class ProcessState:
         return self._streams_by_handle.get(self._stream_key(event))
 
     def stream(self, event: Event) -> Stream:
+        if lane := self.lanes.get((event.stream, event.context, event.thread)):
+            return lane.stream
         stream = self._streams_by_handle.get(self._stream_key(event))
         return stream if stream and not (stream.destroyed or stream.context.destroyed) else self.add_stream(event)
 
+    def destroy_stream(self, event: Event) -> None:
+        self.stream(event).destroyed = event
+        self.lanes.clear()
+
     def add_stream(self, event: Event) -> Stream:
+        if self.known_stream(event):
+            self.lanes.clear()
         context, created = self.context(event.context), event if event.op == Op.STREAM_CREATE else None
         # A stream whose creation was not seen is taken to block, which can only hide a race.
         independent = event.stream & GRAPH_BRANCH or (created and event.flags & Flag.NON_BLOCKING)
@@ -88,14 +101,17 @@ class ProcessState:
             return event.stream, 0, 0
         return event.stream, event.context, event.thread if event.stream == PER_THREAD_STREAM else 0
 
+    def signature(self, kernel: int) -> Signature:
+        if kernel not in self.signatures:
+            self.signatures[kernel] = Signature.of(self.catalog.kernel(kernel))
+        return self.signatures[kernel]
+
     def launch(self, event: Event) -> Launch:
-        if event.handle not in self._signatures:
-            self._signatures[event.handle] = Signature.of(self.catalog.kernel(event.handle))
-        return Launch(self._signatures[event.handle], event.payload)
+        return Launch(self.signature(event.handle), event.payload)
 
     def operands(self, event: Event) -> tuple[Operand, ...]:
         """The destination of a memset or copy, and then a copy's source."""
-        if event.op not in (Op.COPY, Op.MEMSET):
+        if event.op not in _OPERAND_COUNTS:
             return ()
         shape = SHAPE.unpack(event.payload) if len(event.payload) == SHAPE.size else (event.size, 1, 1, 0, 0, 0, 0)
         ends = [
@@ -103,7 +119,7 @@ class ProcessState:
             ("source", event.source, shape[5:], event.value >> 8),
         ]
         operands = []
-        for role, address, pitches, sides in ends[: 2 if event.op == Op.COPY else 1]:
+        for role, address, pitches, sides in ends[: _OPERAND_COUNTS[event.op]]:
             declared, actual = sides & 0xFF, sides >> 16 & 0xFF
             buffer, address = (
                 (self.memory.arrays.get(address), address) if declared == Side.ARRAY else self.memory.resolve(address)
@@ -116,6 +132,11 @@ class ProcessState:
         for stream in self.streams.values():
             if stream.queue.done < stream.queue.issued:
                 yield from (work for work in stream.recent if not work.point.is_done)
+
+    def still_running(self, works: list[Work]) -> list[Work]:
+        """Work whose times were reported ran to its end. If that is all of it, nothing can be told."""
+        timed = np.isin([work.event.correlation for work in works], self.timed_calls)
+        return [work for work, has_run in zip(works, timed, strict=True) if not has_run] or works
 
     def is_library_cache(self, buffer: Buffer) -> bool:
         """Whether a pool or a library allocated the buffer for itself."""
@@ -133,9 +154,9 @@ class ProcessState:
 
     def is_framework_kernel(self, work: Work) -> bool:
         """One that the user did not write."""
-        if not work.launch:
+        if not work.signature:
             return False
-        if work.launch.signature.is_frameworks or self.inside_cuda_library(work.event):
+        if work.signature.is_frameworks or self.inside_cuda_library(work.event):
             return True
         caller = next((frame for frame in self.catalog.frames(work.event.stack) if frame.owner != "cuda"), None)
         return caller is not None and "/libtorch" in caller.module

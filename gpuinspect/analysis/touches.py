@@ -10,10 +10,10 @@ from typing import NamedTuple
 from gpuinspect.analysis.advice import Reason, why_unordered
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
-from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.ordering import covers
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.uses import inherited_uses, unfinished_uses
 from gpuinspect.trace.events import EVIDENCE_BYTES, INSTRUCTION_BYTES, Event, Flag
 
 _READS_THAT_ARE_POLLING = 8
@@ -147,7 +147,7 @@ class Touches:
         touched = Extent(event.address, event.size or 1)
         return [
             use
-            for use in (*unfinished_uses(buffer.copies), *unfinished_uses(buffer.kernels), *buffer.inherited)
+            for use in (*unfinished_uses(buffer), *inherited_uses(buffer))
             if not use.work.point.is_done
             and (use.writes or event.flags & Flag.WRITE)
             and use.extent.first_shared_byte(touched) is not None

@@ -89,7 +89,9 @@ class Trespasses:
             return None
         used = [access.buffer for access in (*self._seen, *work.accesses) if access.buffer.id]
         nearest = there if there and not there.freed else min(used, key=lambda b: _distance(b, event), default=None)
-        certain = in_pool or self._faulted or not event.flags & Flag.DOUBTFUL
+        # A kernel that talks to the host may have been handed memory that was allocated after its launch.
+        may_be_unknown = event.flags & Flag.DOUBTFUL or (work.signature and work.signature.signals)
+        certain = in_pool or self._faulted or not may_be_unknown
         if there and there.freed:
             is_given = any(stale is there for _, stale in work.dangling)
             run = nearest and self._run_from(nearest, event)
@@ -98,11 +100,17 @@ class Trespasses:
             return Trespass(Offence.STALE, event, there, self._faulted) if certain or is_given else None
         # Some systems let a GPU reach all host memory, and what surrounds a registered buffer is that.
         nearest = nearest if nearest and (nearest.origin != Origin.REGISTERED or self._faulted) else None
-        if nearest and _distance(nearest, event) < (max(nearest.size, _NEARBY) if certain else _ALIGNMENT):
+        if nearest and _distance(nearest, event) < self._reach(nearest, event, certain):
             is_padding = not event.flags & Flag.WRITE and not self._faulted and state.is_framework_kernel(work)
             return None if is_padding and _distance(nearest, event) < _VECTOR else self._overrun(event, nearest)
         # Without a fault it is the device heap, or other memory that no call announces.
         return Trespass(Offence.WILD, event, None, faults=True) if self._faulted else None
+
+    def _reach(self, buffer: Buffer, event: Event, certain: bool) -> int:
+        """How far from a buffer an access is still put down to it."""
+        if self._faulted or self._run_from(buffer, event):
+            return max(buffer.size, _NEARBY)
+        return _NEARBY if certain else _ALIGNMENT
 
     def _spill(self, event: Event) -> Trespass | None:
         """Both buffers are live, so only the kernel's arguments can tell that it did not mean to cross over."""
@@ -120,6 +128,8 @@ class Trespasses:
         if not run or any(a.extent.end > run.end or a.extent.begin < run.begin for a in self._seen if a.buffer is hit):
             return None
         stops_inside = run.end < hit.end if upwards else run.begin > hit.address
+        signature = work.launch.signature
         reads_nothing = all(access.writes and not access.atomic for access in self._seen)
-        cannot_know_it = reads_nothing or (work.launch.signature.is_plain and not state.has_pointers_in_symbols)
-        return self._overrun(event, source, hit) if stops_inside or cannot_know_it else None
+        cannot_know_it = (reads_nothing or signature.is_plain) and not state.has_pointers_in_symbols
+        has_table = any(p.is_pointer and (not p.element_size or "**" in p.type) for p in signature.parameters)
+        return self._overrun(event, source, hit) if cannot_know_it or (stops_inside and not has_table) else None

@@ -8,7 +8,18 @@ from collections import defaultdict
 import pyarrow as pa
 
 from gpuinspect.analysis import analyze
-from gpuinspect.trace.events import ARGUMENT, DIMENSIONS, EVIDENCE_BYTES, LEGACY_STREAM, Flag, Op, Origin, Side
+from gpuinspect.trace.events import (
+    ARGUMENT,
+    DIMENSIONS,
+    EVIDENCE_BYTES,
+    LEGACY_STREAM,
+    POSITION,
+    STRETCH,
+    Flag,
+    Op,
+    Origin,
+    Side,
+)
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
@@ -107,6 +118,22 @@ class Program:
         )
         payload = DIMENSIONS.pack(1, 1, 1, 256, 1, 1, 0) + b"".join(map(ARGUMENT.pack, pointers, range(count)))
         return self.call(Op.LAUNCH, "cudaLaunchKernel", stream=stream, handle=kernel, payload=payload, **fields)
+
+    def observed_launch(self, name, *pointers, reads=(), writes=(), atomics=(), odd=(), flags=0, fault=0, **fields):
+        """A launch of a deep run. Stretches are (begin, width) or (begin, width, pitch, rows); `odd` holds (oddity,
+        address) of 4-byte writes. Returns the launch's line."""
+        number = self.launch(name, *pointers, value=len(self.rows["events"]) + 1, **fields)
+        line = self.line
+        for oddity, address in odd:
+            access = {"value": oddity, "address": address, "size": 4, "payload": POSITION.pack(3, 0, 0, 7, 0, 0)}
+            self.call(Op.KERNEL_ACCESS, "", handle=number, flags=Flag.WRITE, **access)
+        payload = b"".join(
+            STRETCH.pack(*(*stretch, 0, 1)[:4], mode, True)
+            for mode, stretches in enumerate((reads, writes, atomics))
+            for stretch in stretches
+        )
+        self.call(Op.FOOTPRINT, "", handle=number, flags=flags, value=fault, payload=payload)
+        return line
 
     def report_gpu_time(self, launch):
         row = {"process": self.process, "correlation": launch, "op": Op.LAUNCH, "start": self.time, "end": self.time}

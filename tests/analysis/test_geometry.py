@@ -55,6 +55,6 @@ def test_the_address_map_finds_what_a_table_of_bytes_does(ranges):
         )
         for buffer in overlapped:
             buffers.remove(buffer)
-        buffers.add(added := SimpleNamespace(address=address, size=size))
+        buffers.add(added := SimpleNamespace(address=address, size=size, end=address + size))
         owners = {at: owner for at, owner in owners.items() if owner not in overlapped} | dict.fromkeys(wanted, added)
         assert [buffers.find(at) for at in range(50)] == [owners.get(at) for at in range(50)]

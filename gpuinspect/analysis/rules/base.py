@@ -66,7 +66,16 @@ class Rule:
         """`point` is the place of a stream-ordered free."""
 
     def on_work(self, work: Work) -> None:
-        """Called before the work's own uses of memory are added to the buffers."""
+        """Not for routine work, which `queued_work` describes."""
+
+    def on_overlap(self, work: Work) -> None:
+        """For work that is not ordered after all that its buffers have been through, or is in another context."""
+
+    def on_block(self, block: Buffer) -> None:
+        """A pool hands out a block. `on_allocate` and `on_free` are for the driver's memory alone."""
+
+    def on_block_free(self, block: Buffer) -> None:
+        pass
 
     def on_device_flags(self, event: Event) -> None:
         pass

@@ -25,28 +25,37 @@ class BlockPiles:
         self._freed_since_work: list[Buffer] = []
         self._large: set[int] = set()
         self._gathered: set[int] = set()
-        self._work_count = 0
+        self._work_at_free = 0
 
     def add(self, block: Buffer) -> None:
-        pile = self._by_stack.setdefault(block.allocated.stack, {})
-        pile[block] = self._work_count
+        stack, work_count = block.allocated.stack, self._state.work_count
+        if (pile := self._by_stack.get(stack)) is None:
+            pile = self._by_stack[stack] = {}
+        pile[block] = work_count
         if len(pile) >= _LEAST_BLOCKS:
-            self._large.add(block.allocated.stack)
+            self._large.add(stack)
 
     def remove(self, block: Buffer) -> None:
+        if self._work_at_free != self._state.work_count:
+            self._drop_freed()
         self._freed_since_work.append(block)
 
+    def _drop_freed(self) -> None:
+        if self._work_at_free != self._state.work_count:
+            self._work_at_free = self._state.work_count
+            for block in self._freed_since_work:
+                del self._by_stack[block.allocated.stack][block]
+            self._freed_since_work.clear()
+
     def on_work(self, work: Work) -> None:
-        self._work_count += 1
-        for block in self._freed_since_work:
-            self._by_stack[block.allocated.stack].pop(block, None)
-        self._freed_since_work.clear()
         if self._large and work.direction == Direction.HOST_TO_DEVICE:
+            self._drop_freed()
             # A table of pointers to all of them, through which a concatenation reads them.
             self._gathered.update(stack for stack in self._large if work.event.size == 8 * len(self._by_stack[stack]))
 
     def review(self, final: bool) -> Iterator[tuple[int, list[Buffer] | None]]:
         """Each stack that has ever had many blocks, with its pile if that is a leak now."""
+        self._drop_freed()
         for stack in self._large:
             yield stack, list(self._by_stack[stack]) if self._is_leak(stack, final) else None
 

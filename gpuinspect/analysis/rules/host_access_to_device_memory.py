@@ -22,7 +22,8 @@ class HostAccessToDeviceMemory(Rule):
     """
 
     def explain_crash(self, event: Event) -> bool:
-        buffer = self.state.memory.blocks.find(event.address) or self.state.memory.live.find(event.address)
+        memory = self.state.memory
+        buffer = next(iter(memory.live_blocks(event.address, event.address + 1)), memory.live.find(event.address))
         if not buffer or buffer.kind != Kind.DEVICE:
             return False
         who = self.tell.api(event) if event.api else self.tell.thread(event)

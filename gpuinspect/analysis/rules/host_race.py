@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from gpuinspect.analysis.advice import host_wait, noun
 from gpuinspect.analysis.ledger import combined
-from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.touches import Episode, Touch
+from gpuinspect.analysis.uses import unfinished_uses
 from gpuinspect.trace.events import Event, Flag
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import format_bytes
@@ -26,10 +26,12 @@ def _shown(value: bytes) -> str:
 
 def _is_signal(episode: Episode) -> bool:
     """A flag that the host sets for a running kernel, or what it hands over along with one."""
-    work = episode.access.work
-    return episode.writes and (
-        episode.access.signals or bool(work.is_observed and work.launch and work.launch.signature.signals)
-    )
+    access, signature = episode.access, episode.access.work.signature
+    if not episode.writes or not access.work.is_observed or not signature:
+        return episode.writes and access.signals
+    # An extern "C" kernel's name does not say what is volatile.
+    is_untyped_word = access.given_as and not access.given_as.type and access.extent.width <= 8 and not access.writes
+    return signature.signals or bool(is_untyped_word)
 
 
 def _severity(episode: Episode) -> str | None:
@@ -142,11 +144,7 @@ class GuardBudget:
 
     def lifted(self, event: Event) -> None:
         buffer = self._state.memory.resolve(event.address)[0]
-        if (
-            buffer
-            and len(self._buffers) < _MOST_OPEN
-            and any(True for uses in (buffer.copies, buffer.kernels) for _ in unfinished_uses(uses))
-        ):
+        if buffer and len(self._buffers) < _MOST_OPEN and unfinished_uses(buffer):
             self._buffers[buffer.id] = buffer
 
     def review(self, time: int) -> None:

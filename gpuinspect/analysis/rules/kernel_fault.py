@@ -72,9 +72,7 @@ class KernelFault(Rule):
             return True
         state.context_lost = True
         in_flight = [w for w in state.unfinished_work() if w.launch and w.stream.context.number == event.context]
-        # A kernel whose times were reported ran to its end.
-        in_flight = [work for work in in_flight if work.event.correlation not in state.timed_calls] or in_flight
-        in_flight.sort(key=lambda work: work.id)
+        in_flight = sorted(state.still_running(in_flight), key=lambda work: work.id)
         flawed = self._flawed(in_flight, event.result)
         if flawed and state.failed_allocation and "null" in flawed[0][1]:
             return True  # the pointer that the failed allocation never set

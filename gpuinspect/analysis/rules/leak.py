@@ -56,26 +56,26 @@ class Leak(Rule):
         self._unfreed: dict[Hashable, dict[Buffer, None]] = {}  # by line, in order of allocation
         self._changed: set[Hashable] = set()
         self._work_before: dict[Buffer, int] = {}
-        self._work_count = 0
         self._next_review = 0
         self._piles = BlockPiles(state, _WARM_UP)
 
     def on_work(self, work: Work) -> None:
-        self._work_count += 1
         self._piles.on_work(work)
 
+    def on_block(self, block: Buffer) -> None:
+        self._piles.add(block)
+
+    def on_block_free(self, block: Buffer) -> None:
+        self._piles.remove(block)
+
     def on_allocate(self, buffer: Buffer) -> None:
-        if buffer.segment:
-            self._piles.add(buffer)
-        elif not self.state.is_library_cache(buffer):
+        if not self.state.is_library_cache(buffer):
             key = self.key(buffer.allocated.stack)
             self._unfreed.setdefault(key, {})[buffer] = None
-            self._work_before[buffer] = self._work_count
+            self._work_before[buffer] = self.state.work_count
             self._changed.add(key)
 
     def on_free(self, buffer: Buffer, point: Point | None) -> None:
-        if buffer.segment:
-            self._piles.remove(buffer)
         # A reset at the end tidies up, but the buffers have piled up all the same.
         if not buffer.died_with_context and self._work_before.pop(buffer, None) is not None:
             key = self.key(buffer.allocated.stack)
@@ -125,7 +125,7 @@ class Leak(Rule):
         if buffer.origin == Origin.ARRAY or (not buffer.last_use and buffer.origin in (Origin.PINNED, Origin.MANAGED)):
             return False  # used through a texture, or by the host, neither of which shows
         # A kernel may reach it through a table of pointers.
-        return buffer.last_use_was_kernel or self.state.last_opaque_launch < successor.allocated.seq
+        return buffer.last_use > buffer.last_transfer or self.state.last_opaque_launch < successor.allocated.seq
 
     def _judge(self, buffers: list[Buffer], ended_well: bool) -> Finding | None:
         first, last = buffers[0], buffers[-1]

@@ -38,6 +38,10 @@ class OutOfMemory(Rule):
         super().__init__(state)
         self._unanswered: dict[int, tuple[Hashable, Event]] = {}  # by thread
 
+    def on_block(self, block: Buffer) -> None:
+        if self._unanswered:
+            self.on_allocate(block)
+
     def on_allocate(self, buffer: Buffer) -> None:
         if not self._unanswered or buffer.allocated.thread not in self._unanswered:
             return
@@ -64,7 +68,7 @@ class OutOfMemory(Rule):
         held: Counter[int] = Counter()
         examples: dict[int, Buffer] = {}
         cached = 0
-        for buffer in (*self.state.memory.live, *self.state.memory.blocks):
+        for buffer in (*self.state.memory.live, *self.state.memory.live_blocks()):
             if not buffer.id or buffer.kind not in kinds or not (on_host or buffer.context.device == device):
                 continue
             cached += 0 if not buffer.pool else -buffer.size if buffer.segment else buffer.size

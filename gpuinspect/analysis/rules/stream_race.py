@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
-from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Access, Work
 from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.uses import inherited_uses, unfinished_copies, unfinished_kernels
 from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.schema import Kind
 
@@ -78,11 +78,11 @@ class StreamRace(Rule):
         cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
     """
 
-    def on_work(self, work: Work) -> None:
+    def on_overlap(self, work: Work) -> None:
         for access in work.accesses:
-            if access.buffer.inherited and self._check_reuse(access):
+            if access.buffer.replaced and self._check_reuse(access):
                 return
-            if earlier := self._rival(access):
+            if access.buffer.rivals and (earlier := self._rival(access)):
                 self._report_race(earlier, access)
                 return
             ready = access.buffer.ready
@@ -92,7 +92,9 @@ class StreamRace(Rule):
 
     def _rival(self, access: Access) -> Access | None:
         buffer, point = access.buffer, access.work.point
-        for earlier in unfinished_uses(buffer.copies, point.queue) if buffer.copies else ():
+        if access.parameter and (access.parameter.is_struct or not buffer.last_transfer):
+            return None
+        for earlier in unfinished_copies(buffer, point.queue):
             if not earlier.work.point.may_race_with(point):
                 continue
             if access.parameter:
@@ -100,7 +102,7 @@ class StreamRace(Rule):
                     return earlier
             elif _collide(earlier, access):
                 return earlier
-        for earlier in () if access.parameter else unfinished_uses(buffer.kernels, point.queue):
+        for earlier in () if access.parameter else unfinished_kernels(buffer, point.queue):
             if not earlier.work.point.may_race_with(point):
                 continue
             if earlier.parameter:
@@ -163,7 +165,7 @@ class StreamRace(Rule):
         on_own_stream = work.event.stream == block.allocated.stream
         if work.event.flags & Flag.NODE or (access.parameter and not access.parameter.is_exact and not on_own_stream):
             return False
-        inherited, block.inherited = block.inherited, []
+        inherited, block.replaced = inherited_uses(block), ()
         for earlier in inherited:
             first, previous = earlier.work, earlier.buffer
             if first.event.flags & Flag.NODE or (earlier.parameter and not earlier.parameter.is_exact):

@@ -1,6 +1,5 @@
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.model import Access, Buffer, Offence, Trespass, Work
-from gpuinspect.analysis.ordering import Point
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import exact_bytes
@@ -34,34 +33,33 @@ class UninitializedRead(Rule):
 
     def __init__(self, state: ProcessState) -> None:
         super().__init__(state)
-        # The span that may have been written, for the buffers where that is not yet everything.
-        self._written: dict[Buffer, tuple[int, int]] = {}
+        self._last_mistake = 0  # what a failed call or a wild kernel should have written is no second one
         self._doubted: dict[Buffer, tuple[Work, list[Place]]] = {}  # a kernel's read, until no write can race with it
 
-    def on_allocate(self, buffer: Buffer) -> None:
-        if buffer.kind == Kind.DEVICE and buffer.origin in _TRACKED:
-            self._written[buffer] = buffer.end, buffer.address
-
-    def on_free(self, buffer: Buffer, point: Point | None) -> None:
-        self._written.pop(buffer, None)
-
     def on_failure(self, event: Event) -> None:
-        self._written.clear()  # what the failed call should have written is no second mistake
+        self._last_mistake = event.seq
+
+    def _written(self, buffer: Buffer) -> tuple[int, int] | None:
+        """The span that may have been written. None if that is everything."""
+        if buffer.may_be_written or buffer.allocated.seq < self._last_mistake:
+            return None
+        is_tracked = buffer.kind == Kind.DEVICE and buffer.origin in _TRACKED
+        return buffer.written or (buffer.end, buffer.address) if is_tracked else None
 
     def on_work(self, work: Work) -> None:
         if self._doubted:
             self._excuse_races(work)
         if any(trespass.offence is not Offence.UNINITIALIZED for trespass in work.trespasses):
-            self._written.clear()
+            self._last_mistake = work.event.seq
         elif work.is_observed:
             self._check_kernel(work)
         for access in work.accesses:
-            if (span := self._written.get(access.buffer)) is None:
+            if (span := self._written(access.buffer)) is None:
                 continue
             if access.parameter and access.writes:
-                del self._written[access.buffer]
+                access.buffer.may_be_written = True
             elif access.writes:
-                self._written[access.buffer] = min(span[0], access.extent.begin), max(span[1], access.extent.end)
+                access.buffer.written = min(span[0], access.extent.begin), max(span[1], access.extent.end)
             elif work.direction == Direction.DEVICE_TO_HOST and not (
                 access.extent.begin < span[1] and span[0] < access.extent.end
             ):
@@ -95,7 +93,7 @@ class UninitializedRead(Rule):
         by_framework = self.state.is_framework_kernel(work)
         early = {trespass.buffer: trespass for trespass in work.trespasses}
         for read in work.accesses:
-            buffer, span = read.buffer, self._written.get(read.buffer)
+            buffer, span = read.buffer, self._written(read.buffer)
             if span is None or read.parameter or (read.writes and not read.atomic) or not self._is_watched(buffer):
                 continue
             own = [access.extent for access in work.accesses if access.buffer is buffer and access.writes]
@@ -107,7 +105,7 @@ class UninitializedRead(Rule):
         # A tensor copy may have written what no patch sees.
         for argument in work.arguments:
             if argument.parameter and argument.parameter.is_large and argument.buffer not in self._doubted:
-                self._written.pop(argument.buffer, None)
+                argument.buffer.may_be_written = True
 
     def _tell_read(self, read: Access, span: tuple[int, int], own: list[Extent], early: Trespass | None) -> list[Place]:
         if early and not span[0] <= early.event.address < span[1]:

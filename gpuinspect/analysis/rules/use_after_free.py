@@ -1,9 +1,9 @@
 from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
-from gpuinspect.analysis.memory import unfinished_uses
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.ordering import Point
 from gpuinspect.analysis.rules.stale_pointer import StalePointer
 from gpuinspect.analysis.stories import PUT_INTO_GRAPH
+from gpuinspect.analysis.uses import unfinished_uses
 from gpuinspect.trace.events import Flag
 from gpuinspect.trace.findings import Place
 
@@ -60,7 +60,7 @@ class UseAfterFree(StalePointer):
         free = buffer.freed
         if not point or not free or free.flags & Flag.NODE:
             return
-        for use in (*unfinished_uses(buffer.copies, point.queue), *unfinished_uses(buffer.kernels, point.queue)):
+        for use in unfinished_uses(buffer, point.queue):
             if use.work.point.may_race_with(point) and not (use.parameter and use.parameter.is_struct):
                 work, stream = use.work, self.state.streams[point.queue]
                 reason = why_unordered(self.state, work, free, stream)

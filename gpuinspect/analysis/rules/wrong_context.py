@@ -68,7 +68,7 @@ class WrongContext(Rule):
             "error", "a thread called CUDA with no current context", places, cause, fix, buffer, root=event.thread
         )
 
-    def on_work(self, work: Work) -> None:
+    def on_overlap(self, work: Work) -> None:
         context = work.stream.context
         for access in work.accesses:
             buffer = access.buffer

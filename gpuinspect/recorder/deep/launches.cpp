@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "../background.h"
+#include "../calls.h"
 #include "../decode/kernels.h"
 #include "../driver.h"
 #include "../process.h"
@@ -129,7 +130,8 @@ void abandon(Held& held, Watched& watched, int fault) {
 }
 
 void end_all() {
-    while (!process::is_forked_child()) {
+    // A signal handler may call exit in the middle of a callback, with the lock held.
+    while (!process::is_forked_child() && !calls::OwnCalls::active()) {
         std::unique_lock held(state.mutex);
         if (state.contexts.empty()) return;
         const CUcontext context = state.contexts.begin()->first;
@@ -138,9 +140,16 @@ void end_all() {
     }
 }
 
+Watched* find_context(CUcontext context) {
+    const std::lock_guard held(state.mutex);
+    const auto found = state.contexts.find(context);
+    return found == state.contexts.end() ? nullptr : found->second;
+}
+
 Watched& open_context(CUcontext context) {
+    if (Watched* known = find_context(context)) return *known;
     const std::lock_guard only_one(state.creating);
-    if (const std::lock_guard held(state.mutex); state.contexts.count(context)) return *state.contexts[context];
+    if (Watched* known = find_context(context)) return *known;
     const OwnWork own;
     auto workspace = Workspace::create();
     if (!workspace)
@@ -219,6 +228,18 @@ Expected expected_of(const Operation& launch, const Footprint& footprint) {
     return expected;
 }
 
+bool loses_context(int result) {
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+void give_up(const Batch& batch) {
+    const std::lock_guard held(state.mutex);
+    for (const Footprint& footprint : batch.footprints)
+        if (batch.watched.pending.count(id_of(footprint.number)))
+            finish(batch.watched, id_of(footprint.number), UNFINISHED);
+}
+
 void begin_batch(Call& call, CUcontext context, const std::vector<Operation*>& launches) {
     Watched& watched = open_context(context);
     if (!watched.workspace) return;
@@ -242,9 +263,7 @@ void begin_batch(Call& call, CUcontext context, const std::vector<Operation*>& l
         open_batch = new std::shared_ptr(batch);
         return;
     }
-    held.lock();
-    for (const Footprint& footprint : batch->footprints)
-        if (watched.pending.count(id_of(footprint.number))) finish(watched, id_of(footprint.number), 0);
+    give_up(*batch);
 }
 
 void end_batch() {
@@ -253,7 +272,14 @@ void end_batch() {
     const OwnWork own;
     for (const Footprint& footprint : batch.footprints)
         if (footprint.code) modules::locate(*footprint.code);
-    batch.watched.workspace->queue_harvest(batch.staging, batch.footprints.size(), batch.stream);
+    // If the context is lost, what the kernel said before that is still to be taken in.
+    const int result = batch.watched.workspace->queue_harvest(batch.staging, batch.footprints.size(), batch.stream);
+    if (loses_context(result)) {
+        Held held(state.mutex);
+        abandon(held, batch.watched, result);
+    } else if (result) {
+        give_up(batch);
+    }
 }
 
 Footprint* find_footprint(Batch& batch, CUgraphNode node, const std::string& name) {
@@ -269,11 +295,6 @@ Footprint* find_footprint(Batch& batch, CUgraphNode node, const std::string& nam
         if (!first) first = &next;
     }
     return first;
-}
-
-bool loses_context(int result) {
-    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
-           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
 }  // namespace
@@ -301,11 +322,13 @@ void after(Call& call, int result) {
         if (const Record& record = operation.record; !result && !(record.flags & VOID))
             if (record.flags & NODE ? record.op == Op::FREE : record.op == Op::ALLOCATE || record.op == Op::ALIAS)
                 ranges::apply(record);
+    CUcontext context = nullptr;
+    // Setting up may wait for running kernels, which a program accepts of an allocation but not of a launch.
+    if (!result && call.api->allocates && QUERY(cuCtxGetCurrent, &context) && context) open_context(context);
     if (!loses_context(result)) return receive_all();
-    if (CUcontext context; QUERY(cuCtxGetCurrent, &context)) {
+    if (Watched* watched = QUERY(cuCtxGetCurrent, &context) ? find_context(context) : nullptr) {
         Held held(state.mutex);
-        if (const auto found = state.contexts.find(context); found != state.contexts.end())
-            abandon(held, *found->second, result);
+        abandon(held, *watched, result);
     }
 }
 

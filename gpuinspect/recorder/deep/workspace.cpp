@@ -51,9 +51,12 @@ bool Workspace::allocate() {
     const size_t bytes = STAGING_BYTES + bitmap_bytes + page_bytes + sizeof(Shared);
     CUdeviceptr device;
     void* host;
-    if (!QUERY(cuMemAlloc, &device, bytes) || !clear(device, bytes) ||
-        !QUERY(cuMemHostAlloc, &host, STAGING_BYTES + sizeof(Queue), CU_MEMHOSTALLOC_DEVICEMAP))
+    if (!QUERY(cuMemAlloc, &device, bytes)) return false;
+    if (!clear(device, bytes) ||
+        !QUERY(cuMemHostAlloc, &host, STAGING_BYTES + sizeof(Queue), CU_MEMHOSTALLOC_DEVICEMAP)) {
+        QUERY(cuMemFree, device);
         return false;
+    }
     unused_ = {static_cast<char*>(host), reinterpret_cast<char*>(device), STAGING_BYTES};
     common_.queue = queue_ = new (unused_.host + STAGING_BYTES) Queue{};
     common_.bitmaps = reinterpret_cast<u32*>(device + STAGING_BYTES);
@@ -108,10 +111,11 @@ bool Workspace::queue_upload(const Staging& staging, size_t bytes, Expected expe
                  stream, arguments, nullptr);
 }
 
-bool Workspace::queue_harvest(const Staging& staging, u32 launches, CUstream stream) const {
+CUresult Workspace::queue_harvest(const Staging& staging, u32 launches, CUstream stream) const {
     char* headers = staging.device;
     void* arguments[] = {&headers, &launches};
-    return QUERY(cuLaunchKernel, harvest_, HARVEST_BLOCKS, 1, 1, HELPER_THREADS, 1, 1, 0, stream, arguments, nullptr);
+    static const auto launch = reinterpret_cast<decltype(&cuLaunchKernel)>(driver::look_up("cuLaunchKernel"));
+    return launch(harvest_, HARVEST_BLOCKS, 1, 1, HELPER_THREADS, 1, 1, 0, stream, arguments, nullptr);
 }
 
 bool Workspace::receive(Item& item, bool past_holes) {

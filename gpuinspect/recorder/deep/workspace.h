@@ -27,7 +27,7 @@ class Workspace {
     Launch header(u32 id, const Range* ranges, u32 range_count) const;
 
     bool queue_upload(const Staging& staging, size_t bytes, Expected expected, CUstream stream) const;
-    bool queue_harvest(const Staging& staging, u32 launches, CUstream stream) const;
+    CUresult queue_harvest(const Staging& staging, u32 launches, CUstream stream) const;
 
     // `past_holes`: the GPU has stopped, and some of those who had taken a place will never fill it.
     bool receive(Item& item, bool past_holes);

@@ -153,10 +153,11 @@ PATCH gpuinspect_access(void* data, u64 pc, u64 address, u32 size, u32 flags, co
         report(launch, MISALIGNED, mode, u32(pc), address, u64(size) << SIZE_SHIFT | pc);
         return 0;
     }
-    // The compiler may widen a load over bytes that the program never asked for.
+    // The compiler may widen a load over bytes that the program never asked for. The last run of the others counts.
     if (const u32 used = mode == READ && used_bytes ? *used_bytes & ~0u >> (32 - size) : 0) {
-        address += __ffs(used) - 1;
-        size = 33 - __clz(used) - __ffs(used);
+        const u32 unused_above = __clz(used);
+        size = __clz(~(used << unused_above));
+        address += 32 - unused_above - size;
     }
     observe(launch, pc, address, size, mode);
     return 0;
