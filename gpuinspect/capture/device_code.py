@@ -38,10 +38,18 @@ def _result(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> bytes:
     return result.raw
 
 
+def _version(nvrtc: ctypes.CDLL) -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
 def compile_cubin(library: Path, name: str, architecture: int) -> bytes:
     nvrtc, program = _load(library), ctypes.c_void_p()
     source = (SOURCES / f"{name}.cu").read_bytes()
     words = ["--std=c++17", f"--gpu-architecture=sm_{architecture}", f"--include-path={SOURCES}", *_OPTIONS[name]]
+    if _version(nvrtc) >= (13, 0):
+        words.append("--no-cache")  # for its own cache, NVRTC would start CUDA in our process
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, f"{name}.cu".encode(), 0, None, None)
     try:
         if nvrtc.nvrtcCompileProgram(program, len(words), (ctypes.c_char_p * len(words))(*map(os.fsencode, words))):

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from gpuinspect.capture.line_tables import FileCorrections
+from gpuinspect.capture.addr2line_fix import FileCorrections
 
 _LINE = re.compile(r"(.*):(\d+|\?)(?: \(discriminator \d+\))?")
 

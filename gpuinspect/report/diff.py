@@ -176,7 +176,7 @@ def _transfers(run: Recording) -> tuple[dict[str, int], dict[str, int]]:
         return {"total": summary.transfers}, {"total": summary.transferred_bytes}
     work = run.columns("work", "op", "direction", "size")
     copies = work["op"] == Op.COPY
-    groups = {way.name.lower().replace("_", "-"): copies & (work["direction"] == way) for way in Direction if way}
+    groups = {way.key: copies & (work["direction"] == way) for way in Direction if way}
     groups["total"] = copies
     counts = {name: int(np.count_nonzero(rows)) for name, rows in groups.items()}
     return counts, {name: int(work["size"][rows].sum()) for name, rows in groups.items()}

@@ -13,7 +13,7 @@ from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 
-_DIRECTIONS = {direction.value: direction.name.lower().replace("_", "-") for direction in Direction}
+_DIRECTIONS = {direction.value: direction.key for direction in Direction}
 _KINDS = {kind.value: kind.label for kind in Kind}
 
 
@@ -28,11 +28,13 @@ def _times(values: NDArray[Any]) -> pa.Array[Any]:
     return times
 
 
+def _pids(recording: Recording, rows: Columns) -> pa.Array[Any]:
+    known = recording.catalog.processes
+    return looked_up(rows["process"], lambda i: getattr(known.get(i), "pid", None) or None, pa.int64())
+
+
 def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
     catalog = recording.catalog
-
-    def of_process(field: str) -> pa.Array[Any]:
-        return looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), field, None), pa.int64())
 
     def of_context(field: str) -> pa.Array[Any]:
         return looked_up(rows["context"], lambda i: getattr(recording.contexts.get(i), field, None), pa.int64())
@@ -41,8 +43,8 @@ def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
         return looked_up(rows["stack"], lambda i: getattr(catalog.location(i), field, None) or None, kind)
 
     return {
-        "pid": of_process("pid"),
-        "rank": of_process("rank"),
+        "pid": _pids(recording, rows),
+        "rank": looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "rank", None), pa.int64()),
         "device": of_context("device"),
         "context": of_context("number"),
         "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name if i else None),
@@ -123,7 +125,7 @@ def _ranges(recording: Recording) -> pa.Table:
             "depth": rows["depth"],
             "start_ns": rows["start"],
             "end_ns": rows["end"],
-            "pid": looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "pid", None), pa.int64()),
+            "pid": _pids(recording, rows),
             "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name),
         }
     )

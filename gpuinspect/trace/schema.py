@@ -41,6 +41,11 @@ class Direction(IntEnum):
     def label(self) -> str:
         return ("", "H→D", "D→H", "D→D", "H→H")[self]
 
+    @property
+    def key(self) -> str:
+        """As JSON, CSV and the API spell it."""
+        return self.name.lower().replace("_", "-")
+
 
 class Mode:
     """Bits that say how a kernel used a buffer. A deep run's reads and writes supersede the launch's ARGUMENT row."""

@@ -1,11 +1,16 @@
 """NVRTC needs no GPU, so the deep run's device code is compiled, and kernel lines are read, here too."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from gpuinspect.capture import device_code, frames
 from gpuinspect.capture.kernel_lines import lines_before
 from gpuinspect.capture.libraries import library_folders
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.trace.reader import read_trace
 
 NVRTC = next((path for folder in library_folders() if (path := folder / "libnvrtc.so.13").is_file()), None)
 pytestmark = pytest.mark.skipif(not NVRTC, reason="needs NVRTC")
@@ -71,3 +76,18 @@ def test_a_cut_or_missing_cubin_gives_no_lines(cubin):
         cubin.write_bytes(whole[:size])
         assert lines_before(cubin, "first", 64) == []
     assert lines_before(cubin.with_name("absent"), "first", 64) == []
+
+
+def test_a_deep_run_hands_the_program_its_device_code_and_pattern(stand_in, tmp_path):
+    (tmp_path / "libsanitizer-public.so").touch()  # a shell never loads it
+    with_a_gpu = """import sys
+from gpuinspect.capture.nvml import Nvml
+from gpuinspect.cli import main
+Nvml.architectures = lambda _: [90]
+sys.exit(main())"""
+    script = 'ls "$GPUINSPECT_DEEP"; echo "$GPUINSPECT_DEEP_KERNELS"'
+    words = ["record", "-o", tmp_path / "trace", "--deep-kernels", "add[[:digit:]]", "--", "sh", "-c", script]
+    variables = {"LD_LIBRARY_PATH": f"{stand_in.folder}:{tmp_path}"}
+    output = subprocess.check_output([sys.executable, "-c", with_a_gpu, *words], env=os.environ | variables, text=True)
+    assert output.split() == ["helpers.sm_90.cubin", "patch.sm_90.cubin", "add[[:digit:]]"]
+    assert read_trace(tmp_path / "trace").manifest.deep
