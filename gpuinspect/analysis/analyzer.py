@@ -23,6 +23,10 @@ from gpuinspect.wording import counted
 # Raise this with every change that alters derived rows: traces made before it are then analysed again on opening.
 ANALYSIS_VERSION = 4
 
+_SKIMMED = (
+    "the program outran the checks, so some kernels' arguments were passed over, and leaks and uninitialized reads "
+    "were not looked for from then on"
+)
 _LONG_CALL = 250_000_000
 _MOST_TIMED_CALLS = 100_000
 _BATCH = 4096  # events at a time: few enough to stay in the processor's cache
@@ -48,7 +52,7 @@ class Analyzer:
         self._running: dict[int, Replay] = {}
         self._ended: list[Replay] = []  # whose memory still shows as live
         self._shown_calls: dict[int, Event] = {}  # by thread
-        self._stopping = False
+        self._stopping = self._skimming = False
 
     @_collector_paused()
     def add(self, name: str, table: pa.Table) -> None:
@@ -68,6 +72,14 @@ class Analyzer:
         self._stopping = True
         for replay in self._running.values():
             replay.state.stopped = True
+
+    def skim(self, skimming: bool) -> None:
+        """While it does, kernels' arguments are passed over, which is most of the work under a framework."""
+        self._skimming = skimming
+
+    def note_delay(self, time: int, is_behind: bool) -> None:
+        text = "the checks have not caught up with the program yet, so its latest memory and findings are missing"
+        self._ledger.remark("behind", time, text if is_behind else "", gap=True)
 
     def end_process(self, process: int) -> None:
         if replay := self._running.pop(process, None):
@@ -98,13 +110,18 @@ class Analyzer:
                 np.isin(ops, [Op.FOOTPRINT, Op.KERNEL_ACCESS]) | ((ops == Op.LAUNCH) & (table["value"].to_numpy() != 0))
             )
         )
-        self._pointers.add(table)
+        skims = self._skimming and not deep
+        self._pointers.add(table, with_launches=not skims)
         processes = table["process"].to_numpy()
         bounds = np.flatnonzero(np.diff(processes.astype(np.int64), prepend=-1, append=-1)).tolist()
         rows = zip(*(column.to_numpy().tolist() for column in table.columns), strict=True)
         events = map(tuple.__new__, repeat(Event), rows)
         for begin, end in pairwise(bounds):
-            self._replay(int(processes[begin])).add(islice(events, end - begin), deep)
+            replay = self._replay(int(processes[begin]))
+            if skims:
+                replay.state.skimmed = True
+                self._ledger.remark("skimmed", table["start"][begin].as_py(), _SKIMMED, gap=True)
+            replay.add(islice(events, end - begin), deep)
 
     def _release_ended_processes(self) -> None:
         """What the last processes left allocated stays in view. That of earlier ones must not add to later peaks."""

@@ -24,12 +24,12 @@ class Pointers:
         self._edges = np.empty(0, np.int64)
         self._found: dict[tuple[int, int], list[int]] = {}  # by process and sequence number
 
-    def add(self, events: pa.Table) -> None:
+    def add(self, events: pa.Table, with_launches: bool) -> None:
         column = {name: events[name].to_numpy() for name in ("op", "flags", "result")}
         happened = (column["flags"] & (Flag.ENTRY | Flag.VOID) == 0) & (column["result"] == 0)
         if (made := happened & np.isin(column["op"], [Op.ALLOCATE, Op.ALIAS])).any():
             self._add_memory(events.select(["op", "address", "size", "handle"]).filter(pa.array(made)))
-        if (launched := happened & (column["op"] == Op.LAUNCH)).any():
+        if with_launches and (launched := happened & (column["op"] == Op.LAUNCH)).any():
             self._add_launches(events.select(["process", "seq", "payload"]).filter(pa.array(launched)))
 
     def take(self, process: int, seq: int) -> list[int] | None:

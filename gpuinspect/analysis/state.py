@@ -45,6 +45,7 @@ class ProcessState:
         self.stopped = False  # by gpuinspect
         self.context_lost = False  # to a sticky error
         self.events_lost = False  # order and lifetimes cannot be trusted any more
+        self.skimmed = False  # some launches' uses of memory are unknown
         self.failed_allocation: Event | None = None
         self.last_opaque_launch = 0  # sequence number of a kernel that may have reached any buffer
         self.has_pointers_in_symbols = False

@@ -7,16 +7,16 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
+from gpuinspect.analysis.analyzer import ANALYSIS_VERSION
+from gpuinspect.capture.backlog import Backlog
 from gpuinspect.capture.definitions import Definitions
 from gpuinspect.capture.launch import Launch, Program
 from gpuinspect.capture.nvml import Nvml
@@ -26,14 +26,15 @@ from gpuinspect.capture.scratch import Scratch
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols import Symbolizer
 from gpuinspect.capture.trace_file import TraceFile
+from gpuinspect.trace.chunks import pack
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect.wording import format_duration
 
 POLL_SECONDS = 0.05
 SAMPLE_NANOSECONDS = 100_000_000
 # How long to wait for background processes that have not started CUDA yet, once the program itself has ended.
 STRAGGLER_NANOSECONDS = 2_000_000_000
+_BUSY_SLOTS, _KEPT_UNPACKED = 200_000, 1000
 
 
 def record(launch: Launch, path: Path) -> Ending:
@@ -63,7 +64,7 @@ class _Collector:
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
         self._clock_origin, self._started_ns = time.monotonic_ns(), time.time_ns()
         self._definitions = Definitions()
-        self._analyzer: Analyzer | None = Analyzer()
+        self._backlog = Backlog(trace, self._now)
         self._running: dict[Spool, RecordedProcess] = {}
         self._devices: set[str] = set()
         self._next_sample = 0
@@ -91,6 +92,7 @@ class _Collector:
             if self._interrupted and status in (-signal.SIGINT, 128 + signal.SIGINT):
                 self._stop_reason = self._stop_reason or "interrupted"
             ending = Ending(128 - status if status < 0 else status, max(0, -status), self._stop_reason, self._now())
+            self._backlog.finish(quietly=self._launch.supervised)
             self._trace.finish(ending)
             return ending
 
@@ -124,7 +126,7 @@ class _Collector:
     def _request_stop(self, reason: str) -> None:
         if not self._stop_reason:
             self._stop_reason = reason
-            self._analyse(Analyzer.stopping)
+            self._backlog.stopping()
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -146,7 +148,7 @@ class _Collector:
                 signal.signal(number, handler)
 
     def _collect(self, output: list[Piece], last: bool = False) -> bool:
-        """One round. True if a spool has more waiting."""
+        """One round. True if more is waiting."""
         self._adopt_spools(last)
         for piece in output:
             self._definitions.add_row("output", *piece)
@@ -160,39 +162,26 @@ class _Collector:
                 self._publish(tables)
                 if alive or not spool.backlog:
                     break
-                self._write_analysis()
-            busy |= alive and tables["events"].num_rows > 10_000
+                self._backlog.work(0)
+            busy |= alive and spool.backlog > _BUSY_SLOTS
             if not alive:
                 process.end(self._now(), spool.lost)
                 self._publish({})
-                self._analyse(Analyzer.end_process, process.row.id)
+                self._backlog.end_process(process.row.id)
                 del self._running[spool]
                 spool.close()
         self._publish({})
-        self._write_analysis()
-        return busy
-
-    def _write_analysis(self) -> None:
-        for name, table in (self._analyse(Analyzer.take_changes, self._now()) or {}).items():
-            self._trace.append(name, table)
+        self._backlog.work(0 if busy else POLL_SECONDS)
         self._trace.keep_small()
-
-    def _analyse(self, step: Callable[..., Any], *arguments: object) -> Any:
-        """A program can overwrite its spool with anything. If that defeats the analysis, the recording goes on."""
-        try:
-            return self._analyzer and step(self._analyzer, *arguments)
-        except Exception as error:
-            self._analyzer = None
-            text = f"nothing after {format_duration(self._now())} was checked: the analysis failed with {error!r:.200}"
-            self._trace.append("gaps", from_rows("gaps", [(0, text, True)]))
-            return None
+        return busy or bool(self._backlog)
 
     def _publish(self, tables: dict[str, pa.Table]) -> None:
         tables = {**tables, **{name: from_rows(name, rows) for name, rows in self._definitions.take_rows().items()}}
         for name in TABLES:
             if name in tables and tables[name].num_rows:
-                self._trace.append(name, tables[name])
-                self._analyse(Analyzer.add, name, tables[name])
+                packed = pack(name, tables[name])
+                self._trace.append(name, packed)
+                self._backlog.add(name, packed if packed.num_rows > _KEPT_UNPACKED else tables[name])
 
     def _adopt_spools(self, last: bool) -> None:
         for path in sorted(self._folder.glob("*.spool"), key=lambda path: path.stem.partition("-")[2].zfill(20)):

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from gpuinspect.errors import GpuInspectError, TraceError
 from gpuinspect.trace.cap import CAPPED_TABLES, drop_oldest
+from gpuinspect.trace.chunks import Chunk
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.writer import Replacement, TraceWriter, chunks_in_order
@@ -95,7 +96,7 @@ class TraceFile:
         except OSError as error:
             self._give_up(error)
 
-    def append(self, name: str, table: pa.Table) -> None:
+    def append(self, name: str, table: Chunk) -> None:
         try:
             if self._writer:
                 self._writer.append(name, table)

@@ -83,7 +83,7 @@ class Leak(Rule):
             self._changed.add(key)
 
     def review(self, time: int, final: bool) -> None:
-        if not final and time < self._next_review:
+        if self.state.skimmed or (not final and time < self._next_review):
             return
         self._next_review = time + _REVIEW_PERIOD
         state = self.state

@@ -41,7 +41,7 @@ class UninitializedRead(Rule):
 
     def _written(self, buffer: Buffer) -> tuple[int, int] | None:
         """The span that may have been written. None if that is everything."""
-        if buffer.may_be_written or buffer.allocated.seq < self._last_mistake:
+        if buffer.may_be_written or self.state.skimmed or buffer.allocated.seq < self._last_mistake:
             return None
         is_tracked = buffer.kind == Kind.DEVICE and buffer.origin in _TRACKED
         return buffer.written or (buffer.end, buffer.address) if is_tracked else None

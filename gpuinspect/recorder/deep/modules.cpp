@@ -93,7 +93,9 @@ const std::string& written_out(Cubin& cubin) {
 }  // namespace
 
 void loaded(CUcontext context, CUmodule module, std::string_view cubin) {
-    if (!has_selected_kernel(cubin) || !patch(context, module)) return;
+    // A grid that a kernel launches would go unseen, and its parent pass for having been seen whole.
+    const bool launches_grids = cubin.find("LaunchDevice") != cubin.npos;
+    if (launches_grids || !has_selected_kernel(cubin) || !patch(context, module)) return;
     Module known;
     if (cubin.find(std::string_view(".debug_line\0", 12)) != cubin.npos)
         known.cubin = std::make_shared<Cubin>(Cubin{std::string(cubin), ""});

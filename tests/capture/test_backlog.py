@@ -1,0 +1,58 @@
+"""An analysis that falls behind, on real recordings."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+
+from gpuinspect.capture import backlog
+from gpuinspect.samples import SAMPLES, find_sample
+from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.schema import TABLES
+from gpuinspect.trace.totals import summarize
+
+
+class Trace:
+    def __init__(self):
+        self.chunks = defaultdict(list)
+
+    def append(self, name, table):
+        self.chunks[name].append(table)
+
+    def keep_small(self):
+        pass
+
+
+def fall_behind(whole):
+    """Everything is queued, a minute before any of it is looked at."""
+    trace, clock = Trace(), [0]
+    waiting = backlog.Backlog(trace, lambda: clock[0])
+    for name in (name for name, spec in TABLES.items() if not spec.derived):
+        for offset in range(0, whole.count(name), 500):
+            trace.append(name, whole.table(name).slice(offset, 500))
+            waiting.add(name, trace.chunks[name][-1])
+    for process in whole.catalog.processes:
+        waiting.end_process(process)
+    clock[0] = 60 * 10**9
+    return waiting, lambda: replace(whole, chunks=dict(trace.chunks), memo={})
+
+
+def test_it_says_that_it_is_behind_and_then_finds_the_same():
+    whole = read_trace(find_sample("pipeline").trace)
+    waiting, so_far = fall_behind(whole)
+    waiting.work(0)
+    assert so_far().findings == []
+    assert [gap for gap in so_far().gaps if "not caught up" in gap]
+    waiting.finish(quietly=True)
+    assert (so_far().findings, so_far().gaps) == (whole.findings, whole.gaps)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
+def test_skimming_keeps_the_totals_names_the_gap_and_invents_nothing(sample, monkeypatch):
+    monkeypatch.setattr(backlog, "SKIM_ABOVE", 0)
+    whole = read_trace(sample.trace)
+    waiting, so_far = fall_behind(whole)
+    waiting.finish(quietly=True)
+    assert summarize(so_far()) == summarize(whole)
+    assert {finding.rule for finding in so_far().findings} <= {finding.rule for finding in whole.findings}
+    assert [gap for gap in so_far().gaps if "outran" in gap]
