@@ -5,10 +5,9 @@ from __future__ import annotations
 import importlib
 import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QEvent, QTimer
 from PySide6.QtWidgets import QApplication
 
 from gpuinspect.suppressions import Suppression
@@ -17,12 +16,14 @@ from gpuinspect_ui.theme import theme
 from gpuinspect_ui.window import MainWindow
 
 _PRELOAD_MILLISECONDS = 300
-_NEEDED_SOON = ("document", "sources.replay", "workspace")
+_NEEDED_SOON = ("document", "sources.replay", "model.snapshot", "timeline.chart", "workspace")
 
 
-def _preload() -> None:
-    for name in _NEEDED_SOON:
-        importlib.import_module(f"gpuinspect_ui.{name}")
+def _preload(names: Sequence[str]) -> None:
+    """A module at a time, between events. PySide makes its classes on first use, which is unsafe on two threads."""
+    if names:
+        importlib.import_module(f"gpuinspect_ui.{names[0]}")
+        QTimer.singleShot(0, lambda: _preload(names[1:]))
 
 
 def main(begin: Callable[[MainWindow], object], suppressions: Sequence[Suppression] = ()) -> int:
@@ -43,8 +44,8 @@ def main(begin: Callable[[MainWindow], object], suppressions: Sequence[Suppressi
     heartbeat = QTimer(interval=200)
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
-    # While the user reads the start page.
-    QTimer.singleShot(_PRELOAD_MILLISECONDS, threading.Thread(target=_preload, name="gpuinspect preload").start)
+    # While the user reads the start page, or a worker reads a trace.
+    QTimer.singleShot(_PRELOAD_MILLISECONDS, lambda: _preload(_NEEDED_SOON))
 
     try:
         begin(window)
@@ -53,4 +54,7 @@ def main(begin: Callable[[MainWindow], object], suppressions: Sequence[Suppressi
     finally:
         window.shut_down()
         settings.sync()
+        # Now, while the application and the interpreter are both whole.
+        window.deleteLater()
+        application.sendPostedEvents(None, QEvent.Type.DeferredDelete)
         sys.excepthook = sys.__excepthook__

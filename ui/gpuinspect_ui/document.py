@@ -1,9 +1,8 @@
-"""One open recording, and the worker thread that does everything slow for it, the first imports included."""
+"""One open recording, and the worker thread that does everything slow for it."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
 import sys
 import threading
 import time
@@ -46,12 +45,12 @@ class Document(QObject):
         self.tasks: list[Task] = []
         self.saves: list[Task] = []
         self.suppressions = suppressions
-        self._after = after
+        self._earlier_worker = after._worker if after else None  # a Qt object must not end its life on our thread
         self._query = Query()
         self._latest: tuple[Snapshot | None, bool] = (None, self.running)
         self._closing = False
         self._wake = threading.Event()
-        self._worker = threading.Thread(target=self._work, name="gpuinspect document")
+        self._worker: threading.Thread = threading.Thread(target=self._work, name="gpuinspect document")
         self._prepared.connect(self._adopt, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -128,13 +127,11 @@ class Document(QObject):
 
     def _work(self) -> None:
         try:
-            if self._after:
-                self._after.wait()
-                self._after = None
+            if self._earlier_worker:
+                self._earlier_worker.join()
             with contextlib.closing(self.source):
                 if not self._closing:
                     self.source.open()
-                    importlib.import_module("gpuinspect_ui.workspace")
                     self._follow()
         except Cancelled:
             pass

@@ -20,6 +20,7 @@ from gpuinspect_ui.commands.runs import RunCommands
 from gpuinspect_ui.commands.saving import Saving
 from gpuinspect_ui.commands.suppressing import Suppressing
 from gpuinspect_ui.commands.view import ViewCommands
+from gpuinspect_ui.garbage import GarbageCollector
 from gpuinspect_ui.icons import application_icon
 from gpuinspect_ui.machine import Machine, MachineProbe
 from gpuinspect_ui.menus import Menus
@@ -48,6 +49,7 @@ class MainWindow(QMainWindow):
         self._closed_documents: list[Document] = []
         self._tasks: list[Task] = []
         self._may_close = False
+        self._garbage = GarbageCollector(self)
 
         self.start_page, self.strip, self.banner, self.status = StartPage(), TabStrip(), Banner(), StatusBar()
         self._pages = QStackedWidget()
@@ -76,7 +78,7 @@ class MainWindow(QMainWindow):
         self.strip.tabCloseRequested.connect(lambda index: self.close_tab(self.tabs[index - 1]))
         self.banner.dismiss.clicked.connect(self._dismiss_problem)
         theme.changed.connect(self.show_state)
-        self._probe = MachineProbe()
+        self._probe = MachineProbe(self)
         self._probe.finished.connect(self._show_machine)
         self._probe.start()
         self.show_state()
@@ -149,6 +151,7 @@ class MainWindow(QMainWindow):
             if task.error:
                 print(f"gpuinspect: {printable(task.error)}", file=sys.stderr)
         self._tasks.clear()
+        self._garbage.stop()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not (self._may_close or self.saving.is_safe(self.tabs, later=self._close_for_good)):
@@ -210,6 +213,7 @@ class MainWindow(QMainWindow):
         self.strip.removeTab(index + 1)
         self._pages.removeWidget(tab)
         tab.deleteLater()
+        self._garbage.collect_all_soon()
         self.show_state()
 
     def _show_tab(self, index: int) -> None:
@@ -239,6 +243,7 @@ class MainWindow(QMainWindow):
 
     def _show_finished_tasks(self) -> None:
         for task in [task for task in self._tasks if task.done]:
+            task.wait()  # or its own thread might be the last to hold it, and destroy it
             self._tasks.remove(task)
             if task.error:
                 self.banner.show_error(task.error)

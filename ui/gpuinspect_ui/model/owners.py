@@ -138,23 +138,24 @@ class Accounts:
 
     def _extended(self, begin: int, end: int) -> Usages:
         totals = dict(self._totals[begin // _INTERVAL])
-
-        def divide(path: tuple[int, ...], rows: Rows, amounts: Integers, added: _ByKind | None = None) -> None:
-            if not added:
-                added = {None: Usage.of(amounts)}
-                added |= {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(self._rows["kind"][rows])}
-            for kind, usage in added.items():
-                key = Owner(*path), kind
-                totals[key] = totals.get(key, Usage()).then(usage)
-            for column in ("process", "context", "thread")[len(path) :][:1]:
-                for member, own in groups(self._rows[column][rows]):
-                    if len(own) == len(rows):
-                        divide((*path, member), rows, amounts, added)
-                    else:
-                        divide((*path, member), rows[own], amounts[own])
-
-        divide((), self._changes.rows[begin:end].astype(np.intp), self._changes.amounts[begin:end])
+        self._divide(totals, (), self._changes.rows[begin:end].astype(np.intp), self._changes.amounts[begin:end])
         return totals
+
+    def _divide(
+        self, totals: Usages, path: tuple[int, ...], rows: Rows, amounts: Integers, added: _ByKind | None = None
+    ) -> None:
+        if not added:
+            added = {None: Usage.of(amounts)}
+            added |= {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(self._rows["kind"][rows])}
+        for kind, usage in added.items():
+            key = Owner(*path), kind
+            totals[key] = totals.get(key, Usage()).then(usage)
+        for column in ("process", "context", "thread")[len(path) :][:1]:
+            for member, own in groups(self._rows[column][rows]):
+                if len(own) == len(rows):
+                    self._divide(totals, (*path, member), rows, amounts, added)
+                else:
+                    self._divide(totals, (*path, member), rows[own], amounts[own])
 
 
 def list_owners(

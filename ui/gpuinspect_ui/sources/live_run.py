@@ -8,17 +8,15 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from gpuinspect.capture.request import RunRequest, collector_command
 from gpuinspect.errors import GpuInspectError, TraceError
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.child import last_words
-from gpuinspect_ui.sources.source import Source
+from gpuinspect_ui.sources.source import Source, private_folder
 
 _PATIENCE_SECONDS = 30.0  # for a collector that was asked to stop and writes nothing more
 _TICK_NANOSECONDS = 250_000_000
@@ -41,10 +39,7 @@ class LiveRun(Source):
 
     def open(self) -> None:
         self.request.check()
-        try:
-            scratch = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-")))
-        except OSError as error:
-            raise GpuInspectError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
+        scratch = private_folder(self._resources)
         self.path, self._log = scratch / "run.gputrace", scratch / "log"
         self._start()
 

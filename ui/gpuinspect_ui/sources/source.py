@@ -2,12 +2,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO
 
 from gpuinspect.trace.recording import Recording
 
 _BLOCK_BYTES = 4 << 20
+
+
+def private_folder(resources: ExitStack) -> Path:
+    """It goes with the other resources, or when the window is killed."""
+    from gpuinspect.capture.scratch import Scratch
+
+    return resources.enter_context(closing(Scratch())).folder
 
 
 class Source(ABC):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.child import call_in_child
-from gpuinspect_ui.sources.source import Source
+from gpuinspect_ui.sources.source import Source, private_folder
 
 _QUIET_SECONDS = 3.0  # after which a file without an end counts as abandoned
 
@@ -63,7 +62,6 @@ class TraceFile(Source):
         from gpuinspect.opening import refresh_trace
 
         self.phase = phase
-        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="gpuinspect-"))
-        copy = Path(folder, "refreshed.gputrace")
+        copy = private_folder(self._resources) / "refreshed.gputrace"
         call_in_child(partial(refresh_trace, self.originals[0], copy, *self.originals[1:]), lambda: self._cancelled)
         return copy
