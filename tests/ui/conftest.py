@@ -4,6 +4,8 @@ import os
 import tempfile
 import threading
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import psutil
 import pytest
@@ -11,11 +13,13 @@ from PySide6.QtCore import QSettings, Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QMessageBox, QTabBar
 
+from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.opening import open_trace, refresh_trace
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.reader import TraceReader
 from gpuinspect.trace.schema import TABLES
 from gpuinspect.trace.writer import write_compact
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.theme import LIGHT, theme
 from gpuinspect_ui.window import MainWindow
 
 
@@ -46,7 +50,8 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def window(qapp, qtbot, settings, suppressions, scratch):
-    theme.choose("light")
+    if theme.colours is not LIGHT or not qapp.styleSheet():
+        theme.choose("light")
     window = MainWindow(settings, suppressions)
     window.resize(1366, 768)
     with qtbot.waitActive(window):
@@ -59,9 +64,26 @@ def window(qapp, qtbot, settings, suppressions, scratch):
     assert not list(scratch.iterdir())
 
 
+@pytest.fixture(scope="session")
+def up_to_date(tmp_path_factory):
+    """A committed trace as the present analysis would make it, so that no test waits for a child process to do that."""
+
+    @cache
+    def refreshed(trace):
+        if trace.suffix != ".gputrace" or not trace.is_relative_to(Path(__file__).parents[2]):
+            return trace
+        with TraceReader(trace) as reader:
+            if reader.manifest.analysis_version >= ANALYSIS_VERSION:
+                return trace
+        refresh_trace(trace, copy := tmp_path_factory.mktemp("refreshed") / trace.name)
+        return copy
+
+    return lambda trace: refreshed(find_sample(trace).trace if isinstance(trace, str) else trace)
+
+
 class User:
-    def __init__(self, window, qtbot, monkeypatch):
-        self.window, self._qtbot, self._monkeypatch = window, qtbot, monkeypatch
+    def __init__(self, window, qtbot, monkeypatch, up_to_date):
+        self.window, self._qtbot, self._monkeypatch, self._up_to_date = window, qtbot, monkeypatch, up_to_date
 
     def wait(self, condition):
         self._qtbot.waitUntil(lambda: bool(condition()), timeout=30_000)
@@ -69,14 +91,14 @@ class User:
     def open(self, trace):
         """A sample's name, or a path. Returns the workspace."""
         before = self.window.workspace
-        self.window.open_trace(find_sample(trace).trace if isinstance(trace, str) else trace)
+        self.window.open_trace(self._up_to_date(trace))
         self.wait(lambda: self.window.workspace not in (None, before) or self.window.banner.isVisible())
         assert not self.window.banner.isVisible(), self.window.banner.message.text()
         self._qtbot.wait(1)  # for the layout
         return self.window.workspace
 
     def wait_for_output(self, text):
-        """From the program in the front tab. Returns every process that the window has started."""
+        """From the program in the front tab. Returns every process that the window has started for it."""
         window = self.window
 
         def has_printed():
@@ -84,7 +106,9 @@ class User:
 
         self.wait(lambda: window.banner.isVisible() or has_printed())
         assert not window.banner.isVisible(), window.banner.message.text()
-        return psutil.Process().children(recursive=True)
+        children = psutil.Process().children()
+        watchers = [child for child in children if child.name() == "sh"]  # of the tabs' folders, which outlive a run
+        return [child for child in psutil.Process().children(recursive=True) if child not in watchers]
 
     def click(self, widget, *position):
         self._qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier, *position)
@@ -141,13 +165,13 @@ class User:
 
 
 @pytest.fixture
-def user(window, qtbot, monkeypatch):
-    return User(window, qtbot, monkeypatch)
+def user(window, qtbot, monkeypatch, up_to_date):
+    return User(window, qtbot, monkeypatch, up_to_date)
 
 
 @pytest.fixture(scope="session")
 def pipeline():
-    return read_trace(find_sample("pipeline").trace)
+    return open_trace(find_sample("pipeline").trace)
 
 
 @pytest.fixture

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gpuinspect.samples import find_sample
@@ -37,7 +39,9 @@ def x_server(monkeypatch):
 
 def open_and_end(words, title, ending=signal.SIGTERM, ready=lambda: True):
     command = shutil.which("gpuinspect", path=Path(sys.executable).parent) or "gpuinspect"
-    with subprocess.Popen([command, *words], stderr=subprocess.PIPE, text=True) as program:
+    # In a background job SIGINT is ignored, and the window would keep to that.
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([command, *words], stderr=subprocess.PIPE, text=True, preexec_fn=heed_interrupts) as program:
         try:
             search = ["xdotool", "search", "--sync", "--onlyvisible", "--name", title]
             assert subprocess.check_output(search, timeout=60).strip()
@@ -47,7 +51,7 @@ def open_and_end(words, title, ending=signal.SIGTERM, ready=lambda: True):
             _, errors = program.communicate(timeout=30)
         finally:
             program.kill()
-    assert program.returncode == 0 and "Traceback" not in errors
+    assert program.returncode == -signal.SIGKILL * (ending == signal.SIGKILL) and "Traceback" not in errors
 
 
 def test_no_display_is_explained():
@@ -74,9 +78,8 @@ def test_missing_libraries_come_with_package_names():
     assert "dnf install xcb-util-cursor libxkbcommon-x11" in advice
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_the_installed_command_opens_the_demo(x_server, ending):
-    open_and_end(["demo"], "^pipeline.*gpuinspect", ending)
+def test_the_installed_command_opens_the_demo(x_server):
+    open_and_end(["demo"], "^pipeline.*gpuinspect", signal.SIGINT)
 
 
 def test_the_installed_command_merges_traces(x_server):
@@ -90,6 +93,13 @@ def test_the_run_command_passes_its_options_on(x_server, on_stand_in, tmp_path):
     open_and_end(words, "^sh -c", ready=(tmp_path / "seen").exists)
     recording = read_trace(tmp_path / "out.gputrace")
     assert (recording.ending.stopped, recording.manifest.host_guard) == ("stopped", False)
+
+
+def test_a_killed_window_leaves_no_program_and_no_file(x_server, on_stand_in, scratch, tmp_path, qtbot):
+    words = ["run", "--cwd", tmp_path, "--", "sh", "-c", "echo $$ > new; mv new pid; exec sleep 60"]
+    open_and_end(words, "^sh -c", signal.SIGKILL, ready=(tmp_path / "pid").exists)
+    qtbot.waitUntil(lambda: not list(scratch.iterdir()), timeout=30_000)
+    qtbot.waitUntil(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())), timeout=30_000)
 
 
 def test_the_window_appears_before_the_panes_and_the_recorder_are_loaded():

@@ -1,7 +1,6 @@
 """Programs launched from the window, under the real recorder and the stand-in driver."""
 
 import shlex
-import shutil
 import sys
 
 import psutil
@@ -120,7 +119,8 @@ def test_stop_ends_the_program(user, command):
     assert "was stopped" in observations and "--no-host-guard" in observations
 
 
-def test_a_hang_shows_the_open_call_and_its_line(user, on_stand_in, tmp_path):
+def test_a_hang_shows_the_open_call_and_its_line(user, on_stand_in, monkeypatch):
+    monkeypatch.setattr("gpuinspect_ui.model.outcome._LONG_WAIT_NANOSECONDS", 500_000_000)
     window = user.window
     window.run(RunRequest((str(on_stand_in.program("endings")), "hangs")))
     user.wait(lambda: window.workspace and "1 open call" in window.workspace.findings.headline.text())
@@ -202,13 +202,11 @@ def test_a_command_that_did_not_start_can_be_corrected(user, qtbot, tmp_path):
 def test_a_killed_collector_leaves_an_incomplete_trace_and_no_program(user, command, tmp_path):
     user.window.run(RunRequest(command))
     collector, *others = user.wait_for_output("waiting")
-    spools = next(other for other in others if tuple(other.cmdline()) == command).environ()["GPUINSPECT_SPOOL"]
     collector.kill()
     user.wait(lambda: user.window.badge.text() == "INCOMPLETE")
     assert "the trace is incomplete" in user.window.workspace.findings.headline.text()
     user.wait(lambda: not any(other.is_running() and other.status() != psutil.STATUS_ZOMBIE for other in others))
     assert "cut short" in user.window.banner.message.text()
-    shutil.rmtree(spools, ignore_errors=True)  # only the collector knows this folder
 
 
 def test_a_program_without_cuda_is_not_called_clean(user, tmp_path):

@@ -1,9 +1,8 @@
 """The tabs under the timeline, and the owners of memory."""
 
-from pathlib import Path
-
 import numpy as np
 from pane_helpers import (
+    IMPORTS,
     LAZY_PANES,
     cell_point,
     cells,
@@ -20,9 +19,9 @@ from PySide6.QtWidgets import QApplication
 
 from gpuinspect.trace.breakdown import breakdowns
 from gpuinspect.wording import format_bytes
+from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.theme import theme
 
-IMPORTS = Path(__file__).parents[1] / "importers" / "fixtures"
 CONTROL = Qt.KeyboardModifier.ControlModifier
 
 
@@ -189,7 +188,7 @@ def test_a_pane_that_a_format_cannot_fill_says_why(user):
     workspace = user.open(IMPORTS / "snapshot.pickle")
     for tab, part in LAZY_PANES.items():
         show_tab(user, tab, part)
-    manifest = workspace.timeline.snapshot.recording.manifest
+    recording = workspace.timeline.snapshot.recording
     said = {
         "transfers": workspace.transfers.empty.text(),
         "kernels": workspace.timeline.view.why_empty() or workspace.timeline.notice.text(),
@@ -198,6 +197,6 @@ def test_a_pane_that_a_format_cannot_fill_says_why(user):
         "checks": workspace.findings.empty.text(),
     }
     for topic, text in said.items():
-        assert manifest.why_no(topic) and manifest.why_no(topic)[1:] in text
+        assert why_lacking(recording, topic) and why_lacking(recording, topic) in text
     assert workspace.findings.headline.text().startswith("Not checked")
     assert workspace.allocations.model.rowCount()

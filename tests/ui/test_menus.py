@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QImage
 from PySide6.QtWidgets import QApplication, QLabel
 
-from gpuinspect.samples import SAMPLES, find_sample
+from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import (
     Suppression,
     apply_suppressions,
@@ -52,6 +52,10 @@ def test_an_export_opens_again_as_another_tools_file(user, tmp_path):
     assert json.loads((tmp_path / "out.json").read_text())["traceEvents"]
     user.open(tmp_path / "out.json")
     assert user.window.badge.text() == "IMPORTED" and not user.window.menus.run_again.isEnabled()
+    workspace = user.window.workspace  # it has no allocations, so the room goes to what it does have
+    user.wait(lambda: not workspace.transfers.visibleRegion().isEmpty())
+    assert workspace.memory.height() < workspace.timeline.height() / 3
+    assert "“gpuinspect record”" in workspace.findings.empty.text()
 
 
 def test_the_chosen_filter_decides_the_kind_of_an_export(user, tmp_path):
@@ -62,13 +66,14 @@ def test_the_chosen_filter_decides_the_kind_of_an_export(user, tmp_path):
 
 
 @pytest.mark.parametrize("entry", ["Tab 1", "An earlier"])
-def test_comparing_with_another_tab_or_a_file(user, entry):
+def test_comparing_with_another_tab_or_a_file(user, up_to_date, entry):
     user.open("mapped_read_before_sync")
     user.open("clean_pointer_passed_between_threads")
-    user.will_choose_file(find_sample("mapped_read_before_sync").trace)
+    user.will_choose_file(up_to_date("mapped_read_before_sync"))
     user.click_menu("File", "Compare", entry)
     user.wait(lambda: (dialog := user.window.findChild(DiffDialog)) and dialog.diff)
     assert "fixed" in user.dialog(DiffDialog).verdict.text()
+    assert user.window.windowTitle().startswith("clean_pointer")
 
 
 def test_the_toolbar_filters_the_tables_of_its_own_tab(user, qtbot):

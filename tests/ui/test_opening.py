@@ -1,7 +1,9 @@
 """The start page, and opening, replaying and saving files."""
 
+import gc
 import os
 import threading
+import weakref
 
 import psutil
 import pytest
@@ -29,7 +31,8 @@ def no_driver(monkeypatch):
 def test_without_a_gpu_the_start_page_leads_with_the_demo(no_driver, user, qtbot):
     page = user.window.start_page
     user.wait(lambda: page.demo.x() < page.run.x())
-    assert page.obstacle.isVisible() and "no NVIDIA driver" in page.obstacle.text()
+    assert page.obstacle.isVisible()
+    assert "Driver: no NVIDIA driver" in [line.text() for line in page.machine.lines.findChildren(QLabel)]
     user.click(page.run)
     dialog = user.dialog(LaunchDialog)
     qtbot.keyClicks(dialog.program, "./program")
@@ -89,12 +92,12 @@ def test_a_bad_file_gives_one_message_and_keeps_what_is_open(user, tmp_path):
     assert user.window.workspace is workspace and len(user.window.tabs) == 1
 
 
-def test_saving_copies_the_trace_or_says_why_not(user, tmp_path):
+def test_saving_copies_the_trace_or_says_why_not(user, tmp_path, up_to_date):
     user.open("pipeline")
     user.will_choose_file(tmp_path / "copy")
     user.click_tool(user.window.menus.save)
     user.wait((tmp_path / "copy.gputrace").exists)
-    assert (tmp_path / "copy.gputrace").read_bytes() == PIPELINE.read_bytes()
+    assert (tmp_path / "copy.gputrace").read_bytes() == up_to_date("pipeline").read_bytes()
     user.wait(lambda: "Saved" in user.window.status.currentMessage())
     user.will_choose_file(tmp_path / "missing" / "copy.gputrace")
     user.click_tool(user.window.menus.save)
@@ -141,13 +144,25 @@ def test_several_files_are_merged_and_saved_as_one(user, tmp_path):
 
 def test_cancelling_a_slow_opening_ends_its_child(user):
     user.window.open_trace(PIPELINE, find_sample("torch_training").trace)
-    user.wait(psutil.Process().children)
+    user.wait(lambda: len(psutil.Process().children()) == 2)  # with the watcher of its folder
     page, document = user.window.tab.waiting, user.window.document
     user.wait(lambda: page.phase.text() == "Merging 2 files…")
     user.click(page.cancel)
     assert user.window.start_page.isVisible()
     user.wait(lambda: document.wait(0))
     assert not psutil.Process().children() and not user.window.banner.isVisible()
+
+
+def test_what_a_closed_tab_leaves_is_freed_on_the_gui_thread(user):
+    model, freed_on = weakref.ref(user.open("null_out_parameter").allocations.model), []
+    model().itself = model()  # as most of a pane's objects are, it is now part of a cycle
+    weakref.finalize(model(), lambda: freed_on.append(threading.current_thread()))
+    user.press("Ctrl+W")
+    assert not gc.isenabled()
+    user.wait(lambda: freed_on)
+    assert freed_on == [threading.main_thread()]
+    user.window.shut_down()
+    assert gc.isenabled()
 
 
 def test_opened_files_are_listed_as_recent(user):

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 import pytest
-from pane_helpers import LAZY_PANES, cells, click_link, finding_item, owner_item, plain, show_tab
+from pane_helpers import IMPORTS, LAZY_PANES, cells, click_link, finding_item, owner_item, plain, show_tab
 from PySide6.QtCore import QPoint, Qt
 
 from gpuinspect.samples import SAMPLES
@@ -25,6 +25,8 @@ def test_every_finding_of_every_sample_is_explained(user, sample):
         details = workspace.details.sheet.toPlainText()
         for text in (finding.message, finding.cause, finding.fix, *(place.label for place in finding.places)):
             assert text in details
+        sheet = workspace.details.sheet
+        assert sheet.viewport().rect().contains(sheet.cursorRect(sheet.document().find(finding.fix)))
         assert workspace.source.place.text() == recording.catalog.place(finding.places[0].stack)
         assert not user.window.grab().isNull()
     for tab, part in LAZY_PANES.items():
@@ -100,6 +102,25 @@ def test_a_clean_program_says_what_happened(user):
     assert "cudaMalloc" in workspace.source.sheet.toPlainText().partition("▶\n")[2].splitlines()[1]
 
 
+@pytest.mark.parametrize(("deep", "words"), [(False, "not checked: for that, choose Run"), (True, "were checked too")])
+def test_a_clean_run_says_whether_its_kernels_were_checked(user, edited_pipeline, deep, words):
+    assert words in user.open(edited_pipeline({"deep": deep}, findings=from_rows("findings", []))).findings.empty.text()
+
+
+def test_a_long_message_gets_a_second_line_in_the_list(user):
+    view = user.open("pipeline").findings.list
+    long, short = (view.itemDelegate().message_lines(view.model().index(row, 0)) for row in range(2))
+    assert (len(long), len(short)) == (2, 1)
+    assert " ".join(long) == user.window.document.snapshot.findings[0].message
+    assert view.visualItemRect(view.item(0)).height() > view.visualItemRect(view.item(1)).height()
+
+
+def test_memory_that_a_pytorch_file_cannot_hold_is_unknown(user):
+    owners = user.open(IMPORTS / "snapshot.pickle").owners
+    device, *others = (item.text(2) for item in owners.kind_items.values())
+    assert device.endswith("MiB") and others == ["?"] * 3
+
+
 def test_nothing_observed_is_not_a_clean_bill(user, edited_pipeline):
     workspace = user.open(edited_pipeline(**{name: from_rows(name, []) for name in TABLES}))
     assert "Nothing was checked" in workspace.findings.headline.text()
@@ -107,8 +128,8 @@ def test_nothing_observed_is_not_a_clean_bill(user, edited_pipeline):
     assert not user.window.grab().isNull()
 
 
-def test_a_cut_trace_is_not_a_clean_bill(user, tmp_path):
-    whole = next(sample for sample in SAMPLES if sample.name.startswith("clean")).trace.read_bytes()
+def test_a_cut_trace_is_not_a_clean_bill(user, up_to_date, tmp_path):
+    whole = up_to_date("clean_pointer_passed_between_threads").read_bytes()
     (cut := tmp_path / "cut.gputrace").write_bytes(whole[: whole.index(b"end.json")])
     workspace = user.open(cut)
     assert workspace.findings.headline.text() == "No findings · the trace is incomplete"

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 from pane_helpers import (
+    DEEP_RUN,
     RECORDINGS,
     cells,
     click_link,
@@ -12,6 +13,7 @@ from pane_helpers import (
     finding_item,
     first_span,
     plain,
+    show_tab,
     turn_wheel,
     with_column,
 )
@@ -19,8 +21,7 @@ from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
 from PySide6.QtGui import QHelpEvent
 from PySide6.QtWidgets import QApplication, QToolTip
 
-from gpuinspect.samples import find_sample
-from gpuinspect.trace.schema import Mode, from_rows
+from gpuinspect.trace.schema import from_rows
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.selection import TimeAxis
@@ -172,6 +173,13 @@ def test_the_chart_stacks_by_context_and_by_thread(user):
         assert memory.chart.peak_text() == peak
 
 
+def test_the_chart_knows_when_a_stretch_has_no_memory(user):
+    workspace = user.open("rank_as_device_ordinal")
+    assert workspace.memory.chart.shows_memory
+    user.click_item(workspace.findings.list, finding_item(workspace, "invalid-device"))
+    assert not workspace.memory.chart.shows_memory
+
+
 def test_the_chart_sets_what_pools_cache_apart(user):
     memory = user.open("torch_training").memory
     summary, layers = memory.snapshot.summary, memory.chart.layers()
@@ -229,18 +237,28 @@ def test_a_kernel_lists_what_it_was_given(user):
     assert not workspace.timeline.notice.isVisible()
 
 
-def test_a_deep_run_shows_reads_and_writes_and_warns_of_its_times(user, pipeline, edited_pipeline):
-    uses = [(use["work"], use["buffer"]) for use in pipeline.table("uses").to_pylist()]
-    modes = ((Mode.ARGUMENT, 0, 0), (Mode.READ, 0, 4096), (Mode.WRITTEN, 8, 16))
-    rows = from_rows("uses", [(*use, *mode) for mode in modes for use in uses])
-    workspace = user.open(edited_pipeline({"deep": True}, uses=rows))
+def test_a_deep_run_shows_what_a_kernel_wrote_and_that_it_was_not_timed(user):
+    workspace = user.open(DEEP_RUN)
     assert "not representative" in workspace.timeline.notice.text() and workspace.timeline.notice.isVisible()
     click_span(user, Activity.KERNEL, "kernel")
     sheet = workspace.details.sheet
-    assert "reads bytes 0–4,095, and writes bytes 8–15 of buffer #" in sheet.toPlainText()
+    assert "not timed in a deep run" in sheet.toPlainText()
+    assert "writes bytes 0–3,999 of buffer #1" in sheet.toPlainText()
     click_link(user, sheet, "buffer #")
-    user.wait(lambda: "writes bytes 8–15 of it" in sheet.toPlainText())
+    user.wait(lambda: "writes bytes 0–3,999 of it" in sheet.toPlainText())
     assert "is given" not in sheet.toPlainText()
+    show_tab(user, "Transfers", "transfers")
+    assert workspace.transfers.notice.isVisible() and cells(workspace.transfers, "Bandwidth") == ["unknown"]
+
+
+def test_steps_at_the_left_edge_and_at_one_spot_all_get_their_number(user):
+    view = user.open("thread_context_destroyed_on_exit").timeline.view
+    (finding,) = user.window.document.snapshot.findings
+    markers = view.overlays().step_markers(list(enumerate(finding.places[1:], 2)), [])
+    assert list(markers) == [2, 3] and not markers[2].intersects(markers[3])
+    beyond_the_lanes = view.viewport().grab(markers[3].toRect()).toImage()
+    assert markers[3].right() < view.scale().left
+    assert any(beyond_the_lanes.pixelColor(x, 8).lightness() < 128 for x in range(beyond_the_lanes.width()))
 
 
 def test_unfinished_work_is_drawn_to_the_end(user, pipeline, edited_pipeline):
@@ -261,8 +279,8 @@ def test_a_kernel_name_shows_as_typed(user, pipeline, edited_pipeline):
     user.wait(lambda: f"{name} is given it" in workspace.details.sheet.toPlainText())
 
 
-def test_following_a_replay_moves_the_view(user, qtbot):
-    user.window.replay(find_sample("pipeline").trace)
+def test_following_a_replay_moves_the_view(user, qtbot, up_to_date):
+    user.window.replay(up_to_date("pipeline"))
     user.wait(lambda: user.window.workspace and user.window.workspace.timeline.follow.isVisible())
     timeline, time = user.window.workspace.timeline, user.window.workspace.selection.time
     qtbot.keyClicks(timeline.view, "ww")

@@ -1,5 +1,6 @@
 """The reductions to pixel columns, against brute force."""
 
+import gc
 import subprocess
 import sys
 from itertools import pairwise
@@ -7,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from pane_helpers import LAZY_PANES
 
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.reader import read_trace
@@ -94,3 +96,16 @@ def test_the_model_and_the_sources_need_no_qt():
     modules = "gpuinspect_ui.display, gpuinspect_ui.model.snapshot, gpuinspect_ui.sources.live_run"
     code = f"import sys, {modules}; print('PySide6' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_snapshot_leaves_no_cycles(pipeline):
+    """A live run makes many a second, and the window looks for old cycles only once a minute."""
+    query = Query(wanted=frozenset(LAZY_PANES.values()), buffer=1)
+    take_snapshot(pipeline, query)
+    gc.collect()
+    gc.disable()
+    try:
+        take_snapshot(pipeline.until(pipeline.duration // 2), query)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -53,11 +53,13 @@ class _Grip(QWidget):
 
 
 class Dock(QDockWidget):
-    def __init__(self, name: str, title: str, content: QWidget, place: str, share: int) -> None:
-        super().__init__(title)
+    def __init__(self, area: DockArea, name: str, title: str, content: QWidget, place: str, share: int) -> None:
+        # A dock without a parent gets a window's edges, and a drag on its grip then resizes it.
+        super().__init__(title, area)
         self.title, self.place, self.share = title, place, share
         self.grip = _Grip()
         self.setObjectName(name)
+        self.setTitleBarWidget(self.grip)
         self.setWidget(content)
         self.setFeatures(self.DockWidgetFeature.DockWidgetMovable | self.DockWidgetFeature.DockWidgetClosable)
 
@@ -67,8 +69,9 @@ class DockArea(QMainWindow):
 
     rearranged = Signal()
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)  # from the start, since every change of parent styles all the panes again
+        self.resize(parent.size())  # a saved arrangement is fitted to it
         self.docks: dict[str, Dock] = {}
         self._is_default, self._arranging = True, False
         self.setWindowFlags(Qt.WindowType.Widget)
@@ -79,9 +82,6 @@ class DockArea(QMainWindow):
 
     def add_dock(self, dock: Dock) -> None:
         self.docks[dock.objectName()] = dock
-        # In this order: a dock without a parent gets a window's edges, and a drag on its grip then resizes it.
-        dock.setParent(self)
-        dock.setTitleBarWidget(dock.grip)
         dock.dockLocationChanged.connect(self._note_change)
 
     def show_pane(self, name: str) -> None:

@@ -19,6 +19,7 @@ from gpuinspect_ui.theme import theme
 from gpuinspect_ui.widgets import ElidedLabel, column, label, row, tooltip
 
 _WIDTH, _SIDE_WIDTH, _CARDS_ACROSS = 1400, 360, 3
+_CANNOT_RECORD = "This machine cannot record (the reason is below), but it can show samples, files and runs over ssh."
 
 
 class _Card(QPushButton):
@@ -102,7 +103,7 @@ class StartPage(QScrollArea):
         self.demo, self.run, self.open = QPushButton("Watch the demo"), QPushButton(), QPushButton("Open a trace…")
         self.run.clicked.connect(self.run_requested)
         self.open.clicked.connect(self.open_requested)
-        self.obstacle = label(role="notice", wrap=True)
+        self.obstacle = label(_CANNOT_RECORD, "notice", wrap=True)
         hint = label("or drop a trace, a PyTorch snapshot or profile, or an Nsight export here", "muted", wrap=True)
         self._buttons = row(self.run, self.open, self.demo, hint, spacing=10)
         self._buttons.setStretch(3, 1)
@@ -156,7 +157,6 @@ class StartPage(QScrollArea):
             button.setObjectName("large" if place else "primary")
             button.setStyleSheet("/**/")  # makes Qt look the new name up
         self.run.setText("Run over ssh…" if obstacle else "Run a program…")
-        self.obstacle.setText(f"This machine can show samples, files and runs over ssh, but cannot record: {obstacle}.")
         self.obstacle.setVisible(bool(obstacle))
         if not self._machine:
             self.machine.fill(label("Checking…", "muted"))

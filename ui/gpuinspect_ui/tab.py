@@ -90,11 +90,11 @@ class RecordingTab(QStackedWidget):
             self.workspace.show_snapshot(snapshot)
 
     def _build_workspace(self, snapshot: Snapshot) -> None:
-        from gpuinspect_ui.workspace import Workspace  # the document's worker has loaded it
+        from gpuinspect_ui.workspace import Workspace
 
         self._phase_timer.stop()
         self._shown, self._arrangement = snapshot, self._preferences.get_state("docks")
-        self.workspace = workspace = Workspace(snapshot, self._arrangement)
+        self.workspace = workspace = Workspace(snapshot, self._arrangement, self)
         workspace.selection.query_changed.connect(self.document.ask)
         self.document.ask(workspace.selection.query)
         workspace.selection.deep_run_requested.connect(self.deep_run_requested)

@@ -128,6 +128,7 @@ QProgressBar, #sheet > QProgressBar {{ background: {border}; border: 0; border-r
 QProgressBar::chunk {{ background: {accent}; border-radius: 4px; }}
 QToolButton {{ border: 0; border-radius: 4px; padding: 3px 6px; }}
 QToolButton:hover, QToolButton:checked, QToolButton:focus {{ background: {selected}; }}
+#backButton, #forwardButton, #toParentButton {{ background: #c3cad4; }}  /* a file dialog's arrows are always black */
 QStatusBar {{ border-top: 1px solid {border}; }}
 QStatusBar::item {{ border: 0; }}
 QMainWindow::separator {{ background: {border}; width: 2px; height: 2px; }}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from PySide6.QtCore import QByteArray, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QWidget
 
 from gpuinspect_ui.docks import LEFT, MIDDLE, RIGHT, TABS, Dock, DockArea
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -40,22 +41,27 @@ PANES: tuple[tuple[str, str, type[Pane], str, int], ...] = (
     ("breakdown", "nvidia-smi", BreakdownPane, TABS, 0),
     ("output", "Output", OutputPane, TABS, 0),
 )
+_SHARE_OF_A_MESSAGE = 10
 
 
 class Workspace(DockArea):
     timeline: TimelinePane
     allocations: AllocationsPane
 
-    def __init__(self, snapshot: Snapshot, arrangement: QByteArray | None = None) -> None:
-        super().__init__()
+    def __init__(self, snapshot: Snapshot, arrangement: QByteArray | None, parent: QWidget) -> None:
+        super().__init__(parent)
         self.selection = Selection(self)
         self.panes = {name: kind(self.selection, snapshot) for name, _, kind, _, _ in PANES}
+        lacks_memory = bool(snapshot.recording.manifest.why_no("allocations"))
         for name, title, _, place, share in PANES:
+            share = _SHARE_OF_A_MESSAGE if name == "memory" and lacks_memory else share
             pane = self.panes[name]
             setattr(self, name, pane)
-            self.add_dock(Dock(name, title, pane, place, share))
+            self.add_dock(Dock(self, name, title, pane, place, share))
             pane.windowTitleChanged.connect(self.docks[name].setWindowTitle)
         self.arrange(arrangement)
+        if lacks_memory and not self.docks["transfers"].isHidden():
+            self.show_pane("transfers")
 
         QShortcut(QKeySequence.StandardKey.Find, self, self._find)
         QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self.selection.clear)

@@ -75,6 +75,10 @@ class FileCommands(Commands):
         from gpuinspect_ui.compare.dialog import DiffDialog
 
         if before.document.snapshot and after.document.snapshot:
+            if (
+                after in self.window.tabs
+            ):  # or the earlier run's findings would stand behind the news that they are fixed
+                self.window.select_tab(after)
             names = before.document.source.title, after.document.source.title
             recordings = before.document.snapshot.recording, after.document.snapshot.recording
             self.show_dialog(DiffDialog(*recordings, names, self.window, after.document.suppressions))

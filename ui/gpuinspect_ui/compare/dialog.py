@@ -42,7 +42,7 @@ def _findings_markup(diff: Diff) -> str:
             headline = f"<b>{escape(finding.rule)}</b>: {escape(finding.message)}"
             rows.append((_GLYPHS.get(status, finding.severity), "<br>".join([headline, *details])))
         if len(changes) > _MOST_FINDINGS:
-            rows.append(("note", f"and {len(changes) - _MOST_FINDINGS:,} more, which Copy as Text includes"))
+            rows.append(("note", f"and {len(changes) - _MOST_FINDINGS:,} more, which “Copy as text” includes"))
         parts += [_heading(f"{HEADINGS[status]} ({len(changes):,})"), glyph_rows(rows)] if rows else []
     parts = parts or [_heading("Findings"), coloured("None to compare.", muted)]
     for title, gaps in gap_sections(diff):
@@ -84,7 +84,7 @@ class DiffDialog(QDialog):
         suppressions: Sequence[Suppression] = (),
     ) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Compare Runs")
+        self.setWindowTitle("Compare runs")
         self.resize(1040, 620)
         self.diff: Diff | None = None
         self._runs, self._names, self._suppressions = (before, after), names, suppressions
@@ -94,7 +94,7 @@ class DiffDialog(QDialog):
 
         self.verdict, self.subjects = label(role="heading", wrap=True, scale=1.2), ElidedLabel("muted")
         self.findings, self.figures = Sheet(), Sheet()
-        self.swap_button, self.copy_button = QPushButton("&Swap Runs"), QPushButton("Copy as &Text")
+        self.swap_button, self.copy_button = QPushButton("&Swap runs"), QPushButton("Copy as &text")
         close = QPushButton("Close", default=True)
         self.swap_button.clicked.connect(self._swap)
         self.copy_button.clicked.connect(self._copy)

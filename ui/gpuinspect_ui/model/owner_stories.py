@@ -7,7 +7,7 @@ import shlex
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.owners import ManagedThread
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import Summary
+from gpuinspect.trace.totals import Summary, is_unknown
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.owners import OwnerRow, context_label, gpu_of, thread_label
 from gpuinspect_ui.model.stories import Story
@@ -18,7 +18,7 @@ def run_story(recording: Recording, summary: Summary) -> Story:
     actors = [counted(summary.processes, "process", "processes"), counted(summary.contexts, "context")]
 
     def if_known(topic: str, fact: str) -> str:
-        return "not in this file" if manifest.why_no(topic) else fact
+        return "not in this file" if is_unknown(recording, topic) else fact
 
     def peaks(sizes: dict[str, int]) -> str:
         return ", ".join(f"{format_bytes(size)} {name}" for name, size in sizes.items() if size)

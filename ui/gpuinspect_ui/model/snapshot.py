@@ -147,8 +147,7 @@ def _managed_threads(recording: Recording) -> dict[int, ManagedThread]:
 
 
 def _breakdowns(recording: Recording, moment: int | None) -> list[Breakdown]:
-    found = breakdowns(recording, recording.duration if moment is None and recording.live else moment)
-    return [gpu for gpu in found if gpu.used]  # otherwise NVML was read before the program began or after it ended
+    return breakdowns(recording, recording.duration if moment is None and recording.live else moment)
 
 
 def _fullest(memory: MemoryHistory, life: Life | None) -> int:

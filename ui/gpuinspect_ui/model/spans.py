@@ -33,7 +33,7 @@ def work_facts(recording: Recording, row: int) -> dict[str, str]:
     if work["unfinished"]:
         facts["On the GPU"] = "not seen to finish"
     elif work["gpu_end"] == NO_TIME:
-        facts["On the GPU"] = "no time was reported"
+        facts["On the GPU"] = "not timed in a deep run" if recording.manifest.deep else "no time was reported"
     else:
         facts["On the GPU"] = f"{format_duration(duration)}, from {format_moment(work['gpu_start'])}"
         if work["op"] == Op.COPY and duration:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -102,6 +103,7 @@ def why_lacking(recording: Recording, topic: str) -> str:
 
 
 def sentence(text: str) -> str:
+    text = re.sub("`([^`]*)`", r"“\1”", text)
     # A first word such as cudaFree or a file name keeps its case.
     first = text.partition(" ")[0]
     opening = text[:1].upper() if first.isalpha() and first.islower() else text[:1]

@@ -36,6 +36,7 @@ def measure_copies(recording: Recording) -> Columns:
     """The copies of `Recording.work`, with `duration` and the `overlap` with kernels on their GPU; -1 if unknown."""
     work = recording.work
     rows = np.flatnonzero(work["op"] == Op.COPY)
+    rows = rows[np.argsort(work["start"][rows], kind="stable")]  # calls on several threads return in another order
     copies = {name: values[rows] for name, values in work.items()}
     timed = copies["gpu_end"] != NO_TIME
     copies["duration"] = np.where(timed, copies["gpu_end"] - copies["gpu_start"], _UNKNOWN)

@@ -119,14 +119,14 @@ class DetailsPane(Pane):
         colours, markup = theme.colours, _title(finding.message)
         if processes := self.snapshot.recording.processes_of(finding):
             markup += f'<p style="margin:0">{coloured(f"In {processes}", colours.muted)}</p>'
+        if finding.fix:  # before the story, which on a small screen would push it out of sight
+            fix = f"<td><b>{coloured('Fix:', colours.ok)}</b> {escape(finding.fix)}</td>"
+            markup += _table([_row(fix, colours.tint(colours.ok))], 6)
         markup += self._steps(finding.places)
         if finding.severity == FAILED:
             return markup + _verbatim(finding.cause)
         if finding.cause:
             markup += f'<p style="margin:6px 0"><b>Cause:</b> {escape(finding.cause)}</p>'
-        if finding.fix:
-            fix = f"<td><b>{coloured('Fix:', colours.ok)}</b> {escape(finding.fix)}</td>"
-            markup += _table([_row(fix, colours.tint(colours.ok))], 6)
         links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()
         if self.snapshot.buffers.find(finding.buffer):
             links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))

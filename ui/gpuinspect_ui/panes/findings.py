@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QRectF, QSignalBlocker, QSize, Qt
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QKeySequence, QPainter
 from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
@@ -14,17 +14,37 @@ from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.theme import SCROLL_BAR_WIDTH, theme
 from gpuinspect_ui.widgets import ElidedLabel, Placeholder, tooltip
 
 _SEVERITY, _PLACE, _MESSAGE = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 _MOST_LISTED = 1000
+_INDENT, _MARGIN = 32, 8
+_CHECKED_INSIDE = "Accesses inside kernels were checked too."
+_NOT_CHECKED_INSIDE = "Accesses inside kernels were not checked: for that, choose Run → Run again with --deep."
 Index = QModelIndex | QPersistentModelIndex
 
 
+def _in_two_lines(text: str, metrics: QFontMetrics, width: int) -> list[str]:
+    """Or in one, if it fits or has no place to break."""
+    whole = metrics.elidedText(text, Qt.TextElideMode.ElideRight, width)
+    first = whole.rpartition(" ")[0]
+    if whole == text or not first:
+        return [whole]
+    return [first, metrics.elidedText(text[len(first) + 1 :], Qt.TextElideMode.ElideRight, width)]
+
+
 class _FindingDelegate(QStyledItemDelegate):
+    def __init__(self, view: QListWidget) -> None:
+        super().__init__(view)
+        self._view = view
+
+    def message_lines(self, index: Index) -> list[str]:
+        width = self._view.width() - SCROLL_BAR_WIDTH - _INDENT - _MARGIN  # the same with the scroll bar or without
+        return _in_two_lines(index.data(_MESSAGE) or "", self._view.fontMetrics(), width)
+
     def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        return QSize(100, 2 * option.fontMetrics.height() + 12)
+        return QSize(100, (1 + len(self.message_lines(index))) * option.fontMetrics.height() + 12)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         colours, metrics, bold = theme.colours, option.fontMetrics, QFont(option.font)
@@ -32,7 +52,7 @@ class _FindingDelegate(QStyledItemDelegate):
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
             painter.fillRect(option.rect, QColor(colours.selected))
-        line = QRect(option.rect.left() + 32, option.rect.top() + 5, option.rect.width() - 40, metrics.height())
+        line = option.rect.adjusted(_INDENT, 5, -_MARGIN, 0)
         paint_glyph(painter, index.data(_SEVERITY), QRectF(line.left() - 24, line.top(), 16, 16))
         rule = QFontMetrics(bold).elidedText(index.data(), Qt.TextElideMode.ElideRight, line.width())
         room = line.width() - QFontMetrics(bold).horizontalAdvance(rule) - 12
@@ -41,7 +61,7 @@ class _FindingDelegate(QStyledItemDelegate):
         place = metrics.elidedText(index.data(_PLACE), Qt.TextElideMode.ElideMiddle, room)
         painter.drawText(line, Qt.AlignmentFlag.AlignRight, place)
         painter.setPen(QColor(colours.text))
-        message = metrics.elidedText(index.data(_MESSAGE), Qt.TextElideMode.ElideRight, line.width())
+        message = "\n".join(self.message_lines(index))
         painter.drawText(line.translated(0, metrics.height() + 2), Qt.AlignmentFlag.AlignLeft, message)
         painter.setFont(bold)
         painter.drawText(line, Qt.AlignmentFlag.AlignLeft, rule)
@@ -54,9 +74,10 @@ class FindingsPane(Pane):
         self._listed: list[Finding] = []
         self._symbol, self.headline, self.hidden = QLabel(), ElidedLabel("heading"), ElidedLabel("muted")
         self.list = QListWidget()
-        self.list.setUniformItemSizes(True)
+        self.list.setResizeMode(QListWidget.ResizeMode.Adjust)
+        self.list.setWordWrap(True)  # so that rows are measured again when its width changes
         self.list.setAccessibleName("Findings")
-        self.list.setItemDelegate(_FindingDelegate(self))
+        self.list.setItemDelegate(_FindingDelegate(self.list))
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         for picked in (self.list.itemSelectionChanged, self.list.clicked, self.list.activated):
             picked.connect(self._reveal)
@@ -96,7 +117,10 @@ class FindingsPane(Pane):
         if recording.live:
             return "Findings appear here as the program runs."
         if self.snapshot.outcome.tone == "ok":
-            return "Every call was observed, and no rule was broken."
+            inside = _CHECKED_INSIDE if recording.manifest.deep else _NOT_CHECKED_INSIDE
+            return "Every call was observed, and no rule was broken." + f" {inside}" * bool(
+                self.snapshot.summary.kernels
+            )
         return why_lacking(recording, "checks") or ("Observations says what was not checked." * bool(recording.gaps))
 
     def _describe(self, item: QListWidgetItem, finding: Finding) -> None:

@@ -6,7 +6,8 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
-from gpuinspect.trace.schema import ALLOCATION_KINDS
+from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
+from gpuinspect.trace.totals import sees_memory
 from gpuinspect.wording import format_bytes, format_duration, printable
 from gpuinspect_ui.glyphs import glyph, kind_icon, paint_fill
 from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, Usage
@@ -60,6 +61,7 @@ def _usage_table(first_title: str) -> QTreeWidget:
 def _show_usage(item: QTreeWidgetItem, usage: Usage, known: bool) -> None:
     for column, count in enumerate((usage.live, usage.peak), 1):
         item.setText(column, format_bytes(count) if known else "?")
+        item.setToolTip(column, "" if known else "Not in this file")
         item.setTextAlignment(column, _RIGHT)
         item.setForeground(column, QColor(theme.colours.text if count else theme.colours.muted))
 
@@ -98,15 +100,12 @@ class OwnersPane(Pane):
             self._show_rows()
         self._follow_selection()
 
-    @property
-    def _knows_memory(self) -> bool:
-        return not self.snapshot.recording.manifest.why_no("allocations")
-
     def _show_rows(self) -> None:
-        scale = max(1, self.snapshot.owners[0].total.peak)
+        scale, known = max(1, self.snapshot.owners[0].total.peak), sees_memory(self.snapshot.recording, Kind.DEVICE)
         icons = {state: QIcon(glyph(name, size=12)) for state, name in _STATE_GLYPHS.items()}
         # Only threads vanish: one is listed outside any context until it first uses one.
-        for owner in self.items.keys() - {row.owner for row in self.snapshot.owners}:
+        listed = {row.owner for row in self.snapshot.owners}
+        for owner in [owner for owner in reversed(self.items) if owner not in listed]:
             item = self.items.pop(owner)
             (item.parent() or self.tree.invisibleRootItem()).removeChild(item)
         for row in self.snapshot.owners:
@@ -115,7 +114,7 @@ class OwnersPane(Pane):
             item.setIcon(0, icons.get(row.state, QIcon()))
             absent = row.state in ("destroyed", "not started")
             item.setForeground(0, QColor(theme.colours.muted if absent else theme.colours.text))
-            _show_usage(item, row.total, self._knows_memory)
+            _show_usage(item, row.total, known)
             item.setData(1, _SHARES, [usage.live / scale for usage in row.by_kind.values()])
             # The kinds may peak at different times, so their peaks only divide the bar.
             peaks = [usage.peak for usage in row.by_kind.values()]
@@ -125,7 +124,7 @@ class OwnersPane(Pane):
                 for kind, usage in row.by_kind.items()
                 if usage.peak
             ]
-            for column in range(3):
+            for column in range(3 if known else 1):
                 item.setToolTip(column, tooltip(row.label, row.description, row.state, *kinds))
 
     def _add(self, row: OwnerRow) -> QTreeWidgetItem:
@@ -148,4 +147,4 @@ class OwnersPane(Pane):
             self.tree.setCurrentItem(self.items[row.owner])
         self.kinds.headerItem().setText(0, "By kind" if row.owner == EVERYONE else f"By kind: {printable(row.label)}")
         for kind, usage in row.by_kind.items():
-            _show_usage(self.kind_items[kind], usage, self._knows_memory)
+            _show_usage(self.kind_items[kind], usage, sees_memory(self.snapshot.recording, kind))

@@ -24,7 +24,7 @@ from gpuinspect_ui.widgets import ElidedLabel, Placeholder, button, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
-_MEASURED_ROWS, _MOST_COPIED = 20, 10_000
+_MEASURED_ROWS, _MOST_COPIED = 16, 10_000
 _WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 220, 900
 
 
@@ -175,7 +175,8 @@ class TablePane(Pane):
     def _widen_columns(self) -> None:
         """Only when longer text arrives, so that columns neither jitter nor undo the user's widths."""
         table, metrics = self.model.table, self.fontMetrics()
-        rows = range(0, len(table.rows), len(table.rows) // _MEASURED_ROWS + 1)
+        every = range(len(table.rows))
+        rows = {*every[:_MEASURED_ROWS], *every[:: len(every) // _MEASURED_ROWS + 1]}  # the first, and some of all
         for index, column in enumerate(table.columns):
             texts = max((metrics.horizontalAdvance(table.text(row, column.title)[:200]) for row in rows), default=0)
             needed = max(texts + (34 if column.symbols else 18), metrics.horizontalAdvance(column.title) + 20)

@@ -12,7 +12,7 @@ from gpuinspect_ui.timeline.painting import Legend
 from gpuinspect_ui.timeline.view import TimelineView
 from gpuinspect_ui.widgets import Notice, button
 
-DEEP_NOTICE = "This is a deep run: kernels ran with checks, so GPU times are absent or not representative."
+_DEEP_NOTICE = "Deep run: times are not representative, and GPU work is drawn under the call that queued it."
 
 
 class TimelinePane(Pane):
@@ -39,7 +39,7 @@ class TimelinePane(Pane):
         self.follow.setVisible(recording.live)
         self.follow.setEnabled(recording.live)
         lacking = "" if self.view.why_empty() else why_lacking(recording, "kernels")
-        self.notice.show_text(DEEP_NOTICE if recording.manifest.deep else lacking)
+        self.notice.show_text(_DEEP_NOTICE if recording.manifest.deep else lacking)
         self._offer_zoom()
         if self.selection.zoom_is_due:
             self._zoom()

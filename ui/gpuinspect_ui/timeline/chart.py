@@ -36,7 +36,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         super().__init__()
         self._selection, self._snapshot = selection, snapshot
         self.setAccessibleName("Memory chart")
-        self.setMinimumHeight(90)
+        self.setMinimumHeight(30 if snapshot.recording.manifest.why_no("allocations") else 90)
         self.ci.setContentsMargins(0, 0, SCROLL_BAR_WIDTH, _BOTTOM_MARGIN)
         self.ci.setSpacing(0)
         self._plot = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
@@ -51,6 +51,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             self._plot.addItem(item, ignoreBounds=True)
         self._fills: dict[tuple[int, int, int], NDArray[np.uint32]] = {}
         self._top, self._nvml_factor, self._limits = 1.0, 1.0, (0, 0, 0.0)
+        self.shows_memory = False  # in the visible stretch
         self._gestures = TimeGestures(self, self.scale, self.describe, selection)
         self._gestures.clicked.connect(self._click)
         selection.time.changed.connect(self._redraw)
@@ -139,6 +140,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             rows = int(heights.max())
             fill = self._fill(layer.style, scale.width, height)
             np.copyto(pixels[:rows], fill[:rows], where=levels[:rows] < heights)
+        self.shows_memory = bool(pixels[0].any())
         self._stack.setImage(pixels.view(np.uint8).reshape(height, -1, 4), autoLevels=False, levels=None)
         self._stack.setRect(QRectF(0, 0, scale.width, top))
         self._draw_nvml(edges)
@@ -162,6 +164,10 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             if why_empty := self.why_empty():
                 left = scale.left * (self._snapshot.memory.nvml.peak > 0)
                 paint_message(painter, QRectF(left, 0, scale.right - left, floor), why_empty)
+            elif not self.shows_memory:
+                paint_message(
+                    painter, QRectF(scale.left, 0, scale.width, floor), "Nothing is allocated in this stretch."
+                )
             painter.setFont(small_font())
             self._paint_key(painter, floor)
             paint_time_marks(painter, scale, self._selection, 0, floor)

@@ -23,6 +23,7 @@ from gpuinspect_ui.timeline.marks import faded, flag_area, paint_flag
 from gpuinspect_ui.timeline.painting import event_pen, paint_columns, runs
 
 MARKER = 16
+_HALF_A_NAME = 70
 _PIXELS_PER_ARROW = 24  # any denser, and they would hide the lanes
 
 
@@ -136,25 +137,38 @@ class Overlays:
         ran = work_span(self.snapshot.recording, race.victim.work) or (race.start, race.end)
         nearest = min(max(intruder[1], ran[0]), ran[1])
         self._paint_arrow(painter, Arrow(*intruder, victim[0], nearest), QPen(QColor(colour), 2))
-        # Beside the stretch, where it hides nothing that matters.
-        for text in ("◀ unsafe: not waited for", "◀ unsafe") if own.width() > 2 * MARKER else ():
-            area = flag_area(painter, scale, text, 0, own.center().y() - painter.fontMetrics().height() / 2 - 1)
-            area.moveLeft(own.right() + 4)
-            if area.right() <= scale.right:
-                paint_flag(painter, area, text, colour)
-                break
+        if flag := self._race_flag(painter, own):
+            paint_flag(painter, *flag, colour)
 
     def paint_steps(self, painter: QPainter, steps: list[tuple[int, Place]], taken: list[QRectF]) -> None:
-        """By their numbers, except where something else is in the way."""
         painter.setBrush(QColor(theme.colours.base))
         painter.setPen(QPen(QColor(theme.colours.text), 1.2))
+        for number, area in self.step_markers(steps, taken).items():
+            painter.drawEllipse(area)
+            painter.drawText(area, Qt.AlignmentFlag.AlignCenter, str(number))
+
+    def step_markers(self, steps: list[tuple[int, Place]], taken: list[QRectF]) -> dict[int, QRectF]:
+        """By number. Each lies just before what it numbers, or before another that is there, even left of the lanes."""
+        time, markers = self.scale.time, dict[int, QRectF]()
         for number, place in steps:
-            if place.time and (spot := self.locate(place)):
-                area = marker_at(self.point(*spot) - QPointF(MARKER / 2 + 1, 0))  # just before what it numbers
-                if not any(map(area.intersects, taken)):
-                    taken.append(area)
-                    painter.drawEllipse(area)
-                    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, str(number))
+            if place.time and (spot := self.locate(place)) and time.start <= spot[1] <= time.end:
+                areas = (marker_at(self.point(*spot) - QPointF((MARKER + 2) * rank, 0)) for rank in (0.5, 1.5))
+                if free := [area for area in areas if not any(map(area.intersects, [*taken, *markers.values()]))]:
+                    markers[number] = free[0]
+        return markers
+
+    def _race_flag(self, painter: QPainter, stretch: QRectF) -> tuple[QRectF, str] | None:
+        """After the stretch, or else within its end, clear of the name in its middle."""
+        left, right = max(stretch.left(), self.scale.left), min(stretch.right(), self.scale.right)
+        top = stretch.center().y() - painter.fontMetrics().height() / 2 - 1
+        for text in ("◀ unsafe: not waited for", "◀ unsafe") if right - left > 2 * MARKER else ():
+            area = flag_area(painter, self.scale, text, 0, top)
+            area.moveLeft(right + 4)
+            if area.right() <= self.scale.right:
+                return area, text
+        area = flag_area(painter, self.scale, text := "unsafe stretch", 0, top)
+        area.moveRight(right - 4)
+        return (area, text) if area.left() >= (left + right) / 2 + _HALF_A_NAME else None
 
     def _lane_of_range(self, row: int, start: int) -> int | None:
         for index in self.visible:

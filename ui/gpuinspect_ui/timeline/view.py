@@ -210,13 +210,13 @@ class TimelineView(QAbstractScrollArea):
             overlays.paint_race(painter, finding)
         if snapshot.life:
             overlays.paint_life(painter, snapshot.life)
-        taken = [area for _, area in markers]
+        steps = list(enumerate(finding.places[1:], 2)) if finding else []
         if subject := selection.query.subject:
             overlays.paint_selected(painter, subject)
-            if len(snapshot.story.steps) > 1 and (step := selection.chosen_step(snapshot)):
-                overlays.paint_steps(painter, [(selection.step + 1, step)], taken)
-        elif finding:
-            overlays.paint_steps(painter, list(enumerate(finding.places[1:], 2)), taken)
+            step = selection.chosen_step(snapshot)
+            steps = [(selection.step + 1, step)] if step and len(snapshot.story.steps) > 1 else []
+        painter.setClipRect(QRectF(0, self._ruler_height, scale.right, self.height()))
+        overlays.paint_steps(painter, steps, [area for _, area in markers])
         painter.restore()
 
     def _paint_ruler(self, painter: QPainter, scale: Scale, ticks: list[tuple[int, str]], markers: Markers) -> None:
