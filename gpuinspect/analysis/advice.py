@@ -99,7 +99,7 @@ def stream_wait(state: ProcessState, work: Work, later: Event, waiter: Stream) -
     """The calls that make another stream wait for the work."""
     tell = Teller(state)
     record, wait = (
-        ("stream.record()", "stream.wait_event()")
+        ("record()", "wait_event()")
         if is_python(state, later)
         else (
             either_api(later, "cudaEventRecord", "cuEventRecord"),
@@ -107,6 +107,6 @@ def stream_wait(state: ProcessState, work: Work, later: Event, waiter: Stream) -
         )
     )
     return (
-        f"after {tell.line(work.event)}, record an event on {work.stream.phrase} ({record}), and make {waiter.phrase} "
-        f"wait for it ({wait}) before {tell.line(later)}; or put both on one stream"
+        f"call {record} on {work.stream.phrase} after {tell.line(work.event)}, and {wait} on {waiter.phrase} "
+        f"before {tell.line(later)}; or put both on one stream"
     )

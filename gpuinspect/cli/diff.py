@@ -26,9 +26,10 @@ def main(options: argparse.Namespace) -> int:
     from gpuinspect.suppressions import Verdict
 
     style, suppressions = chosen_format(options, "diff", _FORMATS), shared.suppressions(options)
-    diff = compare(open_trace(options.before), open_trace(options.after), suppressions)
+    before, after = open_trace(options.before), open_trace(options.after)
+    diff = compare(before, after, suppressions)
     spare_inputs(options.output, [options.before, options.after])
     render = render_json if style == "json" else render_text
     deliver(render(diff, (str(options.before), str(options.after))), options.output)
     new = [change.after for change in diff.with_status("new") if change.after]
-    return shared.exit_code(options, Verdict(new, []), 0)
+    return shared.exit_code(options, Verdict(new, []), after)

@@ -15,6 +15,7 @@ from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
     from gpuinspect.suppressions import Suppression, Verdict
+    from gpuinspect.trace.recording import Recording
 
 DEFAULT_MAX_EVENTS, _LEAST_MAX_EVENTS = 10_000_000, 1000
 
@@ -135,9 +136,16 @@ def suppressions(options: argparse.Namespace) -> list[Suppression]:
 
 
 def add_error_exitcode_option(parser: argparse.ArgumentParser, cause: str = "an error or a warning") -> None:
-    parser.add_argument("--error-exitcode", type=_exit_code, metavar="N", help=f"exit with N if there is {cause}")
+    parser.add_argument(
+        "--error-exitcode",
+        type=_exit_code,
+        metavar="N",
+        help=f"exit with N if there is {cause}, or the run was not observed whole",
+    )
 
 
-def exit_code(options: argparse.Namespace, verdict: Verdict, otherwise: int) -> int:
-    failed = options.error_exitcode and (verdict.count("error") or verdict.count("warning"))
+def exit_code(options: argparse.Namespace, verdict: Verdict, recording: Recording, otherwise: int = 0) -> int:
+    """A run that was not observed to its end must not pass for a clean one."""
+    is_unobserved = not (recording.complete and recording.observed_cuda) and not otherwise
+    failed = options.error_exitcode and (verdict.count("error") or verdict.count("warning") or is_unobserved)
     return int(options.error_exitcode) if failed else otherwise

@@ -57,8 +57,8 @@ def main(options: argparse.Namespace) -> int:
         recording = read_trace(options.output)
     except TraceError as error:
         print(f"gpuinspect: nothing was checked: {error}", file=sys.stderr)
-        return ending.exit_code
+        return ending.exit_code or int(options.error_exitcode or 0)
     verdict = apply_suppressions(recording, suppressions)
     print(f"\ngpuinspect: recorded {options.output}\n", file=sys.stderr)
     print(render_text(recording, verdict, with_summary=False), end="", file=sys.stderr)
-    return shared.exit_code(options, verdict, ending.exit_code)
+    return shared.exit_code(options, verdict, recording, ending.exit_code)

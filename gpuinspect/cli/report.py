@@ -78,4 +78,4 @@ def main(options: argparse.Namespace) -> int:
     spare_inputs(output, options.files)
     verdict = apply_suppressions(recording, suppressions)
     deliver(_render(style, recording, verdict, options), output)
-    return shared.exit_code(options, verdict, 0)
+    return shared.exit_code(options, verdict, recording)

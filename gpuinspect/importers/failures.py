@@ -53,6 +53,7 @@ def _explained(recording: Recording, finding: Finding, size: int, free: int) -> 
     fix = _MAKE_ROOM
     if free >= size:
         cause += " The GPU had room, so a limit such as set_per_process_memory_fraction is the likely cause."
+        fix = f"raise that limit; else {_MAKE_ROOM}"
     elif cached >= size:
         cause += " That would be enough, but it is in pieces or belongs to other streams."
         fix = f"try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True; else {_MAKE_ROOM}"

@@ -90,7 +90,10 @@ void take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, si
 void flush_until_stopped() {
     const calls::OwnCalls own;
     std::unique_lock held(flusher.mutex);
-    while (!flusher.wake.wait_for(held, FLUSH_PERIOD, [] { return flusher.stopping; })) cupti->cuptiActivityFlushAll(0);
+    while (!flusher.wake.wait_for(held, FLUSH_PERIOD, [] { return flusher.stopping; })) {
+        spool::touch_ahead();
+        cupti->cuptiActivityFlushAll(0);
+    }
 }
 
 void stop() {

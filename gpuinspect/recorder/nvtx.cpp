@@ -69,7 +69,9 @@ Range begin(const void* domain, const Attributes* attributes) {
 }
 
 void write(const Range& range, bool instant) {
-    if (!spool::is_open()) return;
+    // The Sanitizer API marks its own start and end.
+    static const bool is_deep = getenv("GPUINSPECT_DEEP");
+    if (!spool::is_open() || (is_deep && strstr(range.name, "DebuggerSession"))) return;
     Record record = threads::record(Op::RANGE);
     record.start = instant ? record.end : range.start;
     record.api = intern::name(range.name);

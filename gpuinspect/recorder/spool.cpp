@@ -15,6 +15,7 @@
 #include <cstring>
 #include <ctime>
 #include <string>
+#include <utility>
 
 namespace gpuinspect::spool {
 namespace {
@@ -160,6 +161,15 @@ void write_gap(const char* text, uint16_t flags) {
     record.op = Op::GAP;
     record.flags = flags;
     write_text(record, text);
+}
+
+void touch_ahead() {
+    static uint64_t earlier_head, touched;
+    const uint64_t head = header ? header->head.load(std::memory_order_relaxed) : 0;
+    const uint64_t end = std::min(capacity, head + 2 * (head - std::exchange(earlier_head, head)));
+    if (touched >= end || !back(end)) return;
+    for (touched = std::max(touched, head); touched < end; touched += HEADER_BYTES / sizeof(Record))
+        __atomic_fetch_add(&slots[touched].stamp, 0, __ATOMIC_RELAXED);
 }
 
 uint64_t now() {

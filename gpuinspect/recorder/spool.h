@@ -19,6 +19,9 @@ bool write_text(const Record& record, const char* text);
 // Tells the user, in words, what is not being observed. FATAL: nothing is, from here on.
 void write_gap(const char* text, uint16_t flags = 0);
 
+// For a background thread: takes the page faults that writers would take next, if they keep their pace.
+void touch_ahead();
+
 uint64_t now();
 
 }  // namespace gpuinspect::spool

@@ -79,11 +79,13 @@ def test_the_finding_tells_the_story(program):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "read" in name.split("_") and name.endswith(".bug")])
-def test_judging_after_every_few_events_ends_with_the_same_findings(name, monkeypatch):
+def test_judging_after_every_few_events_ends_with_the_same_findings(name):
     at_once = report_of(name)["findings"]
     recording = read_trace(CASES[name].recording)
-    monkeypatch.setattr("gpuinspect.analysis.CHUNK_ROWS", 1 + recording.table("events").num_rows // 40)
-    live = analyze(recording)
+    events = recording.table("events")
+    size = 1 + events.num_rows // 40
+    pieces = [events.slice(offset, size) for offset in range(0, events.num_rows, size)]
+    live = analyze(replace(recording, chunks={**recording.chunks, "events": pieces}, memo={}))
     assert build_report(live, apply_suppressions(live, []))["findings"] == at_once
 
 

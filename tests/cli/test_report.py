@@ -140,3 +140,10 @@ def test_json_has_null_for_what_an_imported_file_lacks(cli):
     }
     assert (report["imported_from"], process["pid"]) == ("PyTorch memory snapshot", None)
     assert process["peak_device_bytes"] == summary["peak_bytes"]["device"] > 0
+
+
+def test_error_exitcode_fails_a_cut_trace_that_has_no_findings(cli, tmp_path):
+    whole = find_sample("clean_pointer_passed_between_threads").trace.read_bytes()
+    (tmp_path / "cut.gputrace").write_bytes(whole[: len(whole) * 3 // 4])
+    assert cli("report", tmp_path / "cut.gputrace").code == 0
+    assert cli("report", tmp_path / "cut.gputrace", "--error-exitcode", "7").code == 7

@@ -44,8 +44,9 @@ def main():
         )
     # One at a time, so that the GPU's totals are the sample's own.
     for sample in SAMPLES:
-        arguments = ["bug"] if labelled.LABEL.search(sample.source.read_text()) else []
-        record(sample.source, arguments, labelled.ROOT / "assets/samples" / sample.trace.name)
+        label = labelled.LABEL.search(sample.source.read_text())
+        trace = labelled.ROOT / "assets/samples" / sample.trace.name
+        record(sample.source, ["bug"] if label else [], trace, ["--deep"] if label and label[2] else [])
 
 
 if __name__ == "__main__":

@@ -8,8 +8,10 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QTextDocumentFragment, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
+from gpuinspect.samples import find_sample
+
 RECORDINGS = Path(__file__).parents[1] / "recordings"
-DEEP_RUN = Path(__file__).with_name("kernel_tail_overrun.deep.gputrace")
+DEEP_RUN = find_sample("kernel_tail_overrun").trace
 IMPORTS = Path(__file__).parents[1] / "importers" / "fixtures"
 # Each one's tab, and its part of the snapshot.
 LAZY_PANES = {"Memory map": "memory_map", "Transfers": "transfers", "Contexts": "contexts", "nvidia-smi": "breakdowns"}

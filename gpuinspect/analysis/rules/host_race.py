@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Hashable
 from typing import ClassVar
 
@@ -21,7 +22,17 @@ _BYTES_SHOWN = 8
 
 
 def _shown(value: bytes) -> str:
-    return value[:_BYTES_SHOWN].hex(" ") + (" …" if len(value) > _BYTES_SHOWN else "")
+    return value[:_BYTES_SHOWN].hex(" ") + (" …" if len(value) > _BYTES_SHOWN else _as_number(value))
+
+
+def _as_number(value: bytes) -> str:
+    """The type is unknown, but a small integer and an everyday float look nothing alike."""
+    if len(value) not in (4, 8):
+        return ""
+    if abs(integer := int.from_bytes(value, "little", signed=True)) < 1 << 23:
+        return f" ({integer})"
+    [real] = struct.unpack("<f" if len(value) == 4 else "<d", value)
+    return f" ({real:g} as a {'float' if len(value) == 4 else 'double'})" if 1e-9 < abs(real) < 1e9 else ""
 
 
 def _is_signal(episode: Episode) -> bool:

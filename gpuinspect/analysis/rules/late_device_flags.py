@@ -2,6 +2,19 @@ from gpuinspect.analysis import results
 from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.trace.events import Event, Flag, Op
 
+_FLAGS = {
+    0x01: "cudaDeviceScheduleSpin",
+    0x02: "cudaDeviceScheduleYield",
+    0x04: "cudaDeviceScheduleBlockingSync",
+    0x08: "cudaDeviceMapHost",
+    0x10: "cudaDeviceLmemResizeToMax",
+    0x80: "cudaDeviceSyncMemops",
+}
+
+
+def _named(flags: int) -> str:
+    return " | ".join(name for bit, name in _FLAGS.items() if flags & bit) or f"flags {flags:#x}"
+
 
 class LateDeviceFlags(Rule):
     """Device flags were set after the context was already in use.
@@ -37,12 +50,12 @@ class LateDeviceFlags(Rule):
                 "error" if event.result else "note",
                 "device flags were set after the context was in use",
                 [
-                    self.tell.failure(event, f"sets flags {event.value:#x}"),
+                    self.tell.failure(event, f"sets {_named(event.value)}"),
                     self.tell.step(use, f"{self.tell.api(use)} has already used {context.label} here"),
                 ],
                 "This version of CUDA refuses that, so the flags have no effect."
                 if event.result
                 else "This version of CUDA accepts that. Older ones return error 708 and leave the flags unset.",
-                f"move the call before {self.tell.line(use)}",
+                f"call {self.tell.api(event)} before {self.tell.line(use)}",
             )
         return False

@@ -110,7 +110,7 @@ class Leak(Rule):
             [self.tell.step(first.allocated, f"{counted(len(blocks), 'array')} from here were all alive at once")],
             "None is used again after the next one exists, so a list or a cache probably holds on to them. Whether "
             "that is meant is unknown.",
-            "keep only what is needed: a Python number, a copy on the host, or in PyTorch a detached tensor",
+            "keep only what is needed: a Python number, a copy on the host, or the last few arrays",
             first,
         )
 

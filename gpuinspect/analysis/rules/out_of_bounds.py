@@ -72,16 +72,17 @@ class OutOfBounds(Rule):
                 f"instruction runs up to the edge of {buffer.label}, and then only part of the way on."
             )
         elif not trespass.faults:
-            landing = (
-                f"It lands in {neighbour.label}, which the kernel was not given"
-                if neighbour
-                else "Memory is mapped there"
+            there = f"{neighbour.label}, which the kernel was not given" if neighbour else "padding or another buffer"
+            cause.append(f"The GPU does not fault, since there is memory there: {there}.")
+        places = [*self.tell.trespass(work, trespass), self.tell.allocated(buffer)]
+        if neighbour:
+            places.append(
+                self.tell.step(neighbour.allocated, f"its neighbour, {neighbour.describe()}, is what gets hit")
             )
-            cause.append(f"{landing}, so the GPU does not fault.")
         self.report(
             "error" if trespass.offence is Offence.OVERRUN else "warning",
             f"a kernel {'writes' if event.flags & Flag.WRITE else 'reads'} {edge} of a buffer",
-            [*self.tell.trespass(work, trespass), *(self.tell.allocated(b) for b in (buffer, neighbour) if b)],
+            places,
             " ".join(cause),
             fix,
             buffer,
@@ -99,7 +100,7 @@ class OutOfBounds(Rule):
             f"{exact_bytes(buffer.size)}{start}"
         )
         cause = f"The range ends {exact_bytes(extent.end - buffer.end)} past the end of the buffer."
-        fix = f"keep it within the buffer, or allocate at least {exact_bytes(extent.end - buffer.address)}"
+        fix = f"{'copy' if event.op == Op.COPY else 'set'} no more than the buffer holds, or allocate at least {exact_bytes(extent.end - buffer.address)}"
         ratio, rest = divmod(event.size, buffer.size)
         if not offset and not rest and ratio in (2, 4, 8, 16) and buffer.id:
             cause = (

@@ -147,7 +147,9 @@ class StreamRace(Rule):
                 "add the dependency: during capture with an event between the two streams, or with "
                 "cudaGraphAddDependencies"
             )
-        pair = f"a {noun(second)} and {'another' if noun(first) == noun(second) else 'a'} {noun(first)}"
+        pair = f"a {noun(second)} and a {noun(first)}"
+        if noun(first) == noun(second):
+            pair = f"two {noun(first)}s".replace("copys", "copies")
         message = f"{pair} use the same memory on two streams, in no fixed order"
         self.report(
             severity,
