@@ -28,7 +28,7 @@ STORIES = {
     "graph_missing_dependency": ["no path of dependencies", "the graph is launched here"],
     "graph_replayed_after_free": ["was put into the graph here", "update the graph"],
     "grid_rounded_down_to_zero": ["increment<<<0, 256>>>", "The grid has no blocks"],
-    "late_device_flags": ["cudaMalloc has already used", "move the call before late_device_flags.cu:"],
+    "late_device_flags": ["cudaMalloc has already used", "call cudaSetDeviceFlags before late_device_flags.cu:"],
     "mapped_read_before_sync": [
         "thread main reads byte 0 of buffer #1 (4 B, mapped)",
         "answer<<<1, 1>>> was given that buffer on the default stream",

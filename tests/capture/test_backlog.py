@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpuinspect.analysis import analyze
 from gpuinspect.capture import backlog
 from gpuinspect.samples import SAMPLES, find_sample
 from gpuinspect.trace.reader import read_trace
@@ -38,7 +39,7 @@ def fall_behind(whole):
 
 
 def test_it_says_that_it_is_behind_and_then_finds_the_same():
-    whole = read_trace(find_sample("pipeline").trace)
+    whole = analyze(read_trace(find_sample("pipeline").trace))
     waiting, so_far = fall_behind(whole)
     waiting.work(0)
     assert so_far().findings == []
@@ -55,4 +56,4 @@ def test_skimming_keeps_the_totals_names_the_gap_and_invents_nothing(sample, mon
     waiting.finish(quietly=True)
     assert summarize(so_far()) == summarize(whole)
     assert {finding.rule for finding in so_far().findings} <= {finding.rule for finding in whole.findings}
-    assert [gap for gap in so_far().gaps if "outran" in gap]
+    assert any("outran" in gap for gap in so_far().gaps) != whole.manifest.deep  # its footprints are never passed over

@@ -1,5 +1,6 @@
 """Placeholders in a trace's name."""
 
+import itertools
 import os
 import platform
 import re
@@ -23,6 +24,7 @@ def outside_any_job(monkeypatch):
 @pytest.mark.parametrize(
     ("pattern", "name"),
     [("%h/%p.t", f"{platform.node()}/{os.getpid()}.t"), ("100%%r", "100%r"), ("50%.x%", "50%.x%"), ("plain", "plain")],
+    ids=itertools.count(),
 )
 def test_placeholders(pattern, name):
     assert expand(Path(pattern)) == Path(name)

@@ -100,7 +100,8 @@ class OutOfBounds(Rule):
             f"{exact_bytes(buffer.size)}{start}"
         )
         cause = f"The range ends {exact_bytes(extent.end - buffer.end)} past the end of the buffer."
-        fix = f"{'copy' if event.op == Op.COPY else 'set'} no more than the buffer holds, or allocate at least {exact_bytes(extent.end - buffer.address)}"
+        noun, needed = "copy" if event.op == Op.COPY else "memset", exact_bytes(extent.end - buffer.address)
+        fix = f"keep the {noun} within the buffer, or allocate at least {needed}"
         ratio, rest = divmod(event.size, buffer.size)
         if not offset and not rest and ratio in (2, 4, 8, 16) and buffer.id:
             cause = (
@@ -111,7 +112,7 @@ class OutOfBounds(Rule):
             cause += " The offset was added to the pointer but not taken from the size."
         if not event.result:
             cause += " The driver let it pass, so other memory was hit."
-        message = f"a {'copy' if event.op == Op.COPY else 'memset'} runs past the end of its {operand.role}"
+        message = f"a {noun} runs past the end of its {operand.role}"
         return self.report(
             "error", message, [self.tell.failure(event, detail), self.tell.allocated(buffer)], cause, fix, buffer
         )
