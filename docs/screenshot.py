@@ -1,4 +1,4 @@
-"""Regenerates window.png from the pipeline sample: `python docs/screenshot.py`. Needs no GPU and no display."""
+"""Regenerates the pictures here from the samples: `python docs/screenshot.py`. Needs no GPU and no display."""
 
 import sys
 import tempfile
@@ -21,23 +21,32 @@ def settle(seconds: float) -> None:
         time.sleep(0.005)
 
 
-def main() -> None:
-    application = QApplication(["gpuinspect", "-platform", "offscreen"])
-    theme.follow_system(application, "dark")
+def take(picture: str, sample: str, look: str, size: tuple[int, int], zoomed: bool) -> None:
+    theme.choose(look)
     with tempfile.TemporaryDirectory() as folder:
         window = MainWindow(QSettings(f"{folder}/settings.ini", QSettings.Format.IniFormat))
         try:
-            window.setGeometry(100, 100, 1600, 950)  # away from the pointer
+            window.setGeometry(100, 100, *size)  # away from the pointer
             window.show()
-            window.open_trace(find_sample("pipeline").trace)
-            while not window.workspace:
+            window.open_trace(find_sample(sample).trace)
+            while not (workspace := window.workspace):
                 if window.banner.isVisible():
                     sys.exit(window.banner.message.text())
                 settle(0.02)
+            if zoomed:
+                snapshot = workspace.timeline.snapshot
+                workspace.selection.reveal(snapshot, snapshot.findings[0])
             settle(1.0)
-            window.grab().save(str(Path(__file__).with_name("window.png")))
+            window.grab().save(str(Path(__file__).with_name(picture)))
         finally:
             window.shut_down()
+
+
+def main() -> None:
+    theme.follow_system(QApplication(["gpuinspect", "-platform", "offscreen"]), "dark")
+    take("window.png", "pipeline", "dark", (1600, 950), zoomed=False)
+    take("first-bug.png", "mapped_read_before_sync", "light", (1366, 768), zoomed=True)
+    take("deep.png", "kernel_tail_overrun", "light", (1366, 768), zoomed=True)
 
 
 if __name__ == "__main__":

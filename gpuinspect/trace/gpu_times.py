@@ -18,13 +18,17 @@ def _keys(rows: Mapping[str, NDArray[Any]]) -> NDArray[np.int64]:
     return keys
 
 
-def _calls(rows: Mapping[str, NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64], NDArray[np.intp]]:
-    """The rows in order of their keys, the distinct keys, and where in that order each begins and the last ends."""
+def _sorted(rows: Mapping[str, NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The rows in order of their keys, and the keys in that order."""
     keys = _keys(rows)
     order = np.argsort(keys, kind="stable")
-    keys = keys[order]
+    return order, keys[order]
+
+
+def _calls(keys: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """The distinct keys, and where each begins and the last ends."""
     bounds = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
-    return order, keys[bounds[:-1]], bounds
+    return keys[bounds[:-1]], bounds
 
 
 def match_gpu_times(
@@ -38,13 +42,22 @@ def match_gpu_times(
     start, end = np.full((2, len(work["op"])), -1, np.int64)
     if not len(times["op"]) or not len(start):
         return start, end
-    time_order, timed_calls, time_bounds = _calls(times)
+    (time_order, timed_calls), (work_order, calls) = _sorted(times), _sorted(work)
+    if all((keys[1:] != keys[:-1]).all() for keys in (timed_calls, calls)):  # no call has several pieces
+        call = np.searchsorted(timed_calls[:-1], calls)
+        found = timed_calls[call] == calls
+        del calls, timed_calls
+        places, rows = work_order[found], time_order[call[found]]
+        start[places], end[places] = times["start"][rows], times["end"][rows]
+        return start, end
+
+    timed_calls, time_bounds = _calls(timed_calls)
     time_counts = np.diff(time_bounds)
     pieces = np.flatnonzero(np.repeat(time_counts > 1, time_counts))
     rows = time_order[pieces]
     time_order[pieces] = rows[np.lexsort((times["start"][rows], np.searchsorted(time_bounds, pieces, "right")))]
 
-    work_order, calls, work_bounds = _calls(work)
+    calls, work_bounds = _calls(calls)
     work_counts = np.diff(work_bounds)
     call = np.searchsorted(timed_calls, calls).clip(max=len(timed_calls) - 1)
     found = timed_calls[call] == calls

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from gpuinspect_ui.model import stories
 from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
-from gpuinspect_ui.model.lanes import Timeline, build_timeline, host_side
+from gpuinspect_ui.model.lanes import HostSide, Timeline, build_timeline, host_side
 from gpuinspect_ui.model.life import Life, trace_life
 from gpuinspect_ui.model.memory import MemoryHistory, memory_history
 from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
@@ -96,7 +97,7 @@ def take_snapshot(
 
     # What needs the most room for a moment comes first, while little else is held.
     summary, buffers = part("summary", lambda: summarize(recording)), part("buffers", lambda: Buffers(recording))
-    accounts, host = part("accounts", lambda: Accounts(buffers)), part("host", lambda: host_side(recording))
+    accounts, host = part("accounts", lambda: Accounts(buffers)), part("host", lambda: _both_sides(recording))
     managed = part("managed", lambda: _managed_threads(recording))
     everyone = part("everyone", lambda: find_owners(recording, buffers))
     owners = part("owners", lambda: list_owners(recording, accounts, everyone, managed, moment), moment)
@@ -139,6 +140,17 @@ def take_snapshot(
         ),
         breakdowns=if_wanted("breakdowns", lambda: _breakdowns(recording, moment), moment),
     )
+
+
+def _both_sides(recording: Recording) -> HostSide:
+    """The GPU's side is prepared meanwhile: each takes seconds in a large trace, nearly all of it in numpy."""
+    if recording.manifest.source:
+        return host_side(recording)
+    with ThreadPoolExecutor(1, "gpuinspect work") as pool:
+        work = pool.submit(getattr, recording, "work")
+        host = host_side(recording)
+        work.result()
+    return host
 
 
 def _managed_threads(recording: Recording) -> dict[int, ManagedThread]:
