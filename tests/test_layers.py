@@ -20,6 +20,7 @@ LAYERS = [
     *("gpuinspect.api", "gpuinspect.report", "gpuinspect.opening", "gpuinspect.importers", "gpuinspect.capture"),
     *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.workload"),
     *("gpuinspect.recorder", "gpuinspect.samples", "gpuinspect.wording", "gpuinspect.errors", "gpuinspect.version"),
+    "gpuinspect.garbage",
 ]
 UI_LAYERS = [
     f"gpuinspect_ui.{name}"

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice, pairwise, repeat
 
 import numpy as np
@@ -16,6 +13,7 @@ from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.replay import Replay
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import Teller
+from gpuinspect.garbage import collection_paused
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.wording import counted
@@ -32,18 +30,6 @@ _MOST_TIMED_CALLS = 100_000
 _BATCH = 4096  # events at a time: few enough to stay in the processor's cache
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's own would walk the live buffers over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Analyzer:
     def __init__(self) -> None:
         self._catalog = Catalog()
@@ -54,7 +40,7 @@ class Analyzer:
         self._shown_calls: dict[int, Event] = {}  # by thread
         self._stopping = self._skimming = False
 
-    @_collector_paused()
+    @collection_paused()
     def add(self, name: str, table: pa.Table) -> None:
         if name in CATALOG_TABLES:
             self._catalog.add(name, table)
@@ -89,7 +75,7 @@ class Analyzer:
             self._write_progress(replay, time, final=True)
             self._ended.append(replay)
 
-    @_collector_paused()
+    @collection_paused()
     def take_changes(self, time: int) -> dict[str, pa.Table]:
         for replay in self._running.values():
             replay.review(time)

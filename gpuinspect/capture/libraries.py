@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-_IN_WHEELS = ("cu13/lib", "cuda_cupti/lib", "cuda_nvrtc/lib", "cuda_sanitizer_api/lib")
+_IN_WHEELS = ("cu13/lib", "cu13/compute-sanitizer", "cuda_cupti/lib", "cuda_nvrtc/lib", "cuda_sanitizer_api/lib")
 _IN_TOOLKITS = ("lib64", "lib", "extras/CUPTI/lib64", "compute-sanitizer")
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuinspect.errors import TraceError
+from gpuinspect.garbage import collection_paused
 from gpuinspect.importers.assemble import assemble
 from gpuinspect.importers.draft import Draft, clean
 from gpuinspect.importers.failures import describe_checks
@@ -24,18 +24,6 @@ from gpuinspect.importers.unpacking import LARGEST_FILE, Content, too_large
 from gpuinspect.trace.recording import Recording
 
 __all__ = ["import_files", "is_foreign"]
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """It would walk a snapshot's millions of records again and again, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _read_sqlite(draft: Draft, path: Path, content: Content) -> int:
@@ -82,7 +70,7 @@ def import_files(paths: Sequence[Path]) -> Recording:
         source, known_damage = draft.source, len(draft.damage)
         draft.file, draft.file_name = draft.file + 1, clean(path.name)
         try:
-            with path.open("rb") as file, _no_garbage_collection():
+            with path.open("rb") as file, collection_paused():
                 draft.end_file(_read(draft, path, Content(file)))
         except Unreadable as reason:
             raise TraceError(f"{path} {reason}") from None
