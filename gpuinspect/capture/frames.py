@@ -19,7 +19,7 @@ _INSTALLED = re.compile(
     r"|/lib(c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|mpi\w*|nccl|cu(blas|dnn|fft|rand|solver|sparse)\w*)\.so"
 )
 _CUDA_FUNCTION = re.compile(r"(libcudart_static_|__cudart|cudart::|__cuda[A-Z]|__nv_|__sti____cuda)")
-_RUNTIME_API = re.compile(r"cuda[A-Z]\w*$")
+_RUNTIME_API = re.compile(r"cuda[A-Z]\w*$|cudaError cuda[A-Z]\w*<")  # the second are its header's templates
 _LAUNCH_STUB = re.compile(r"__(wrapper__)?device_stub_")
 _CUDA_FILE = re.compile(r"\.cudafe1\.stub\.c$|/(cuda_runtime|device_functions|host_runtime)\.h$")
 _LIBRARY_FUNCTION = re.compile(r"(\w+ )?(std|__gnu_cxx|thrust|cub|cuda)::|_start$|__libc_")
