@@ -46,7 +46,9 @@ class Blocks:
                 replaced.append(earlier)
             else:
                 forget(earlier)
-        block.replaced = replaced if len(replaced) <= _MOST_REPLACED else replaced[-_MOST_REPLACED:]
+        while len(replaced) > _MOST_REPLACED:
+            forget(replaced.pop(0))
+        block.replaced = replaced
         self._lifetimes.unwritten[block] = None
         return block
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.ordering import Frontier, Point, Queue, Scope
+from gpuinspect.analysis.pointers import INDEX_BITS, INDEX_MASK
 from gpuinspect.analysis.signatures import Launch, Parameter, Signature
 from gpuinspect.trace.events import Event, Op, Origin, Side
 from gpuinspect.trace.schema import Direction, Kind
@@ -72,7 +73,6 @@ class Buffer:
     shared_outside = False  # with another process or a device, whose accesses are invisible
     written: tuple[int, int] | None = None  # the span of what is known to have been written
     last_transfer = 0
-    sorted_uses: tuple[Uses, Uses] | None = None  # of copies, and of kernels
 
     def __init__(
         self, id: int, allocated: Event, origin: Origin, kind: Kind, address: int, size: int, context: Context
@@ -92,6 +92,7 @@ class Buffer:
         self.last_use = 0  # a sequence number
         # For `uses`.
         self.noted: list[Work] = []
+        self.sorted_uses: tuple[Uses, Uses] | None = None  # of copies, and of kernels
         self.replaced: Sequence[Buffer] = ()  # blocks that were in its place, and may still be in use
         self.last_queue: Queue | None = None
         self.last_tick = 0
@@ -133,7 +134,8 @@ class Operand:
 
 class Work:
     signature: Signature | None = None  # a launch's
-    given: Sequence[tuple[Buffer, int, Parameter]] = ()  # its pointers into live buffers
+    given: Sequence[Buffer] = ()  # the live buffers that it has pointers into
+    pointers: Sequence[int] = ()  # those pointers, each with its parameter's index below it
     dangling: Sequence[tuple[int, Buffer]] = ()  # its arguments, by index, that point at freed memory
     operands: tuple[Operand, ...] = ()  # a copy's or memset's
     parts: Sequence[tuple[Buffer, Extent, bool]] = ()
@@ -161,10 +163,11 @@ class Work:
             return self.seen
         if self.parts:
             return [Access(self, buffer, extent, writes) for buffer, extent, writes in self.parts]
-        return [
-            Access(self, buffer, Extent(address, buffer.end - address), parameter.writable, parameter)
-            for buffer, address, parameter in self.given
-        ]
+        accesses, parameters = [], self.signature.parameters if self.signature else ()
+        for buffer, pointer in zip(self.given, self.pointers, strict=True):
+            address, parameter = pointer >> INDEX_BITS, parameters[pointer & INDEX_MASK]
+            accesses.append(Access(self, buffer, Extent(address, buffer.end - address), parameter.writable, parameter))
+        return accesses
 
 
 @dataclass(eq=False, slots=True)

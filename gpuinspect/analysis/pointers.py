@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS, Flag, Op
 
 INDEX_BITS = 12  # a pointer is kept with its parameter's index below it
+INDEX_MASK = (1 << INDEX_BITS) - 1
 _PAGE_BITS, _ADDRESS_BITS = 16, 50
 _ALIASED = 1 << 40  # an alias does not say how large its buffer is
 
@@ -61,7 +62,7 @@ class Pointers:
 
         values = at_every_byte("<i8")[places]
         kept = np.flatnonzero(np.searchsorted(self._edges, values >> _PAGE_BITS, "right") & 1)
-        indexes = at_every_byte("<u2")[places[kept] + 8].clip(max=(1 << INDEX_BITS) - 1)
+        indexes = at_every_byte("<u2")[places[kept] + 8].clip(max=INDEX_MASK)
         words = (values[kept] << INDEX_BITS | indexes).tolist()
         bounds = np.searchsorted(kept, firsts).tolist()
         keys = zip(launches["process"].to_numpy().tolist(), launches["seq"].to_numpy().tolist(), strict=True)

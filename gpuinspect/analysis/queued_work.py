@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from gpuinspect.analysis.footprints import Footprints
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Buffer, Lane, Wait, Work
-from gpuinspect.analysis.pointers import INDEX_BITS, Pointers
+from gpuinspect.analysis.pointers import INDEX_BITS, INDEX_MASK, Pointers
 from gpuinspect.analysis.signatures import Signature
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.transfers import Transfer, plan_transfer
@@ -20,7 +20,6 @@ from gpuinspect.trace.events import Event, Flag
 from gpuinspect.trace.schema import Kind
 
 Listeners = Sequence[Callable[[Work], None]]
-_INDEX_MASK = (1 << INDEX_BITS) - 1
 _MOST_TRANSFERS_KEPT = 8192
 _DEVICE, _UNSEEN = Kind.DEVICE, Flag.UNSEEN
 
@@ -131,26 +130,32 @@ class WorkTracker:
 
     def _resolve(self, work: Work, signature: Signature, words: list[int], may_write: bool) -> list[Buffer]:
         """The live buffers that a launch is given."""
-        memory, parameters, buffers = self._state.memory, signature.pointer_parameters, []
+        memory, parameter_at = self._state.memory, signature.pointer_parameters.get
         block_at, work_key, rows = memory.blocks.by_start.get, work.id << 32, self._state.ledger.arguments
-        work.given = given = []
+        buffers: list[Buffer] = []
+        pointers: list[int] = []
         for word in words:
-            if not (parameter := parameters.get(word & _INDEX_MASK)):
+            if (parameter := parameter_at(word & INDEX_MASK)) is None:
                 continue
-            address = word >> INDEX_BITS
-            if not (buffer := block_at(address)):
-                buffer, address = memory.resolve(address)
-                if not buffer:
+            if (buffer := block_at(word >> INDEX_BITS)) is None:
+                buffer, address = memory.resolve(word >> INDEX_BITS)
+                if buffer is None:
                     continue
-            if not buffer.freed:
-                given.append((buffer, address, parameter))
+                word = address << INDEX_BITS | word & INDEX_MASK
+            if buffer.freed is None:
                 buffers.append(buffer)
+                pointers.append(word)
                 rows.append(work_key | buffer.id)
                 if may_write and parameter.writable:
                     buffer.may_be_written = True
             # A word in a struct may be stale. The second of a (begin, end) pair points just past a buffer that is live.
-            elif not parameter.is_struct and not (given and given[-1][0].end == address and given[-1][2] == parameter):
-                work.dangling = [*work.dangling, (word & _INDEX_MASK, buffer)]
+            elif not parameter.is_struct and not (
+                buffers
+                and buffers[-1].end == word >> INDEX_BITS
+                and parameter_at(pointers[-1] & INDEX_MASK) == parameter
+            ):
+                work.dangling = [*work.dangling, (word & INDEX_MASK, buffer)]
+        work.given, work.pointers = buffers, pointers
         return buffers
 
     def _note_uses(self, work: Work, lane: Lane, buffers: list[Buffer]) -> bool:
