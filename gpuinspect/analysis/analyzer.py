@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from itertools import islice, pairwise, repeat
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from gpuinspect.analysis.bulk import settle
+from gpuinspect.analysis.bulk.stretch import divide
 from gpuinspect.analysis.ledger import Ledger
 from gpuinspect.analysis.ordering import covers
 from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.replay import Replay
+from gpuinspect.analysis.signatures import Signatures
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import Teller
 from gpuinspect.garbage import collection_paused
@@ -27,14 +30,15 @@ _SKIMMED = (
 )
 _LONG_CALL = 250_000_000
 _MOST_TIMED_CALLS = 100_000
-_BATCH = 4096  # events at a time: few enough to stay in the processor's cache
+MOST_AT_ONCE = 131_072  # events; the more there are, the more of them can be settled in bulk
 
 
 class Analyzer:
     def __init__(self) -> None:
         self._catalog = Catalog()
         self._ledger = Ledger()
-        self._pointers = Pointers()
+        self._signatures = Signatures(self._catalog)
+        self._pointers = Pointers(self._signatures)
         self._running: dict[int, Replay] = {}
         self._ended: list[Replay] = []  # whose memory still shows as live
         self._shown_calls: dict[int, Event] = {}  # by thread
@@ -45,8 +49,10 @@ class Analyzer:
         if name in CATALOG_TABLES:
             self._catalog.add(name, table)
         elif name == "events":
-            for offset in range(0, table.num_rows, _BATCH):
-                self._add_events(table.slice(offset, _BATCH))
+            bounds = np.flatnonzero(np.diff(table["process"].to_numpy().astype(np.int64), prepend=-1, append=-1))
+            for begin, end in pairwise(bounds.tolist()):
+                for offset in range(begin, end, MOST_AT_ONCE):
+                    self._add_events(table[offset : min(end, offset + MOST_AT_ONCE)])
         elif name == "gpu_times":
             processes, calls = (table[column].to_numpy() for column in ("process", "correlation"))
             for process in np.unique(processes).tolist():
@@ -85,29 +91,26 @@ class Analyzer:
 
     def _replay(self, process: int) -> Replay:
         if process not in self._running:
-            self._running[process] = Replay(ProcessState(process, self._catalog, self._ledger), self._pointers)
-            self._running[process].state.stopped = self._stopping
+            state = ProcessState(process, self._catalog, self._signatures, self._ledger)
+            state.stopped = self._stopping
+            self._running[process] = Replay(state, self._pointers)
         return self._running[process]
 
     def _add_events(self, table: pa.Table) -> None:
-        ops = table["op"].to_numpy()
-        deep = bool(
-            np.any(
-                np.isin(ops, [Op.FOOTPRINT, Op.KERNEL_ACCESS]) | ((ops == Op.LAUNCH) & (table["value"].to_numpy() != 0))
-            )
-        )
-        skims = self._skimming and not deep
-        self._pointers.add(table, with_launches=not skims)
-        processes = table["process"].to_numpy()
-        bounds = np.flatnonzero(np.diff(processes.astype(np.int64), prepend=-1, append=-1)).tolist()
-        rows = zip(*(column.to_numpy().tolist() for column in table.columns), strict=True)
-        events = map(tuple.__new__, repeat(Event), rows)
-        for begin, end in pairwise(bounds):
-            replay = self._replay(int(processes[begin]))
-            if skims:
-                replay.state.skimmed = True
-                self._ledger.remark("skimmed", table["start"][begin].as_py(), _SKIMMED, gap=True)
-            replay.add(islice(events, end - begin), deep)
+        """Of one process."""
+        replay, ops = self._replay(table["process"][0].as_py()), table["op"].to_numpy()
+        is_observed = (ops == Op.LAUNCH) & (table["value"].to_numpy() != 0)
+        deep = bool(np.any(is_observed | (ops == Op.FOOTPRINT) | (ops == Op.KERNEL_ACCESS)))
+        pointers = self._pointers
+        pointers.skimming = self._skimming and not deep
+        if pointers.skimming:
+            replay.state.skimmed = True
+            self._ledger.remark("skimmed", table["start"][0].as_py(), _SKIMMED, gap=True)
+        for events, is_stretch in [(table, False)] if deep or replay.is_deep else divide(table):
+            if is_stretch:
+                replay.add(settle(replay.state, events, pointers), deep)
+            elif events.num_rows:
+                replay.add(pointers.decode(events, pointers.find(events)), deep)
 
     def _release_ended_processes(self) -> None:
         """What the last processes left allocated stays in view. That of earlier ones must not add to later peaks."""

@@ -17,7 +17,7 @@ class Blocks:
         self._state = state
         self._lifetimes = lifetimes
         self._blocks = state.memory.blocks
-        self._ids = state.ledger.ids["allocations"]
+        self._next_id = state.ledger.next_id
         self._pack_row, self._rows = state.ledger.packed("blocks")
 
     def allocate(self, event: Event) -> Buffer | None:
@@ -28,7 +28,7 @@ class Blocks:
         segment = same.segment if same and fits else self._enter_segment(event)
         if not segment or event.handle >= 2**63:
             return None
-        block = Buffer(next(self._ids), event, _BLOCK, segment.kind, address, size, segment.context)
+        block = Buffer(self._next_id("allocations"), event, _BLOCK, segment.kind, address, size, segment.context)
         block.pool, block.segment = event.api, segment
         if same and fits:
             self._blocks.by_start[address], earlier_blocks = block, [same]
@@ -40,7 +40,11 @@ class Blocks:
             if not earlier.freed:
                 self._lifetimes.release(earlier, event)
             if earlier.replaced:
-                replaced += earlier.replaced
+                for older in earlier.replaced:
+                    if older.address < block.end and address < older.end:
+                        replaced.append(older)
+                    else:
+                        forget(older)
                 earlier.replaced = ()
             if (queue := earlier.last_queue) and (earlier.last_tick > queue.done or earlier.rivals):
                 replaced.append(earlier)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 from array import array
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
 from gpuinspect.trace.schema import TABLES, Mode, from_columns, from_rows
@@ -33,17 +33,27 @@ class Ledger:
         self.arguments = array("Q")  # for `uses`: the id of a launch, above that of a buffer that it was given
         self.report_count = 0
         self._packed: dict[str, list[bytes]] = defaultdict(list)
-        self.ids: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
+        self._tables: dict[str, list[pa.Table]] = defaultdict(list)
+        self.last_ids: dict[str, int] = defaultdict(int)  # by table
         self._findings: dict[Hashable, Finding] = {}
         self._changed: set[Hashable] = set()
         self._remarks: dict[Hashable, tuple[int, int, bool, str]] = {}
 
     def next_id(self, table: str) -> int:
-        return next(self.ids[table])
+        self.last_ids[table] += 1
+        return self.last_ids[table]
 
     def packed(self, table: str) -> tuple[Callable[..., bytes], list[bytes]]:
         """A quicker way to add many rows: pack their numbers, and append them. Text is left empty."""
         return _layout(table)[0].pack, self._packed[table]
+
+    def add_columns(self, table: str, **columns: NDArray[Any]) -> None:
+        """Rows that have an id, by which they are merged with the others."""
+        if len(columns["id"]):
+            self._tables[table].append(from_columns(table, columns))
+
+    def add_arguments(self, launches: NDArray[np.int64], buffers: NDArray[np.int64]) -> None:
+        self.arguments.frombytes((launches << 32 | buffers).tobytes())
 
     def finding(self, key: Hashable) -> Finding | None:
         return self._findings.get(key)
@@ -93,6 +103,9 @@ class Ledger:
                 packed.clear()
                 table = from_columns(name, {column: records[column].copy() for column in records.dtype.names or ()})
                 tables[name] = pa.concat_tables([tables[name], table]) if name in tables else table
+        for name, parts in self._tables.items():
+            tables[name] = pa.concat_tables([*parts, tables[name]] if name in tables else parts).sort_by("id")
+        self._tables.clear()
         if self.arguments:
             given = self._take_arguments()
             tables["uses"] = pa.concat_tables([given, tables["uses"]]).sort_by("work") if "uses" in tables else given

@@ -5,6 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuinspect.analysis.model import Buffer
 
 _MOST_FREED = 100_000
@@ -52,6 +55,18 @@ class AddressMap:
         later = self._starts[bisect_right(self._starts, begin) : bisect_left(self._starts, end)]
         first = self.find(begin)
         return [*([first] if first else []), *(self.by_start[start] for start in later)]
+
+    def meeting(self, ranges: tuple[NDArray[np.int64], NDArray[np.int64]]) -> list[Buffer]:
+        """Those that overlap any of the ranges, which are begins and ends in order."""
+        starts, by_start, found, covered = self._starts, self.by_start, [], 0
+        for begin, end in zip(ranges[0].tolist(), ranges[1].tolist(), strict=True):
+            if end > covered:
+                first = max(bisect_right(starts, begin) - 1, 0)
+                for start in starts[first : bisect_left(starts, end, first)]:
+                    if start >= covered and (buffer := by_start[start]).end > begin:
+                        found.append(buffer)
+                        covered = buffer.end
+        return found
 
 
 class Memory:

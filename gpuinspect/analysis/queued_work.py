@@ -33,7 +33,7 @@ class WorkTracker:
         self._take_pointers = pointers.take
         self._on_work, self._on_overlap = on_work, on_overlap
         self._footprints = Footprints(state)
-        self._ids = state.ledger.ids["work"]
+        self._next_id = state.ledger.next_id
         self._pack_row, self._rows = state.ledger.packed("work")
         self._transfers: dict[tuple[object, ...], Transfer] = {}
         self._transfers_version = 0
@@ -43,7 +43,7 @@ class WorkTracker:
         state = self._state
         lane = state.lanes.get((stream, context, thread)) or self._open_lane(event)
         work = self._begin(event, lane)
-        work.signature = signature = state.signatures.get(event.handle) or state.signature(event.handle)
+        work.signature = signature = state.signatures[event.handle]
         last_opaque_launch = state.last_opaque_launch
         if not signature.is_plain or flags & _UNSEEN or state.has_pointers_in_symbols:
             state.last_opaque_launch = seq
@@ -60,8 +60,11 @@ class WorkTracker:
             self._footprints.apply(work, observation, last_opaque_launch)
             buffers = list(dict.fromkeys(access.buffer for access in work.accesses))
         overlaps = self._note_uses(work, lane, buffers)
-        if overlaps or observation or work.dangling:
-            self._show(work, self._on_work, self._on_overlap if overlaps else ())
+        if observation or work.dangling:
+            self._show(work, self._on_work)
+        if overlaps:
+            self._show(work, self._on_overlap)
+        if observation:
             state.context_lost |= any(trespass.faults for trespass in work.trespasses)  # which explains later errors
         row = work.id, process, lane.stream.context.id, thread, lane.stream.id, op, api, stack, correlation, start, end
         self._rows.append(self._pack_row(*row + (event.handle & 0xFFFFFFFF, event.size, 0, 0, 0, 0, 0)))  # noqa: RUF005
@@ -117,26 +120,24 @@ class WorkTracker:
 
     def _begin(self, event: Event, lane: Lane) -> Work:
         state, stream = self._state, lane.stream
-        work = Work(next(self._ids), event, stream, state.ordering.enqueue(stream.queue))
+        work = Work(self._next_id("work"), event, stream, state.ordering.enqueue(stream.queue))
         stream.recent.append(work)
         state.work_count += 1
         return work
 
     @staticmethod
-    def _show(work: Work, *groups: Listeners) -> None:
-        for listeners in groups:
-            for listener in listeners:
-                listener(work)
+    def _show(work: Work, listeners: Listeners) -> None:
+        for listener in listeners:
+            listener(work)
 
     def _resolve(self, work: Work, signature: Signature, words: list[int], may_write: bool) -> list[Buffer]:
         """The live buffers that a launch is given."""
-        memory, parameter_at = self._state.memory, signature.pointer_parameters.get
+        memory, parameters = self._state.memory, signature.parameters
         block_at, work_key, rows = memory.blocks.by_start.get, work.id << 32, self._state.ledger.arguments
         buffers: list[Buffer] = []
         pointers: list[int] = []
         for word in words:
-            if (parameter := parameter_at(word & INDEX_MASK)) is None:
-                continue
+            parameter = parameters[word & INDEX_MASK]
             if (buffer := block_at(word >> INDEX_BITS)) is None:
                 buffer, address = memory.resolve(word >> INDEX_BITS)
                 if buffer is None:
@@ -150,9 +151,7 @@ class WorkTracker:
                     buffer.may_be_written = True
             # A word in a struct may be stale. The second of a (begin, end) pair points just past a buffer that is live.
             elif not parameter.is_struct and not (
-                buffers
-                and buffers[-1].end == word >> INDEX_BITS
-                and parameter_at(pointers[-1] & INDEX_MASK) == parameter
+                buffers and buffers[-1].end == word >> INDEX_BITS and parameters[pointers[-1] & INDEX_MASK] == parameter
             ):
                 work.dangling = [*work.dangling, (word & INDEX_MASK, buffer)]
         work.given, work.pointers = buffers, pointers
@@ -178,8 +177,8 @@ class WorkTracker:
 
     def _change_lane(self, buffer: Buffer, work: Work, lane: Lane) -> bool:
         point, thread = work.point, work.event.thread
-        queue = point.queue
-        if buffer.rivals or buffer.last_queue not in (None, queue):
+        queue, last = point.queue, buffer.last_queue
+        if buffer.rivals or (last and last is not queue and buffer.last_tick > last.done):
             buffer.rivals = rivals_of(buffer, point)
         buffer.last_queue = queue
         overlaps = bool(buffer.rivals) or (buffer.ready is not None and not buffer.ready.precedes(point))

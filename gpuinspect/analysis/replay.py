@@ -82,6 +82,10 @@ class Replay:
             Op.SEGFAULT: self._segfault,
         }
 
+    @property
+    def is_deep(self) -> bool:
+        return self._holdback is not None
+
     def add(self, events: Iterable[Event], deep: bool) -> None:
         if deep and not self._holdback:
             self._holdback = Holdback(self.state, self.handle)

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuinspect.trace.catalog import Kernel
+from gpuinspect.trace.catalog import Catalog, Kernel
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
 
 _SCALAR_SIZES = {
@@ -28,6 +28,12 @@ _FRAMEWORK_KERNEL = re.compile(
 _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 
 
+class Trait:
+    """Bits for what the rules ask about a parameter. One that cannot hold a pointer has none."""
+
+    ANY, STRUCT, WRITABLE, EXACT, POINTER, SIGNALS = (1 << bit for bit in range(6))
+
+
 @dataclass(frozen=True, slots=True)
 class Parameter:
     type: str  # empty if unknown
@@ -42,6 +48,12 @@ class Parameter:
     alignment: int
     is_plain: bool  # cannot lead the kernel to any other buffer
     is_large: bool  # enough to hold the descriptor of a tensor copy
+
+    @property
+    def traits(self) -> int:
+        bits = Trait.STRUCT * self.is_struct | Trait.WRITABLE * self.writable | Trait.EXACT * self.is_exact
+        bits |= Trait.POINTER * self.is_pointer | Trait.SIGNALS * self.signals
+        return Trait.ANY | bits if self.may_be_pointer else 0
 
 
 def shape(sizes: tuple[int, ...], unused: int = 1) -> str:
@@ -91,14 +103,24 @@ class Signature:
     is_plain: bool
     signals: bool
     is_frameworks: bool
-    pointer_parameters: dict[int, Parameter]  # those that may hold one, by index
+    traits: bytes  # of each parameter
 
     @staticmethod
     def of(kernel: Kernel) -> Signature:
         parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
         is_plain, signals = all(p.is_plain for p in parameters), any(p.signals for p in parameters)
-        pointers = {index: parameter for index, parameter in enumerate(parameters) if parameter.may_be_pointer}
-        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)), pointers)
+        traits = bytes(parameter.traits for parameter in parameters)
+        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)), traits)
+
+
+class Signatures(dict[int, Signature]):
+    """By kernel, each made when it is first asked for."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def __missing__(self, kernel: int) -> Signature:
+        return self.setdefault(kernel, Signature.of(self._catalog.kernel(kernel)))
 
 
 class Launch(NamedTuple):

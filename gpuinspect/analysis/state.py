@@ -13,7 +13,7 @@ from gpuinspect.analysis.ledger import Ledger
 from gpuinspect.analysis.memory import Memory
 from gpuinspect.analysis.model import Buffer, Context, Lane, Mark, Observation, Operand, Stream, Wait, Work
 from gpuinspect.analysis.ordering import Mode, Ordering, Queue
-from gpuinspect.analysis.signatures import Launch, Signature
+from gpuinspect.analysis.signatures import Launch, Signatures
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Flag, Op, Side
 
@@ -26,16 +26,16 @@ _CACHING_CODE = re.compile(
 
 
 class ProcessState:
-    def __init__(self, process: int, catalog: Catalog, ledger: Ledger) -> None:
+    def __init__(self, process: int, catalog: Catalog, signatures: Signatures, ledger: Ledger) -> None:
         self.process = process
         self.catalog = catalog
+        self.signatures = signatures
         self.ledger = ledger
         self.ordering = Ordering()
         self.memory = Memory()
         self.contexts: dict[int, Context] = {}
         self.streams: dict[Queue, Stream] = {}
         self.lanes: dict[tuple[int, int, int], Lane] = {}  # by stream handle, context and thread; only a cache
-        self.signatures: dict[int, Signature] = {}  # by kernel
         self.work_count = 0
         self.marks: dict[int, Mark] = {}  # by event handle
         self.waits: deque[Wait] = deque(maxlen=32)
@@ -102,13 +102,8 @@ class ProcessState:
             return event.stream, 0, 0
         return event.stream, event.context, event.thread if event.stream == PER_THREAD_STREAM else 0
 
-    def signature(self, kernel: int) -> Signature:
-        if kernel not in self.signatures:
-            self.signatures[kernel] = Signature.of(self.catalog.kernel(kernel))
-        return self.signatures[kernel]
-
     def launch(self, event: Event) -> Launch:
-        return Launch(self.signature(event.handle), event.payload)
+        return Launch(self.signatures[event.handle], event.payload)
 
     def operands(self, event: Event) -> tuple[Operand, ...]:
         """The destination of a memset or copy, and then a copy's source."""

@@ -68,7 +68,8 @@ def plan_transfer(state: ProcessState, event: Event, context: Context) -> Transf
         finishes = asked_to or kinds not in _RETURN_EARLY
     # The write to the device may then still be under way.
     is_staged = kinds == [_DEVICE, _PAGEABLE] and not event.flags & (Flag.ASYNC | Flag.NODE)
-    is_repeatable = len(buffers) + kinds.count(_PAGEABLE) == len(kinds)
+    ordinary = [o for o in operands if o.kind is _PAGEABLE and not state.memory.live.find(o.extent.begin)]
+    is_repeatable = len(buffers) + len(ordinary) == len(kinds)
     return Transfer(
         operands, direction, parts, buffers, (0, event.size, direction, *ends), is_repeatable, finishes, is_staged
     )

@@ -29,6 +29,14 @@ def rivals_of(buffer: Buffer, point: Point) -> dict[Queue, int]:
     }
 
 
+def unfinished_queues(buffer: Buffer) -> list[Queue]:
+    """The streams that may still be using the buffer."""
+    queues = [queue for queue, tick in buffer.rivals.items() if tick > queue.done] if buffer.rivals else []
+    if buffer.last_queue and buffer.last_tick > buffer.last_queue.done:
+        queues.append(buffer.last_queue)
+    return queues
+
+
 def shorten(buffer: Buffer) -> None:
     """A launch shows no extents, so later ones say much the same as those that are dropped here."""
     older = buffer.noted[: MOST_NOTED // 2]
