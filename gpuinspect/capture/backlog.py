@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from gpuinspect.analysis.analyzer import Analyzer
 from gpuinspect.capture.trace_file import TraceFile
 from gpuinspect.trace.chunks import Chunk, unpack
@@ -17,13 +19,14 @@ from gpuinspect.wording import format_duration
 # In events. Past the first, launches are only skimmed; past the second, the spools have to wait after all.
 SKIM_ABOVE, WAIT_ABOVE = 2_000_000, 4_000_000
 _SKIM_ABOVE_WHEN_STOPPING = _WORTH_SAYING = 200_000
+_MOST_JOINED = 50_000  # more would keep the spools waiting
 _NOTICEABLE_NANOSECONDS = 2_000_000_000
 
 
 class _Step(NamedTuple):
-    run: Callable[[Analyzer], object]
     time: int  # of the recording, when it was queued
-    events: int
+    table: str
+    content: Chunk | Callable[[Analyzer], object]
 
 
 class Backlog:
@@ -38,7 +41,7 @@ class Backlog:
         return bool(self._steps)
 
     def add(self, name: str, chunk: Chunk) -> None:
-        self._queue(lambda analyzer: analyzer.add(name, unpack(chunk)), chunk.num_rows if name == "events" else 0)
+        self._queue(chunk, name)
 
     def end_process(self, process: int) -> None:
         self._queue(lambda analyzer: analyzer.end_process(process))
@@ -55,9 +58,7 @@ class Backlog:
         try:
             while self._steps and (time.monotonic() < deadline or self._events > WAIT_ABOVE):
                 analyzer.skim(self._events > self._skim_above)
-                step = self._steps.popleft()
-                self._events -= step.events
-                step.run(analyzer)
+                self._take_steps(analyzer)
             reached = self._steps[0].time if self._steps else self._now()
             analyzer.note_delay(reached, self._now() - reached > _NOTICEABLE_NANOSECONDS)
             changes = analyzer.take_changes(reached)
@@ -77,7 +78,23 @@ class Backlog:
             self.work(0.5)
             self._trace.keep_small()
 
-    def _queue(self, run: Callable[[Analyzer], object], events: int = 0) -> None:
+    def _queue(self, content: Chunk | Callable[[Analyzer], object], table: str = "") -> None:
         if self._analyzer:
-            self._steps.append(_Step(run, self._now(), events))
-            self._events += events
+            self._steps.append(_Step(self._now(), table, content))
+            self._events += content.num_rows if table == "events" and not callable(content) else 0
+
+    def _take_steps(self, analyzer: Analyzer) -> None:
+        """Events that have piled up go in together, which is quicker. Other tables may overtake them."""
+        events: list[pa.Table] = []
+        floor = self._events - _MOST_JOINED
+        while self._steps and self._events > floor and not (events and callable(self._steps[0].content)):
+            _, table, content = self._steps.popleft()
+            if callable(content):
+                content(analyzer)
+            elif table == "events":
+                events.append(unpack(content))
+                self._events -= content.num_rows
+            else:
+                analyzer.add(table, unpack(content))
+        if events:
+            analyzer.add("events", pa.concat_tables(events).sort_by("process") if events[1:] else events[0])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 from gpuinspect.analysis import analyze
@@ -46,6 +47,17 @@ def test_it_says_that_it_is_behind_and_then_finds_the_same():
     assert [gap for gap in so_far().gaps if "not caught up" in gap]
     waiting.finish(quietly=True)
     assert (so_far().findings, so_far().gaps) == (whole.findings, whole.gaps)
+
+
+def test_events_that_pile_up_go_in_together_and_keep_their_order(monkeypatch):
+    whole = read_trace(find_sample("torch_training").trace)
+    seen, add = [], backlog.Analyzer.add
+    monkeypatch.setattr(backlog, "_MOST_JOINED", 2000)
+    monkeypatch.setattr(backlog.Analyzer, "add", lambda *call: (seen.append(call[1:]), add(*call)))
+    fall_behind(whole)[0].finish(quietly=True)
+    batches = [table for name, table in seen if name == "events"]
+    assert [batch.num_rows for batch in batches] == [2000, 2000, whole.count("events") - 4000]
+    assert pa.concat_tables(batches).equals(whole.table("events"))
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
