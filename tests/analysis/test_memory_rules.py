@@ -29,8 +29,8 @@ def run_out(program, size, **fields):
     program.call(Op.ALLOCATE, "cudaMalloc", size=size, source=PAGEABLE, result=2, payload=payload, **fields)
 
 
-def test_a_growing_pile_is_a_live_warning_with_its_rate_until_it_is_freed():
-    program, analyzer, sent, chunks = Program(), Analyzer(), {}, {}
+def watch(program):
+    analyzer, sent, chunks = Analyzer(), {}, {}
 
     def live_findings():
         for name, table in program.take_tables(sent).items():
@@ -39,6 +39,11 @@ def test_a_growing_pile_is_a_live_warning_with_its_rate_until_it_is_freed():
             chunks.setdefault(name, []).append(table)
         return Recording(Manifest(), chunks, None, live=True).findings
 
+    return live_findings
+
+
+def test_a_growing_pile_is_a_live_warning_with_its_rate_until_it_is_freed():
+    live_findings = watch(program := Program())
     buffers = pile_up(program, 8)
     assert live_findings() == []
     buffers += pile_up(program, 16)
@@ -49,6 +54,14 @@ def test_a_growing_pile_is_a_live_warning_with_its_rate_until_it_is_freed():
     for buffer in buffers:
         program.free(buffer)
     assert live_findings() == []
+
+
+def test_a_large_pile_is_counted_less_often(monkeypatch):
+    monkeypatch.setattr("gpuinspect.analysis.rules.leak._PAUSE_PER_BUFFER", 100 * MILLISECOND)
+    live_findings = watch(program := Program())
+    for added, shown in [(24, 24), (16, 24), (8, 48)]:
+        pile_up(program, added)
+        assert f": {shown} buffers" in live_findings()[0].message
 
 
 def test_buffers_that_stay_in_use_are_only_left_at_exit():

@@ -1,6 +1,7 @@
 """Events a second through all rules, by processor time. Making the events is not counted."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,16 @@ from gpuinspect.trace.events import Op
 from gpuinspect.trace.reader import read_trace
 
 TARGET = 300_000
-SAMPLES = ("pipeline", "torch_training")
+RECORDINGS = {
+    "pipeline": find_sample("pipeline").trace,
+    "torch_training": find_sample("torch_training").trace,
+    "transformer": Path(__file__).parents[1] / "recordings" / "clean_torch_streams_and_graphs.ok.gputrace",
+}
 _ELSEWHERE = 1 << 45  # where the samples have neither memory nor streams
 
 
 def _recorded(sample, count):
-    return LongRun(read_trace(find_sample(sample).trace), count).recorded()
+    return LongRun(read_trace(RECORDINGS[sample]), count).recorded()
 
 
 def _rates(chunks):
@@ -74,19 +79,19 @@ def _with_live_blocks(chunks, count):
 
 
 def real_programs():
-    for sample in SAMPLES:
-        yield Figure(f"{sample}, 300,000 events", _rates(_recorded(sample, 300_000))[0], "events/s", at_least=TARGET)
+    for sample in RECORDINGS:
+        yield Figure(f"{sample}, 500,000 events", _rates(_recorded(sample, 500_000))[0], "events/s", at_least=TARGET)
 
 
 def many_streams_and_blocks():
     rate, _ = _rates(_with_many_streams(_recorded("pipeline", 100_000), 4000))
     yield Figure("pipeline on 4,000 streams", rate, "events/s", at_least=TARGET)
-    _, rate = _rates(_with_live_blocks(_recorded("torch_training", 200_000), 100_000))
+    rate, _ = _rates(_with_live_blocks(_recorded("torch_training", 1_000_000), 100_000))
     yield Figure("torch_training with 100,000 more live blocks", rate, "events/s", at_least=TARGET)
 
 
 def ten_million():
-    for sample in SAMPLES:
+    for sample in RECORDINGS:
         whole, late = _rates(_recorded(sample, 10_000_000))
         yield Figure(f"{sample}, 10M events", whole, "events/s", at_least=TARGET)
         yield Figure(f"{sample}, the last million of them", late, "events/s", at_least=TARGET)

@@ -46,9 +46,8 @@ class Segments:
         odd = joined((blocks[0][is_odd], blocks[1][is_odd]))
         strays = pointers[place_in(known, pointers) == NOWHERE]
         strays = strays[place_in(joined(self.changed), strays) == NOWHERE].tolist()
-        stale = np.array(
-            [address for address in strays if state.memory.resolve(address)[0]], np.int64
-        )  # freed, or an alias
+        # Freed memory, or an alias.
+        stale = np.array([address for address in strays if state.memory.resolve(address)[0]], np.int64)
         unusual = [*live.meeting(odd), *(allocation for allocation in self.allocations if not _is_ordinary(allocation))]
         self.special = joined(odd, ranges_of(unusual), (stale, stale + 1))  # only the replay knows what happens there
 

@@ -72,7 +72,10 @@ class Rule:
         """For work that is not ordered after all that its buffers have been through, or is in another context."""
 
     def on_block(self, block: Buffer) -> None:
-        """A pool hands out a block. `on_allocate` and `on_free` are for the driver's memory alone."""
+        """A pool hands out a block. `on_allocate` and `on_free` are for the driver's memory alone.
+
+        Not for short-lived blocks that only routine work uses: see `bulk.needed`.
+        """
 
     def on_block_free(self, block: Buffer) -> None:
         pass

@@ -53,6 +53,10 @@ class BlockPiles:
             # A table of pointers to all of them, through which a concatenation reads them.
             self._gathered.update(stack for stack in self._large if work.event.size == 8 * len(self._by_stack[stack]))
 
+    def count_large(self) -> int:
+        """The blocks that a review looks at."""
+        return sum(len(self._by_stack[stack]) for stack in self._large)
+
     def review(self, final: bool) -> Iterator[tuple[int, list[Buffer] | None]]:
         """Each stack that has ever had many blocks, with its pile if that is a leak now."""
         self._drop_freed()

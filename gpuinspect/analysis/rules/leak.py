@@ -15,6 +15,7 @@ _ABANDONED_AT_EXIT = 3
 _ABANDONED_WHILE_RUNNING = 16
 _WARM_UP = 2_000_000_000
 _REVIEW_PERIOD = 1_000_000_000
+_PAUSE_PER_BUFFER = 100_000  # a review walks whole piles, and must not take ever more of the time as they grow
 
 
 def _amount(buffers: list[Buffer], noun: str) -> str:
@@ -85,7 +86,8 @@ class Leak(Rule):
     def review(self, time: int, final: bool) -> None:
         if self.state.skimmed or (not final and time < self._next_review):
             return
-        self._next_review = time + _REVIEW_PERIOD
+        walked = sum(len(self._unfreed[key]) for key in self._changed) + self._piles.count_large()
+        self._next_review = time + max(_REVIEW_PERIOD, walked * _PAUSE_PER_BUFFER)
         state = self.state
         ended_well = final and state.exit is not None and not (state.stopped or state.context_lost)
         for key in self._unfreed if final else self._changed:
