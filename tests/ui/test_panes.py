@@ -57,6 +57,15 @@ def test_clicking_a_step_shows_its_source(user, pipeline):
     assert "Stack of step 2" in sheet.toPlainText()
 
 
+def test_a_stack_folds_the_frames_that_start_a_cpp_thread(user):
+    _, stack = user.open("pipeline").details.sheet.toPlainText().split("Stack of step 1")
+    assert stack.split("\n")[1:4] == [
+        "pipeline.cu:111 work(Lane*, float const*)",
+        "6 frames in the C++ library",
+        "2 frames in libc.so.6",
+    ]
+
+
 def test_selecting_an_owner_filters_the_other_panes(user, qtbot):
     workspace = user.open("pipeline")
     everything = len(cells(workspace.allocations, "Thread"))

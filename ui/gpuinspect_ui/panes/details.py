@@ -179,14 +179,18 @@ class DetailsPane(Pane):
         frames, rows = catalog.frames(stack), []
         chosen = self.selection.chosen_frame(self.snapshot)
 
-        def module_if_nameless(index: int) -> str | int:
+        def folded_into(index: int) -> str | int:
             frame = frames[index]
-            return index if frame.line or frame.function or frame.owner == "user" or frame is chosen else frame.module
+            if frame.owner == "user" or frame is chosen:
+                return index
+            if "/c++/" in frame.file or "/libstdc++" in frame.module:
+                return "the C++ library"
+            return index if frame.line or frame.function else PurePosixPath(frame.module).name
 
-        for _, (index, *others) in groupby(range(len(frames)), module_if_nameless):
+        for library, (index, *others) in groupby(range(len(frames)), folded_into):
             frame = frames[index]
             if others:
-                text = coloured(f"{len(others) + 1} frames in {PurePosixPath(frame.module).name}", colours.muted)
+                text = coloured(f"{len(others) + 1} frames in {library}", colours.muted)
             elif frame.line:
                 name = coloured(_shortened(frame.function), colours.text if frame.owner == "user" else colours.muted)
                 text = f"{_link(f'frame/{step}/{index}', frame.place)} {name}"
