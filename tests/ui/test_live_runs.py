@@ -11,6 +11,7 @@ from gpuinspect.capture.request import RunRequest
 from gpuinspect.trace.reader import read_trace
 from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity
+from gpuinspect_ui.tab_strip import TabStrip
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +108,14 @@ def test_a_deep_run_gets_a_tab_of_its_own(user):
     user.wait_for_output("hello")
     window.workspace.selection.deep_run_requested.emit()
     assert [tab.document.live_run.request.options for tab in window.tabs] == [("--native",), ("--native", "--deep")]
+
+
+def test_a_tab_names_the_script_and_not_its_folders(user):
+    script = "/a/long/way/down/into/some/project/of/mine/train.py"
+    user.window.run(RunRequest(("echo", script, "a/b")))
+    user.wait_for_output(script)
+    strip = user.window.findChild(TabStrip)
+    assert strip.tabText(1).startswith("echo train.py a/b") and script in strip.tabToolTip(1)
 
 
 def test_stop_ends_the_program(user, command):

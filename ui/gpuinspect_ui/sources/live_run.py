@@ -9,7 +9,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from gpuinspect.capture.request import RunRequest, collector_command
 from gpuinspect.errors import GpuInspectError, TraceError
@@ -22,13 +24,19 @@ _PATIENCE_SECONDS = 30.0  # for a collector that was asked to stop and writes no
 _TICK_NANOSECONDS = 250_000_000
 
 
+def _without_folders(command: Sequence[str]) -> str:
+    """A script's long path would push its name out of the tab."""
+    program, *arguments = command
+    names = [PurePath(word).name or word if os.path.isabs(word) else word for word in arguments]
+    return shlex.join([os.path.basename(program), *names])
+
+
 class LiveRun(Source):
     _child: subprocess.Popen[bytes]
 
     def __init__(self, request: RunRequest) -> None:
         self.request, self.running = request, True
-        self.title = shlex.join([os.path.basename(request.command[0]), *request.command[1:]])
-        self.title += " (deep)" * request.is_deep
+        self.title = _without_folders(request.command) + " (deep)" * request.is_deep
         self.phase = f"Starting {self.title}"
         self.paused = False  # the GUI thread sets it, and `poll` passes it on
         self._resources = contextlib.ExitStack()
