@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.report.as_json import build_report
-from gpuinspect.report.as_text import conclusion, render_text
+from gpuinspect.report.formats.as_json import build_report
+from gpuinspect.report.formats.as_text import conclusion, render_text
 from gpuinspect.report.tables import TABLE_BUILDERS
 from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
 from gpuinspect.trace.recording import Recording

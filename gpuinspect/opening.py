@@ -9,11 +9,11 @@ from pathlib import Path
 from gpuinspect.analysis import ANALYSIS_VERSION, analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.importers import import_files, is_foreign
-from gpuinspect.trace.merge import merge
-from gpuinspect.trace.reader import TraceReader, read_trace
+from gpuinspect.trace.file.merge import merge
+from gpuinspect.trace.file.reader import TraceReader, read_trace
+from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect.trace.writer import write_compact
 
 _QUICK_IMPORT_BYTES = 4 << 20
 

@@ -25,7 +25,7 @@ from typing import Any
 
 import pytest
 
-from gpuinspect.capture.readiness import check_recorder
+from gpuinspect.capture.toolkit.readiness import check_recorder
 from gpuinspect.recorder import build
 
 STAND_IN = Path(__file__).parent / "recorder" / "stand_in"

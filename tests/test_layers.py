@@ -20,7 +20,7 @@ LAYERS = [
     *("gpuinspect.api", "gpuinspect.report", "gpuinspect.opening", "gpuinspect.importers", "gpuinspect.capture"),
     *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.workload"),
     *("gpuinspect.recorder", "gpuinspect.samples", "gpuinspect.wording", "gpuinspect.errors", "gpuinspect.version"),
-    "gpuinspect.garbage",
+    "gpuinspect.gc_pause",
 ]
 UI_LAYERS = [
     f"gpuinspect_ui.{name}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION, Analyzer
 from gpuinspect.trace.catalog import CATALOG_TABLES
 from gpuinspect.trace.chunks import unpack
-from gpuinspect.trace.reader import OUTDATED
+from gpuinspect.trace.file.reader import OUTDATED
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
 

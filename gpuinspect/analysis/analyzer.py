@@ -16,7 +16,7 @@ from gpuinspect.analysis.replay import Replay
 from gpuinspect.analysis.signatures import Signatures
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.stories import Teller
-from gpuinspect.garbage import collection_paused
+from gpuinspect.gc_pause import collection_paused
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.wording import counted

@@ -17,14 +17,14 @@ import pyarrow as pa
 
 from gpuinspect.analysis.analyzer import ANALYSIS_VERSION
 from gpuinspect.capture.backlog import Backlog
-from gpuinspect.capture.definitions import Definitions
-from gpuinspect.capture.launch import Launch, Program
-from gpuinspect.capture.nvml import Nvml
-from gpuinspect.capture.output import Piece, ProgramOutput
-from gpuinspect.capture.process import RecordedProcess
-from gpuinspect.capture.scratch import Scratch
+from gpuinspect.capture.decode import RecordedProcess
+from gpuinspect.capture.interning import Definitions
+from gpuinspect.capture.launch.output import Piece, ProgramOutput
+from gpuinspect.capture.launch.program import Launch, Program
+from gpuinspect.capture.launch.scratch import Scratch
 from gpuinspect.capture.spool import Spool
-from gpuinspect.capture.symbols import Symbolizer
+from gpuinspect.capture.symbols.symbolizer import Symbolizer
+from gpuinspect.capture.toolkit.nvml import Nvml
 from gpuinspect.capture.trace_file import TraceFile
 from gpuinspect.trace.chunks import pack
 from gpuinspect.trace.header import Ending, Manifest

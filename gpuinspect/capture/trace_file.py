@@ -13,11 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from gpuinspect.errors import GpuInspectError, TraceError
-from gpuinspect.trace.cap import CAPPED_TABLES, drop_oldest
 from gpuinspect.trace.chunks import Chunk
+from gpuinspect.trace.file.reader import TraceReader
+from gpuinspect.trace.file.truncate import CAPPED_TABLES, drop_oldest
+from gpuinspect.trace.file.writer import Replacement, TraceWriter, chunks_in_order
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.reader import TraceReader
-from gpuinspect.trace.writer import Replacement, TraceWriter, chunks_in_order
 
 _KEPT_SHARE = 0.8  # of the cap, while the run goes on: room to grow until the next rewrite
 # A chunk takes a few kilobytes however little it holds, and a quiet program makes a hundred a second.

@@ -25,7 +25,7 @@ def main(options: argparse.Namespace) -> int:
     sample = find_sample(options.name)
     if problem := display_problem(preload="gpuinspect_ui.app"):
         from gpuinspect.opening import open_trace
-        from gpuinspect.report.as_text import render_text
+        from gpuinspect.report.formats.as_text import render_text
         from gpuinspect.suppressions import apply_suppressions
 
         print(f"gpuinspect: {problem.rstrip('.')}. Here is the recording's report instead.\n", file=sys.stderr)

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
-    from gpuinspect.report.diff import compare
-    from gpuinspect.report.diff_views import render_json, render_text
+    from gpuinspect.report.diff.compare import compare
+    from gpuinspect.report.diff.views import render_json, render_text
     from gpuinspect.suppressions import Verdict
 
     style, suppressions = chosen_format(options, "diff", _FORMATS), shared.suppressions(options)

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from gpuinspect.capture.readiness import Check, check_deep, check_machine
+    from gpuinspect.capture.toolkit.readiness import Check, check_deep, check_machine
     from gpuinspect_ui.display import display_problem
 
     problem = display_problem()

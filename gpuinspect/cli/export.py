@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
-    from gpuinspect.report.export import export, export_format
+    from gpuinspect.report.export.by_name import export, export_format
     from gpuinspect.suppressions import apply_suppressions
 
     export_format(options.output)

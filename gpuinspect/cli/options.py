@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuinspect.capture.request import option
-from gpuinspect.capture.targets import is_function, resolve_command
+from gpuinspect.capture.launch.request import option
+from gpuinspect.capture.launch.targets import is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _pattern(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the regular expression is empty; --deep checks every kernel")
     if sys.platform == "linux":  # elsewhere it goes to another host, which judges it
-        from gpuinspect.capture.deep import is_pattern
+        from gpuinspect.capture.toolkit.deep import is_pattern
 
         if not is_pattern(text):
             raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression for `grep -E` ([0-9], not \\d)")

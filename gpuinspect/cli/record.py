@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from gpuinspect.capture.readiness import require_recordable
+    from gpuinspect.capture.toolkit.readiness import require_recordable
 
     command = shared.launch_command(options)
     suppressions = [] if options.supervised else shared.suppressions(options)
@@ -35,10 +35,10 @@ def main(options: argparse.Namespace) -> int:
     options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
     from gpuinspect.capture.collector import record
-    from gpuinspect.capture.launch import Launch
-    from gpuinspect.report.as_text import render_text
+    from gpuinspect.capture.launch.program import Launch
+    from gpuinspect.report.formats.as_text import render_text
     from gpuinspect.suppressions import apply_suppressions
-    from gpuinspect.trace.reader import read_trace
+    from gpuinspect.trace.file.reader import read_trace
 
     launch = Launch(
         command,

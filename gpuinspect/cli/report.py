@@ -39,19 +39,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _render(style: str, recording: Recording, verdict: Verdict, options: argparse.Namespace) -> str | bytes:
-    from gpuinspect.report.privacy import AS_RECORDED, Privacy, redact
+    from gpuinspect.report.privacy.public_copy import AS_RECORDED, Privacy, redact
 
     mask = style in _FOR_SHARING if options.mask is None else options.mask
     privacy = Privacy(mask, *(part not in options.omit for part in _OMISSIBLE))
     if style not in _FOR_SHARING:
-        from gpuinspect.report.as_json import render_json
-        from gpuinspect.report.as_text import render_text
+        from gpuinspect.report.formats.as_json import render_json
+        from gpuinspect.report.formats.as_text import render_text
 
         shown = (recording, verdict) if privacy == AS_RECORDED else redact(recording, verdict, privacy)
         return render_json(*shown) if style == "json" else render_text(*shown)
 
-    from gpuinspect.report.as_html import render_html
     from gpuinspect.report.compose import compose
+    from gpuinspect.report.formats.as_html import render_html
 
     if style == "html":
         return render_html(compose(recording, verdict, privacy)).encode()

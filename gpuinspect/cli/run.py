@@ -8,8 +8,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from gpuinspect.capture.launch.request import RunRequest
 from gpuinspect.capture.output_names import expand
-from gpuinspect.capture.request import RunRequest
 from gpuinspect.cli import options as shared
 from gpuinspect.cli.view import open_window
 from gpuinspect.errors import GpuInspectError
@@ -42,11 +42,11 @@ def request_from(options: argparse.Namespace) -> RunRequest:
 def main(options: argparse.Namespace) -> int:
     request = request_from(options)
     if options.stream:
-        from gpuinspect.capture.stream import stream_run
+        from gpuinspect.capture.remote.server import stream_run
 
         return stream_run(request.launch_words)
     if not (request.host or options.env):  # else only the collector can tell, and the window shows it
-        from gpuinspect.capture.readiness import require_recordable
+        from gpuinspect.capture.toolkit.readiness import require_recordable
 
         with contextlib.chdir(request.folder):
             require_recordable(shared.launch_command(options), shared.is_deep(options))

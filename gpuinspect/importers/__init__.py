@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuinspect.errors import TraceError
-from gpuinspect.garbage import collection_paused
+from gpuinspect.gc_pause import collection_paused
 from gpuinspect.importers.assemble import assemble
 from gpuinspect.importers.draft import Draft, clean
 from gpuinspect.importers.failures import describe_checks
 from gpuinspect.importers.formats import Format, Unreadable, is_foreign
-from gpuinspect.importers.json_events import ChromeTrace
-from gpuinspect.importers.nsys import read_export
-from gpuinspect.importers.plain_pickle import load_plain
-from gpuinspect.importers.sqlite_tables import Tables
-from gpuinspect.importers.torch_profile import read_profile
-from gpuinspect.importers.torch_snapshot import LARGEST_SNAPSHOT, read_snapshot
+from gpuinspect.importers.nsys.export import read_export
+from gpuinspect.importers.nsys.sqlite_tables import Tables
+from gpuinspect.importers.torch.json_events import ChromeTrace
+from gpuinspect.importers.torch.plain_pickle import load_plain
+from gpuinspect.importers.torch.profile import read_profile
+from gpuinspect.importers.torch.snapshot import LARGEST_SNAPSHOT, read_snapshot
 from gpuinspect.importers.unpacking import LARGEST_FILE, Content, too_large
 from gpuinspect.trace.recording import Recording
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuinspect.capture.frames import assign_owners
+from gpuinspect.capture.symbols.frames import assign_owners
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.recording import Columns

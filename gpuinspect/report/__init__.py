@@ -1,1 +1,1 @@
-"""Findings and summaries as text and JSON."""
+"""What a report says, and the forms that it takes."""

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuinspect.report import stories
-from gpuinspect.report.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, process_facts
-from gpuinspect.report.memory_charts import breakdown_chart, memory_chart, pool_chart
+from gpuinspect.report.charts.memory import breakdown_chart, memory_chart, pool_chart
+from gpuinspect.report.charts.time_axis import TimeAxis
+from gpuinspect.report.charts.work import work_chart
+from gpuinspect.report.findings import choose, overview, tell
+from gpuinspect.report.formats.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, process_facts
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
-from gpuinspect.report.privacy import Privacy, redact
-from gpuinspect.report.time_axis import TimeAxis
-from gpuinspect.report.work_chart import work_chart
+from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.breakdown import breakdowns
 from gpuinspect.trace.findings import SEVERITIES, Finding
-from gpuinspect.trace.owners import managed_threads, process_uses
+from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.owners import managed_threads, process_uses
+from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import is_unknown, summarize
 from gpuinspect.version import VERSION
 from gpuinspect.wording import counted, format_bytes, format_duration, listed
 
@@ -192,14 +192,14 @@ def _threads(recording: Recording, limits: Limits) -> list[Item]:
 
 def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Limits = DOCUMENT) -> Report:
     recording, verdict = redact(recording, verdict, privacy)
-    findings, chosen = verdict.findings, stories.choose(verdict.findings, limits.stories)
-    told: list[Item] = [stories.tell(recording, number, finding) for number, finding in chosen]
+    findings, chosen = verdict.findings, choose(verdict.findings, limits.stories)
+    told: list[Item] = [tell(recording, number, finding) for number, finding in chosen]
     told += [Paragraph(LINES_HINT, "muted")] if told and recording.lacks_lines else []
     charts = Section("Memory and GPU work", _charts(recording, chosen, limits.charts))
     if len(findings) <= _STORIES_BEFORE_CHARTS:
         sections = [Section("Findings", told), charts]
     else:
-        by_rule: list[Item] = [stories.overview(recording, findings)]
+        by_rule: list[Item] = [overview(recording, findings)]
         if len(chosen) < len(findings):
             others = f"{len(findings) - len(chosen):,} of the {len(findings):,} findings are left out below."
             by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))

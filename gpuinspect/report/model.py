@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpuinspect.report.drawing import Drawing
+from gpuinspect.report.charts.drawing import Drawing
 from gpuinspect.wording import printable
 
 

@@ -9,7 +9,7 @@ import hashlib
 from pathlib import Path
 
 from gpuinspect.analysis import analyze
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.schema import TABLES, to_rows
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -14,7 +14,7 @@ from gpuinspect.analysis.rules import block_piles
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.catalog import CATALOG_TABLES
 from gpuinspect.trace.events import LEGACY_STREAM, PER_THREAD_STREAM, Flag, Op, Origin
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 UNIT, UNITS = 512, 24

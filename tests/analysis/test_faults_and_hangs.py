@@ -2,7 +2,7 @@
 
 from synthetic import MILLISECOND, PAGEABLE, Program, lines, verdicts
 
-from gpuinspect.report.as_text import render_text
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.suppressions import apply_suppressions
 from gpuinspect.trace.events import Flag, Op, Origin
 

@@ -8,8 +8,8 @@ from synthetic import MILLISECOND, PAGEABLE, Program, lines, verdicts
 from gpuinspect.analysis.analyzer import Analyzer
 from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.header import Manifest
+from gpuinspect.trace.query.totals import summarize
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import summarize
 
 MIB, GIB = 1 << 20, 1 << 30
 

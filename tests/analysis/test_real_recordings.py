@@ -9,11 +9,11 @@ import pyarrow as pa
 import pytest
 
 from gpuinspect.analysis import analyze
-from gpuinspect.report.as_json import build_report
-from gpuinspect.report.as_text import render_text
+from gpuinspect.report.formats.as_json import build_report
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.suppressions import apply_suppressions
 from gpuinspect.trace.events import FIRST_EVENT, Op
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 CASES = {case.name: case for case in labelled.recorded_cases()}
 STORIES = {

@@ -12,7 +12,7 @@ from large_traces import LongRun, with_columns
 from gpuinspect.analysis import Analyzer
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 TARGET = 300_000
 RECORDINGS = {

@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 from gpuinspect.analysis import ANALYSIS_VERSION, analyze
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.events import Flag, Op
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.writer import write_compact
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuinspect-benchmarks"
 _BULKY = ("allocations", "blocks", "work", "edges")

@@ -13,7 +13,7 @@ from window_probe import probe_window
 
 from gpuinspect.opening import refresh_trace
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 SAMPLES = ("pipeline", "torch_training")

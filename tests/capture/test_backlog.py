@@ -9,9 +9,9 @@ import pytest
 from gpuinspect.analysis import analyze
 from gpuinspect.capture import backlog
 from gpuinspect.samples import SAMPLES, find_sample
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.query.totals import summarize
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.totals import summarize
 
 
 class Trace:

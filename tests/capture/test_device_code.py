@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
-from gpuinspect.capture import device_code, frames
-from gpuinspect.capture.kernel_lines import lines_before
-from gpuinspect.capture.libraries import library_folders
+from gpuinspect.capture.symbols import frames
+from gpuinspect.capture.symbols.kernel_lines import lines_before
+from gpuinspect.capture.toolkit import device_code
+from gpuinspect.capture.toolkit.libraries import library_folders
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 NVRTC = next((path for folder in library_folders() if (path := folder / "libnvrtc.so.13").is_file()), None)
 pytestmark = pytest.mark.skipif(not NVRTC, reason="needs NVRTC")
@@ -81,7 +82,7 @@ def test_a_cut_or_missing_cubin_gives_no_lines(cubin):
 def test_a_deep_run_hands_the_program_its_device_code_and_pattern(stand_in, tmp_path):
     (tmp_path / "libsanitizer-public.so").touch()  # a shell never loads it
     with_a_gpu = """import sys
-from gpuinspect.capture.nvml import Nvml
+from gpuinspect.capture.toolkit.nvml import Nvml
 from gpuinspect.cli import main
 Nvml.architectures = lambda _: [90]
 sys.exit(main())"""

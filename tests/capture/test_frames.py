@@ -1,4 +1,4 @@
-from gpuinspect.capture.frames import assign_owners
+from gpuinspect.capture.symbols.frames import assign_owners
 from gpuinspect.trace.catalog import Frame
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuinspect.trace.reader import TraceReader, read_trace
+from gpuinspect.trace.file.reader import TraceReader, read_trace
 
 
 def wait_until(condition):

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.reader import TraceReader, read_trace
+from gpuinspect.trace.file.reader import TraceReader, read_trace
 
 
 def test_streams_and_exit_code(start_recording):

@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from gpuinspect import recorder
-from gpuinspect.capture.output import KEPT_AT_END, KEPT_AT_START
+from gpuinspect.capture.launch.output import KEPT_AT_END, KEPT_AT_START
 from gpuinspect.capture.spool import HEADER_BYTES, RECORD
 from gpuinspect.capture.trace_file import TraceFile
+from gpuinspect.trace.file.reader import TraceReader, read_trace
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.reader import TraceReader, read_trace
+from gpuinspect.trace.query.totals import summarize
 from gpuinspect.trace.schema import from_columns
-from gpuinspect.trace.totals import summarize
 
 
 def test_a_capped_run_keeps_its_findings_and_totals_and_a_reader_follows_it(stand_in, start_recording, marks_of):

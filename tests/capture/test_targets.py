@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuinspect.capture.targets import WORKLOAD_FOLDER, is_function, resolve_command
+from gpuinspect.capture.launch.targets import WORKLOAD_FOLDER, is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
 RUNNER = str(WORKLOAD_FOLDER / "managed_threads.py")

@@ -9,12 +9,12 @@ from altered import renamed, sample, with_findings, with_tables
 from foreign import FIXTURES
 
 from gpuinspect.opening import open_trace
-from gpuinspect.report.diff import compare
-from gpuinspect.report.diff_sites import Site, pair_sites
-from gpuinspect.report.diff_views import render_text
+from gpuinspect.report.diff.compare import compare
+from gpuinspect.report.diff.sites import Site, pair_sites
+from gpuinspect.report.diff.views import render_text
 from gpuinspect.trace.dropped import Dropped
+from gpuinspect.trace.query.totals import summarize
 from gpuinspect.trace.schema import from_rows
-from gpuinspect.trace.totals import summarize
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 NAMES = sorted(path.name.partition(".")[0] for path in RECORDINGS.glob("*.bug.gputrace"))

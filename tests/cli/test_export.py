@@ -10,12 +10,12 @@ from altered import renamed, sample
 from foreign import FIXTURES, made_up_nsys_export
 
 from gpuinspect.opening import open_trace
-from gpuinspect.report import export_chrome
-from gpuinspect.report.export import export
+from gpuinspect.report.export import chrome_trace
+from gpuinspect.report.export.by_name import export
 from gpuinspect.report.tables import TABLE_BUILDERS
 from gpuinspect.samples import SAMPLES, find_sample
 from gpuinspect.suppressions import apply_suppressions
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.query.totals import summarize
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 PIPELINE = find_sample("pipeline").trace
@@ -59,7 +59,7 @@ def test_nsys_reads_back_gzipped(cli, tmp_path):
 
 
 def test_json_has_lanes_flows_counters_and_findings(cli, monkeypatch):
-    monkeypatch.setattr(export_chrome, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(chrome_trace, "_ROWS_AT_ONCE", 100)
     cli("export", PIPELINE, "-o", "out.json")
     events, recording = json.loads(Path("out.json").read_text())["traceEvents"], open_trace(PIPELINE)
     phases = {phase: [event for event in events if event["ph"] == phase] for phase in "MXsfCi"}
@@ -126,6 +126,6 @@ def test_an_interrupted_export_leaves_the_old_file(cli, monkeypatch, tmp_path):
         raise KeyboardInterrupt
 
     Path("out.json").write_text("old")
-    monkeypatch.setattr(export_chrome, "live_bytes", interrupt)
+    monkeypatch.setattr(chrome_trace, "live_bytes", interrupt)
     assert cli("export", PIPELINE, "-o", "out.json").code == 130
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.json": "old"}

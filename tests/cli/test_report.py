@@ -12,12 +12,12 @@ import pytest
 from foreign import FIXTURES
 from synthetic import Program
 
-from gpuinspect.report.as_text import LINES_HINT
+from gpuinspect.report.formats.as_text import LINES_HINT
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.writer import write_compact
 
 SAMPLE = find_sample("mapped_read_before_sync")
 

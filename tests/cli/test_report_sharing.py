@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 from altered import MARKUP, renamed, sample, with_output
 
-from gpuinspect.report.privacy import KEPT_OUTPUT
+from gpuinspect.report.privacy.public_copy import KEPT_OUTPUT
 from gpuinspect.samples import find_sample
+from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.writer import write_compact
 
 TRACE = find_sample("pipeline").trace
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import labelled
 import pytest
 
-from gpuinspect.capture.readiness import check_deep, recording_obstacle
-from gpuinspect.report.as_json import render_json
-from gpuinspect.report.as_text import LINES_HINT
+from gpuinspect.capture.toolkit.readiness import check_deep, recording_obstacle
+from gpuinspect.report.formats.as_json import render_json
+from gpuinspect.report.formats.as_text import LINES_HINT
 from gpuinspect.suppressions import apply_suppressions
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 
 OBSTACLE = recording_obstacle()
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpuinspect
-from gpuinspect.capture.readiness import recording_obstacle
+from gpuinspect.capture.toolkit.readiness import recording_obstacle
 from gpuinspect.samples import ASSETS
 
 OBSTACLE = recording_obstacle()

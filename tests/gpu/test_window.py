@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import QSettings, Qt
 
-from gpuinspect.capture.readiness import recording_obstacle
+from gpuinspect.capture.toolkit.readiness import recording_obstacle
 from gpuinspect.samples import find_sample
 from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity

@@ -9,16 +9,16 @@ import pytest
 from foreign import FIXTURES, made_up_nsys_export, opened, profile_text, snapshot
 
 from gpuinspect.errors import TraceError
-from gpuinspect.importers import json_events
-from gpuinspect.importers.torch_snapshot import LARGEST_SNAPSHOT
+from gpuinspect.importers.torch import json_events
+from gpuinspect.importers.torch.snapshot import LARGEST_SNAPSHOT
 from gpuinspect.opening import open_trace
-from gpuinspect.report.as_json import render_json
-from gpuinspect.report.as_text import render_text
-from gpuinspect.report.diff import compare
-from gpuinspect.report.export_chrome import chrome_trace
-from gpuinspect.report.export_csv import spreadsheet
+from gpuinspect.report.diff.compare import compare
+from gpuinspect.report.export.chrome_trace import chrome_trace
+from gpuinspect.report.export.csv_table import spreadsheet
+from gpuinspect.report.formats.as_json import render_json
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.suppressions import apply_suppressions
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.query.totals import summarize
 
 ROUNDS = int(os.environ.get("GPUINSPECT_MUTATIONS", "40"))
 PICKLE = (FIXTURES / "snapshot_expandable_oom.pickle").read_bytes()

@@ -7,7 +7,7 @@ from foreign import PID, PROCESS, WORKER, made_up_nsys_export, opened
 
 from gpuinspect.opening import open_trace
 from gpuinspect.report.tables import TABLE_BUILDERS
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.query.totals import summarize
 
 KERNELS, COPIES, CALLS = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "MEMCPY", "RUNTIME"))
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT i AS start, i AS end FROM n"

@@ -6,7 +6,7 @@ from foreign import FIXTURES, live_at_end, opened, profile_text, pytorch_totals
 
 from gpuinspect.opening import open_trace
 from gpuinspect.report.tables import TABLE_BUILDERS
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.query.totals import summarize
 
 TEXT = profile_text()
 

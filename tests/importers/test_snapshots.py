@@ -6,7 +6,7 @@ from foreign import FIXTURES, live_at_end, opened, pytorch_totals, snapshot
 
 from gpuinspect.errors import TraceError
 from gpuinspect.opening import open_trace, refresh_trace
-from gpuinspect.trace.totals import summarize
+from gpuinspect.trace.query.totals import summarize
 
 WHOLE = ["snapshot", "snapshot_expandable_oom"]
 ALL = [*WHOLE, "snapshot_late"]

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from gpuinspect.importers.failures import describe_checks
 from gpuinspect.opening import open_trace
-from gpuinspect.report.as_text import render_text
+from gpuinspect.report.charts.drawing import Boxes, Polygon, Text, room_for
+from gpuinspect.report.charts.memory import whole_mebibytes
+from gpuinspect.report.charts.time_axis import RIGHT, TimeAxis
 from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
-from gpuinspect.report.drawing import Boxes, Polygon, Text, room_for
-from gpuinspect.report.memory_charts import whole_mebibytes
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.report.model import Chart, Code, Paragraph, Story
-from gpuinspect.report.privacy import Privacy
-from gpuinspect.report.time_axis import RIGHT, TimeAxis
+from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.events import Op

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuinspect.report.masking import Mask
+from gpuinspect.report.privacy.masking import Mask
 
 
 @pytest.fixture(autouse=True)

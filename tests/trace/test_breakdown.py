@@ -9,8 +9,8 @@ import pytest
 from altered import sample, with_tables
 
 from gpuinspect.samples import SAMPLES
-from gpuinspect.trace.breakdown import PART_LABELS, breakdowns
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.recording import NO_TIME
 from gpuinspect.trace.schema import Kind
 

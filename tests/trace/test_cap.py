@@ -7,13 +7,13 @@ import pytest
 
 from gpuinspect.errors import TraceError
 from gpuinspect.opening import open_trace
-from gpuinspect.report.as_json import build_report
+from gpuinspect.report.formats.as_json import build_report
 from gpuinspect.samples import find_sample
 from gpuinspect.suppressions import apply_suppressions
-from gpuinspect.trace.cap import drop_oldest
+from gpuinspect.trace.file.truncate import drop_oldest
+from gpuinspect.trace.file.writer import chunks_in_order, write_compact
+from gpuinspect.trace.query.totals import live_bytes, summarize
 from gpuinspect.trace.recording import NO_TIME
-from gpuinspect.trace.totals import live_bytes, summarize
-from gpuinspect.trace.writer import chunks_in_order, write_compact
 
 
 @pytest.fixture(scope="module", params=["torch_training", "pipeline", "mpi_halo", "managed_threads"])

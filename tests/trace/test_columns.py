@@ -7,11 +7,11 @@ import pytest
 
 from gpuinspect.errors import TraceError
 from gpuinspect.trace.chunks import LARGE_ROWS, PackedChunk, pack
+from gpuinspect.trace.file.reader import TraceReader, read_trace
+from gpuinspect.trace.file.writer import TraceWriter, write_compact
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.reader import TraceReader, read_trace
 from gpuinspect.trace.recording import NO_TIME
 from gpuinspect.trace.schema import from_columns
-from gpuinspect.trace.writer import TraceWriter, write_compact
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -15,16 +15,16 @@ import pytest
 from gpuinspect.analysis import ANALYSIS_VERSION, analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.opening import open_trace, refresh_trace
-from gpuinspect.report.as_json import build_report
-from gpuinspect.report.as_text import render_text
+from gpuinspect.report.formats.as_json import build_report
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.samples import find_sample
 from gpuinspect.suppressions import apply_suppressions
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import FIRST_EVENT, Op
+from gpuinspect.trace.file.reader import TraceReader, read_trace
+from gpuinspect.trace.file.writer import TraceWriter, write_compact
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.reader import TraceReader, read_trace
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_rows
-from gpuinspect.trace.writer import TraceWriter, write_compact
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_a_failed_rewrite_leaves_the_old_file(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only there can a file be written before it has a name")
 def test_a_killed_save_leaves_the_old_file_and_nothing_else(path):
     script = """import os, pathlib, sys
-from gpuinspect.trace.writer import replacing
+from gpuinspect.trace.file.writer import replacing
 with replacing(pathlib.Path(sys.argv[1])) as file:
     file.write(bytes(1 << 20)), file.flush(), os.kill(os.getpid(), 9)"""
     write_compact(path, Manifest(), [("output", output("old"))], Ending())
@@ -180,7 +180,7 @@ def test_opening_runs_nothing(whole, path, tmp_path):
     write_compact(path, replace(whole.manifest, analysis_version=0), tables_of(whole).items(), whole.ending)
     script = """import pathlib, sys
 from gpuinspect.opening import open_trace
-import gpuinspect.cli, gpuinspect.report.as_text
+import gpuinspect.cli, gpuinspect.report.formats.as_text
 started = ("subprocess.", "os.exec", "os.fork", "os.posix_spawn", "os.system", "pickle.", "socket.", "ctypes.dlopen")
 sys.addaudithook(lambda event, _: event.startswith(started) and print("RAN", event))
 sys.exit(gpuinspect.cli.main(["report", sys.argv[1]]))"""

@@ -8,9 +8,9 @@ import pytest
 import gpuinspect
 from gpuinspect.analysis import analyze
 from gpuinspect.samples import find_sample
+from gpuinspect.trace.file.merge import merge
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.header import Ending
-from gpuinspect.trace.merge import merge
-from gpuinspect.trace.reader import read_trace
 
 NAMES = ("torch_training", "pipeline", "managed_threads", "mpi_halo")  # not in the order in which they began
 PATHS = [find_sample(name).trace for name in NAMES]

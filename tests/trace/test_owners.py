@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from altered import sample
 
-from gpuinspect.trace.owners import managed_threads, process_uses
+from gpuinspect.trace.query.owners import managed_threads, process_uses
 
 MIB = 1 << 20
 

@@ -16,9 +16,9 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QMenu, QMessageBox, QTa
 from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.opening import open_trace, refresh_trace
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import TraceReader
+from gpuinspect.trace.file.reader import TraceReader
+from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.schema import TABLES
-from gpuinspect.trace.writer import write_compact
 from gpuinspect_ui.theme import LIGHT, theme
 from gpuinspect_ui.window import MainWindow
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect_ui.display import advice_for_missing, display_problem
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="displays are found this way on Linux only")
@@ -105,5 +105,11 @@ def test_a_killed_window_leaves_no_program_and_no_file(x_server, on_stand_in, sc
 def test_the_window_appears_before_the_panes_and_the_recorder_are_loaded():
     script = "import sys, gpuinspect_ui.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    slow = ("pyqtgraph", "pyarrow.parquet", "gpuinspect.analysis", "gpuinspect_ui.panes", "gpuinspect.capture.launch")
+    slow = (
+        "pyqtgraph",
+        "pyarrow.parquet",
+        "gpuinspect.analysis",
+        "gpuinspect_ui.panes",
+        "gpuinspect.capture.launch.program",
+    )
     assert [name for name in loaded if name.startswith(slow)] == []

@@ -4,7 +4,7 @@ import pytest
 from pane_helpers import RECORDINGS, click_link, finding_item, with_column
 from PySide6.QtWidgets import QApplication
 
-from gpuinspect.report.as_text import finding_lines
+from gpuinspect.report.formats.as_text import finding_lines
 from gpuinspect_ui.panes.editor import editor_command
 
 

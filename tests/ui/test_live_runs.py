@@ -7,8 +7,8 @@ import psutil
 import pytest
 from PySide6.QtCore import Qt
 
-from gpuinspect.capture.request import RunRequest
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.capture.launch.request import RunRequest
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.tab_strip import TabStrip

@@ -17,7 +17,7 @@ from pane_helpers import (
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtWidgets import QApplication
 
-from gpuinspect.trace.breakdown import breakdowns
+from gpuinspect.trace.query.breakdown import breakdowns
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.theme import theme

@@ -16,7 +16,7 @@ from gpuinspect.suppressions import (
     parse_suppressions,
     suppression_for,
 )
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect_ui.commands.suppressing import SuppressionsDialog
 from gpuinspect_ui.compare.dialog import DiffDialog
 from gpuinspect_ui.reports.dialog import ReportDialog

@@ -11,12 +11,12 @@ from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QApplication, QLabel, QPushButton
 
-from gpuinspect.capture.nvml import Gpu, Usage
-from gpuinspect.capture.readiness import Check
+from gpuinspect.capture.toolkit.nvml import Gpu, Usage
+from gpuinspect.capture.toolkit.readiness import Check
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.file.writer import TraceWriter
 from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect.trace.writer import TraceWriter
 from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.machine import Machine
 

@@ -16,9 +16,9 @@ import psutil
 import pytest
 from PySide6.QtCore import Qt
 
-from gpuinspect.capture.request import RunRequest
+from gpuinspect.capture.launch.request import RunRequest
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.trace.reader import read_trace
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect_ui.launch.dialog import LaunchDialog
 from gpuinspect_ui.ssh_prompt import PromptDialog
 

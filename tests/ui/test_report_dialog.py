@@ -8,8 +8,8 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QGuiApplication, QImage
 from PySide6.QtWidgets import QFileDialog
 
-from gpuinspect.report.drawing import Placed, Text
-from gpuinspect.report.privacy import Privacy
+from gpuinspect.report.charts.drawing import Placed, Text
+from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect_ui.reports import dialog as dialog_module

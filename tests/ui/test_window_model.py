@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pane_helpers import LAZY_PANES
 
 from gpuinspect.samples import find_sample
-from gpuinspect.trace.reader import read_trace
-from gpuinspect.trace.totals import live_bytes
+from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.query.totals import live_bytes
 from gpuinspect_ui.model import owners
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.output import readable_output

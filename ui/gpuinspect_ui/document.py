@@ -14,8 +14,8 @@ from PySide6.QtCore import QObject, Qt, Signal
 
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.suppressions import Suppression
+from gpuinspect.trace.file.writer import replacing
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.writer import replacing
 from gpuinspect.wording import printable
 from gpuinspect_ui.model.query import Query
 from gpuinspect_ui.sources.child import Cancelled

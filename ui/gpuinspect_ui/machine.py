@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
-from gpuinspect.capture.nvml import Gpu, Nvml, Usage
-from gpuinspect.capture.readiness import CUPTI_CHECK, Check, check_machine
+from gpuinspect.capture.toolkit.nvml import Gpu, Nvml, Usage
+from gpuinspect.capture.toolkit.readiness import CUPTI_CHECK, Check, check_machine
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtWidgets import QFrame, QGridLayout, QLabel, QLayout, QPushButton, QScrollArea, QWidget
 
-from gpuinspect.capture.nvml import Gpu, Usage
+from gpuinspect.capture.toolkit.nvml import Gpu, Usage
 from gpuinspect.samples import DEFAULT_SAMPLE, SAMPLES, Sample
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.glyphs import glyph

@@ -12,7 +12,7 @@ from PySide6.QtCore import QSettings, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 
-from gpuinspect.capture.request import RunRequest
+from gpuinspect.capture.launch.request import RunRequest
 from gpuinspect.suppressions import Suppression
 from gpuinspect.wording import printable
 from gpuinspect_ui.commands.files import FileCommands

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QDialog, QPushButton, QWidget
 
-from gpuinspect.report.diff import STATUSES, Diff, compare
-from gpuinspect.report.diff_views import (
+from gpuinspect.report.diff.compare import STATUSES, Diff, compare
+from gpuinspect.report.diff.views import (
     HEADINGS,
     conclusion,
     figures,

@@ -22,7 +22,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpuinspect.capture.targets import is_function
+from gpuinspect.capture.launch.targets import is_function
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.wording import printable

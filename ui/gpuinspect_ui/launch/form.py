@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from gpuinspect.capture.request import RunRequest, option
-from gpuinspect.capture.targets import is_function
+from gpuinspect.capture.launch.request import RunRequest, option
+from gpuinspect.capture.launch.targets import is_function
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS, add_launch_options
 from gpuinspect.errors import GpuInspectError
 

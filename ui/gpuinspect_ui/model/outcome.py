@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.findings import SEVERITIES, Finding, Place
-from gpuinspect.trace.owners import ManagedThread
+from gpuinspect.trace.query.owners import ManagedThread
 from gpuinspect.trace.recording import OpenCall, Recording
 from gpuinspect.wording import counted, format_duration
 

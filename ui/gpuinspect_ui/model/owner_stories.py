@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 
 from gpuinspect.trace.findings import Place
-from gpuinspect.trace.owners import ManagedThread
+from gpuinspect.trace.query.owners import ManagedThread
+from gpuinspect.trace.query.totals import Summary, is_unknown
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.totals import Summary, is_unknown
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.owners import OwnerRow, context_label, gpu_of, thread_label
 from gpuinspect_ui.model.stories import Story

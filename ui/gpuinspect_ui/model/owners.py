@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.owners import ManagedThread
+from gpuinspect.trace.query.owners import ManagedThread
 from gpuinspect.trace.recording import Columns, Context, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 from gpuinspect_ui.model.buffers import Buffers, Mask

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from gpuinspect.suppressions import Suppression
-from gpuinspect.trace.breakdown import Breakdown, breakdowns
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.owners import ManagedThread, managed_threads
+from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
+from gpuinspect.trace.query.owners import ManagedThread, managed_threads
+from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
-from gpuinspect.trace.totals import Summary, summarize
 from gpuinspect_ui.model import stories
 from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers

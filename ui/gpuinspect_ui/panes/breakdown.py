@@ -6,7 +6,7 @@ from PySide6.QtCore import QRectF, QSize
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
 
-from gpuinspect.trace.breakdown import PART_LABELS, Breakdown
+from gpuinspect.trace.query.breakdown import PART_LABELS, Breakdown
 from gpuinspect.wording import format_bytes, format_duration
 from gpuinspect_ui.glyphs import CACHED, kind_icon, paint_fill
 from gpuinspect_ui.model.snapshot import Snapshot

@@ -9,7 +9,7 @@ from PySide6.QtGui import QAction, QCursor
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.report.as_text import finding_lines
+from gpuinspect.report.formats.as_text import finding_lines
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import SEVERITIES, Finding
 from gpuinspect.trace.recording import Recording

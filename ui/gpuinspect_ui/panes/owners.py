@@ -6,8 +6,8 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
+from gpuinspect.trace.query.totals import sees_memory
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
-from gpuinspect.trace.totals import sees_memory
 from gpuinspect.wording import format_bytes, format_duration, printable
 from gpuinspect_ui.glyphs import glyph, kind_icon, paint_fill
 from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, Usage

@@ -14,7 +14,7 @@ from PySide6.QtGui import QGuiApplication, QImage, QKeySequence, QShortcut
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QProgressBar, QPushButton, QRadioButton, QWidget
 
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.report.privacy import Privacy
+from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.report.saving import save
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.recording import Recording

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gpuinspect.report.drawing import WIDTH, Drawing, Placed, Shape, Text, fitted
+from gpuinspect.report.charts.drawing import WIDTH, Drawing, Placed, Shape, Text, fitted
 from gpuinspect_ui.reports.typesetting import Strip
 
 MARGIN = 40

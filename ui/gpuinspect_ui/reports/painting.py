@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPainter, QPolygonF, QTextLayout, QTextOption
 
-from gpuinspect.report.drawing import COLOURS, Boxes, Drawing, Font, Placed, Polygon, Text
+from gpuinspect.report.charts.drawing import COLOURS, Boxes, Drawing, Font, Placed, Polygon, Text
 
 _TEXT_FAMILIES = ["Segoe UI", "Helvetica Neue", "Noto Sans", "Liberation Sans", "DejaVu Sans"]
 _CODE_FAMILIES = ["Menlo", "Consolas", "DejaVu Sans Mono", "Liberation Mono"]

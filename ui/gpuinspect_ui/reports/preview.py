@@ -9,7 +9,7 @@ from PySide6.QtCore import QRectF, Qt, QTimer
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
-from gpuinspect.report.drawing import Drawing
+from gpuinspect.report.charts.drawing import Drawing
 from gpuinspect_ui.reports.painting import to_image
 from gpuinspect_ui.theme import theme
 

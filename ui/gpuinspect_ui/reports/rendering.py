@@ -10,10 +10,10 @@ from PySide6.QtCore import QBuffer, QMarginsF
 from PySide6.QtGui import QFontMetricsF, QGuiApplication, QImageWriter, QPageSize, QPainter, QPdfWriter
 
 from gpuinspect.errors import GpuInspectError
-from gpuinspect.report.as_html import render_html
+from gpuinspect.report.charts.drawing import Drawing, Font
 from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
-from gpuinspect.report.drawing import Drawing, Font
-from gpuinspect.report.privacy import Privacy
+from gpuinspect.report.formats.as_html import render_html
+from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.recording import Recording
 from gpuinspect.version import VERSION

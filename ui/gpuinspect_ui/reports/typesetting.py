@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from gpuinspect.report.drawing import WIDTH, Font, Placed, Shape, Text, box, severity_mark
+from gpuinspect.report.charts.drawing import WIDTH, Font, Placed, Shape, Text, box, severity_mark
 from gpuinspect.report.model import Chart, Code, Fact, Item, Paragraph, Report, Story, Table
 from gpuinspect_ui.reports.painting import Fonts
 

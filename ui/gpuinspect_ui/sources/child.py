@@ -50,7 +50,7 @@ def last_words(log: bytes) -> str:
 
 def export_trace(trace: Path, target: Path, suppressions: list[Suppression]) -> None:
     from gpuinspect.opening import open_trace
-    from gpuinspect.report.export import export
+    from gpuinspect.report.export.by_name import export
 
     recording = open_trace(trace)
     export(recording, target, apply_suppressions(recording, suppressions))

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from gpuinspect.capture.request import RunRequest, collector_command
+from gpuinspect.capture.launch.request import RunRequest, collector_command
 from gpuinspect.errors import GpuInspectError, TraceError
-from gpuinspect.trace.reader import TraceReader
+from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.child import last_words
 from gpuinspect_ui.sources.source import Source, private_folder

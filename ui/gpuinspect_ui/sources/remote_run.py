@@ -11,9 +11,9 @@ import threading
 import time
 from typing import IO
 
-from gpuinspect.capture import remote
-from gpuinspect.capture.remote import Frame
-from gpuinspect.capture.request import RunRequest
+from gpuinspect.capture.launch.request import RunRequest
+from gpuinspect.capture.remote import client
+from gpuinspect.capture.remote.client import Frame
 from gpuinspect.errors import GpuInspectError
 from gpuinspect_ui.sources.live_run import LiveRun
 
@@ -30,7 +30,7 @@ class RemoteRun(LiveRun):
 
     def _start(self) -> None:
         try:
-            self._spawn(remote.ssh_command(self.request.host), self._prompt_variables(), subprocess.PIPE)
+            self._spawn(client.ssh_command(self.request.host), self._prompt_variables(), subprocess.PIPE)
         except OSError as error:
             raise GpuInspectError(f"cannot run ssh ({error.strerror}): install an OpenSSH client") from None
         self._receiver = threading.Thread(target=self._receive, name="gpuinspect receiver", daemon=True)
@@ -49,8 +49,8 @@ class RemoteRun(LiveRun):
         assert self._child.stdout
         try:
             with self._child.stdout as stream:
-                self._send(remote.start_script(self.request))  # here, since a long one waits for the connection
-                self._kept_at = remote.read_greeting(stream)
+                self._send(client.start_script(self.request))  # here, since a long one waits for the connection
+                self._kept_at = client.read_greeting(stream)
                 if self._kept_at:
                     self.phase = f"Starting {self.title}"
                     self._mirror(stream)
@@ -60,7 +60,7 @@ class RemoteRun(LiveRun):
 
     def _mirror(self, stream: IO[bytes]) -> None:
         newest = self.path
-        for number, (frame, data) in enumerate(remote.read_frames(stream)):
+        for number, (frame, data) in enumerate(client.read_frames(stream)):
             self._heard_at = time.monotonic()
             if frame == Frame.DATA:
                 with newest.open("ab") as trace:
@@ -73,11 +73,11 @@ class RemoteRun(LiveRun):
                     outdated.unlink()
             else:
                 self._has_all = True
-                self._send(remote.RECEIVED)
+                self._send(client.RECEIVED)
 
     def _ask_to_stop(self) -> None:
         if self._kept_at:
-            self._send(remote.STOP)
+            self._send(client.STOP)
         else:  # still connecting
             self._kill_child()
 
@@ -87,7 +87,7 @@ class RemoteRun(LiveRun):
         return exited
 
     def _why_no_trace(self, words: str) -> str:
-        return self._local_failure or remote.explain_failure(self.request, self._child.returncode, words)
+        return self._local_failure or client.explain_failure(self.request, self._child.returncode, words)
 
     def _why_cut_short(self, words: str) -> str:
         if self._has_all:

@@ -13,7 +13,7 @@ _BLOCK_BYTES = 4 << 20
 
 def private_folder(resources: ExitStack) -> Path:
     """It goes with the other resources, or when the window is killed."""
-    from gpuinspect.capture.scratch import Scratch
+    from gpuinspect.capture.launch.scratch import Scratch
 
     return resources.enter_context(closing(Scratch())).folder
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from gpuinspect.trace.reader import TraceReader
+from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.sources.child import call_in_child
 from gpuinspect_ui.sources.source import Source, private_folder

@@ -1,0 +1,1 @@
+"""What to run, starting it, and passing on its output."""

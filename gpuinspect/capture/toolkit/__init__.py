@@ -1,0 +1,1 @@
+"""NVIDIA's driver and libraries on this machine: where they are, and whether they can record."""

@@ -1,0 +1,158 @@
+"""Memory over time, each pool's use, and what nvidia-smi's figure is made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuinspect.report.charts.drawing import WIDTH, Drawing, Font, Polygon, Shape, Text, box
+from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
+from gpuinspect.report.model import Chart, one_line
+from gpuinspect.trace.query.breakdown import PART_LABELS, Breakdown
+from gpuinspect.trace.query.totals import live_bytes
+from gpuinspect.trace.recording import Columns, Recording
+from gpuinspect.trace.schema import ALLOCATION_KINDS
+from gpuinspect.wording import format_bytes, format_duration
+
+_KIND_COLOURS = dict(zip(ALLOCATION_KINDS, ("blue", "orange", "green", "pink"), strict=True))
+_PART_COLOURS = dict(zip(PART_LABELS, ("blue", "pale-blue", "purple", "grey", "pale-grey"), strict=True))
+_MEBIBYTE = 1 << 20
+_TOP = 22  # leaves room for the peak's label
+
+
+class _Level:
+    """The live bytes of some allocations over time."""
+
+    def __init__(self, rows: Columns, selected: NDArray[np.bool_]) -> None:
+        self._times, totals = live_bytes(rows, selected)
+        self._totals = np.concatenate([[0], totals])
+        self.peak = int(self._totals.max())
+        self.peak_time = int(self._times[totals.argmax()]) if self.peak else 0
+
+    def at(self, times: NDArray[np.int64]) -> NDArray[Any]:
+        return self._totals[np.searchsorted(self._times, times, side="right")]
+
+    def highest_moments(self, axis: TimeAxis) -> NDArray[np.int64]:
+        """For each pixel column, when the level was highest within it. No peak is too brief to show."""
+        moments = axis.column_starts()
+        levels = self.at(moments)
+        bounds = np.searchsorted(axis.columns(self._times), np.arange(COLUMNS + 1))
+        for column in np.flatnonzero(np.diff(bounds)):
+            highest = bounds[column] + self._totals[1:][bounds[column] : bounds[column + 1]].argmax()
+            if self._totals[highest + 1] > levels[column]:
+                moments[column] = self._times[highest]
+        levels = self.at(moments)
+        steps = np.diff(levels, prepend=0)
+        spikes = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
+        moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
+        return moments
+
+
+@dataclass(frozen=True)
+class _Layer:
+    name: str
+    colour: str
+    peak: int
+    tops: NDArray[Any]  # for each column
+
+
+def _area(layer: _Layer, bottom: float, scale: float) -> Polygon:
+    heights = np.where(layer.tops > 0, np.maximum(layer.tops * scale, 1), 0).round(1)
+    changes = np.flatnonzero(np.diff(heights, prepend=-1)).tolist()
+    points = [
+        (float(LEFT + column), bottom - float(heights[first]))
+        for first, after in zip(changes, [*changes[1:], COLUMNS], strict=True)
+        for column in (first, after)
+    ]
+    return Polygon([(LEFT, bottom), *points, (RIGHT, bottom)], layer.colour)
+
+
+def _area_chart(layers: Sequence[_Layer], marked: _Level, label: str, axis: TimeAxis, height: int) -> Drawing:
+    """Layers go from back to front."""
+    bottom, highest = _TOP + height, max(marked.peak, *(layer.peak for layer in layers))
+    step, scale = 1 << max(math.ceil(math.log2(highest / (height // 30))), 0), height / highest
+    shapes: list[Shape] = []
+    for level in range(0, highest + 1, step):
+        y = round(bottom - level * scale)
+        shapes += [box(LEFT, y, COLUMNS, 1, "rule"), Text(LEFT - 8, y + 4, format_bytes(level), "muted", "end")]
+    for index, layer in enumerate(layers):
+        y = _TOP + 34 * index
+        shapes += [_area(layer, bottom, scale), box(RIGHT + 12, y, 10, 10, layer.colour)]
+        shapes += [Text(RIGHT + 27, y + 9, layer.name)]
+        shapes += [Text(RIGHT + 27, y + 23, f"peak {format_bytes(layer.peak)}", "muted")]
+    x, y = axis.x(marked.peak_time), round(bottom - marked.peak * scale)
+    text = f"{label} {format_bytes(marked.peak)} at {format_duration(marked.peak_time)}"
+    on_left = x > LEFT + COLUMNS / 2
+    shapes += [
+        Polygon([(x - 4, y - 8), (x + 5, y - 8), (x + 0.5, y)], "text"),
+        box(x, 4, 1, y - 8, "text"),
+        Text(x + (-8 if on_left else 8), 13, text, anchor="end" if on_left else "start", font=Font(bold=True)),
+    ]
+    return Drawing(WIDTH, bottom + AXIS_HEIGHT, [*shapes, *axis.shapes(bottom)])
+
+
+def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
+    rows = recording.allocations
+    total = _Level(rows, np.isin(rows["kind"], ALLOCATION_KINDS))
+    if not total.peak:
+        return None
+    moments, layers = total.highest_moments(axis), list[_Layer]()
+    for kind, colour in _KIND_COLOURS.items():
+        if (level := _Level(rows, rows["kind"] == kind)).peak:
+            tops = level.at(moments) + (layers[0].tops if layers else 0)
+            layers.insert(0, _Layer(kind.label, colour, level.peak, tops))
+    drawing = _area_chart(layers, total, "peak of all kinds" if layers[1:] else "peak", axis, 130 if layers[1:] else 90)
+    return Chart("Memory over time", "What the program had allocated from CUDA, stacked by kind.", drawing)
+
+
+def pool_chart(recording: Recording, pool: int, axis: TimeAxis) -> Chart | None:
+    held, used = (_Level(rows, rows["pool"] == pool) for rows in (recording.allocations, recording.blocks))
+    if not used.peak:
+        return None
+    layers = [
+        _Layer(name, colour, level.peak, level.at(level.highest_moments(axis)))
+        for name, colour, level in (("reserved", "pale-blue", held), ("in use", "blue", used))
+        if level.peak
+    ]
+    caption = (
+        "The pool reserves memory from CUDA and hands it out in blocks. What is reserved but not in use is cached."
+    )
+    title = f"The {one_line(recording.catalog.name(pool), 60)} pool"
+    return Chart(title, caption, _area_chart(layers, used, "peak use", axis, 90))
+
+
+def whole_mebibytes(parts: dict[str, int]) -> dict[str, int]:
+    """Rounded so that they still add up to their rounded sum."""
+    rounded = {part: size // _MEBIBYTE for part, size in parts.items()}
+    missing = round(sum(parts.values()) / _MEBIBYTE) - sum(rounded.values())
+    for part in sorted(parts, key=lambda part: -(parts[part] % _MEBIBYTE))[:missing]:
+        rounded[part] += 1
+    return rounded
+
+
+def breakdown_chart(gpu: Breakdown, name: str) -> Chart:
+    parts = {part: size for part, size in gpu.parts.items() if size}
+    shown, pooled = whole_mebibytes(parts), bool(parts.keys() & {"blocks_in_use", "cached_by_pools"})
+    shapes: list[Shape] = []
+    x, y, room = float(LEFT), 44, COLUMNS - 3 * len(parts)
+    for part, size in parts.items():
+        width, label, colour = 2 + room * size / gpu.used, PART_LABELS[part], _PART_COLOURS[part]
+        if part == "other_allocations" and not pooled:
+            label, colour = "the program's device allocations", "blue"
+        label += " (estimated)" if gpu.estimated and part in ("overhead", "other_processes") else ""
+        label += "" if shown[part] else f" ({format_bytes(size)})"
+        shapes += [box(x, 2, width, 22, colour), box(LEFT, y - 9, 10, 10, colour), Text(LEFT + 16, y, label)]
+        shapes.append(Text(LEFT - 8, y, f"{shown[part]:,} MiB", anchor="end"))
+        x, y = x + width + 1, y + 18
+    total = f"in use according to nvidia-smi, of {round(gpu.total / _MEBIBYTE):,} MiB"
+    shapes += [box(LEFT - 90, y - 11, 82, 1, "text"), Text(LEFT + 16, y + 4, total, font=Font(bold=True))]
+    shapes.append(Text(LEFT - 8, y + 4, f"{sum(shown.values()):,} MiB", anchor="end", font=Font(bold=True)))
+    caption = f"{name} at {format_duration(gpu.time)}: of the moments sampled, the one when the program held the most."
+    if gpu.estimated:
+        caption += " Other processes are taken to hold what was in use before the program began."
+    return Chart("Why does nvidia-smi say more?", caption, Drawing(WIDTH, y + 10, shapes))

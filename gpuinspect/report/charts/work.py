@@ -1,0 +1,124 @@
+"""Kernels and transfers over time: a row for each kind of work on each stream, so that nothing hides anything else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuinspect.report.charts.drawing import WIDTH, Box, Boxes, Drawing, Font, Shape, Text, box, fitted, severity_mark
+from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
+from gpuinspect.report.model import Chart, one_line
+from gpuinspect.trace.events import Op
+from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.recording import NO_TIME, Recording
+from gpuinspect.trace.schema import Direction
+from gpuinspect.wording import counted, format_bytes, format_duration
+
+_KERNEL, _MEMSET, _HOST_FUNCTION = -1, 5, 6  # beside the directions of copies
+_ACTIVITIES = {
+    _KERNEL: ("kernel", "purple"),
+    Direction.NONE: ("copy", "grey"),
+    Direction.HOST_TO_DEVICE: (Direction.HOST_TO_DEVICE.label, "blue"),
+    Direction.DEVICE_TO_HOST: (Direction.DEVICE_TO_HOST.label, "orange"),
+    Direction.DEVICE_TO_DEVICE: (Direction.DEVICE_TO_DEVICE.label, "green"),
+    Direction.HOST_TO_HOST: (Direction.HOST_TO_HOST.label, "grey"),
+    _MEMSET: ("memset", "pink"),
+    _HOST_FUNCTION: ("host fn", "grey"),
+}
+MOST_STREAMS = 8
+_OTHER_STREAMS = np.iinfo(np.int64).max
+_ROW = 16
+_CLOSE_UP_SHARE = 0.25  # work that takes less of the run than this gets an axis of its own
+
+
+def _bars(axis: TimeAxis, starts: NDArray[Any], ends: NDArray[Any], top: float, height: float) -> list[Box]:
+    """At least two pixels wide, and joined where they touch."""
+    first = axis.columns(starts).clip(max=COLUMNS - 2)
+    after = np.maximum(axis.columns(ends) + 1, first + 2)
+    depth = np.cumsum(np.bincount(first, minlength=COLUMNS + 1) - np.bincount(after, minlength=COLUMNS + 1))
+    edges = np.flatnonzero(np.diff(depth > 0, prepend=False)).reshape(-1, 2).tolist()
+    return [(LEFT + left, top, right - left, height) for left, right in edges]
+
+
+def _stream_names(recording: Recording, stream_id: int, others: int) -> list[str]:
+    stream = recording.streams.get(stream_id)
+    if not stream:
+        return [f"{others:,} other", "streams"] if stream_id == _OTHER_STREAMS else ["no stream"]
+    names = [stream.name]
+    if len(recording.processes) > 1 and (process := recording.processes.get(stream.process)):
+        names.append(f"pid {process.pid}" if process.rank is None else f"rank {process.rank}")
+    contexts = sum(context.process == stream.process for context in recording.contexts.values())
+    if contexts > 1 and (context := recording.contexts.get(stream.context)):
+        names.append(context.label)
+    return names
+
+
+def _finding_marks(findings: Sequence[tuple[int, Finding]], axis: TimeAxis, bottom: float) -> list[Shape]:
+    """Findings that are too close to tell apart share the mark of the gravest."""
+    groups: dict[int, list[tuple[int, Finding]]] = {}
+    for number, finding in findings:
+        x = axis.x(finding.time)
+        groups.setdefault(next((taken for taken in groups if abs(taken - x) < 44), x), []).append((number, finding))
+    shapes: list[Shape] = [Text(LEFT - 8, 13, "findings", "muted", "end")] if groups else []
+    for x, [(number, finding), *more] in groups.items():
+        shapes += [box(x, 12, 1, bottom - 12, finding.severity), severity_mark(x + 0.5, 8, finding.severity)]
+        shapes.append(Text(x + 8, 13, f"{number}{'…' if more else ''}", finding.severity, font=Font(bold=True)))
+    return shapes
+
+
+def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int, Finding]]) -> Chart | None:
+    """`findings` come with their numbers in the report."""
+    work = recording.work
+    if not len(work["id"]):
+        return None
+    timed = work["gpu_end"] != NO_TIME
+    starts, ends = (np.where(timed, work[name], work["start"]) for name in ("gpu_start", "gpu_end"))
+    activities = np.select(
+        [work["op"] == op for op in (Op.LAUNCH, Op.MEMSET, Op.HOST_FUNCTION)],
+        [_KERNEL, _MEMSET, _HOST_FUNCTION],
+        np.where(work["direction"] <= max(Direction), work["direction"], 0).astype(np.int64),
+    )
+    moments = [int(starts.min()), int(ends.max()), *(finding.time for _, finding in findings)]
+    margin = max((max(moments) - min(moments)) // 30, 500)
+    close_up = TimeAxis(max(min(moments) - margin, 0), max(moments) - min(moments) + 2 * margin)
+    axis = close_up if close_up.length < run.length * _CLOSE_UP_SHARE else run
+
+    streams, counts = np.unique(work["stream"], return_counts=True)
+    busiest = streams if len(streams) <= MOST_STREAMS else streams[np.argsort(-counts)[: MOST_STREAMS - 1]]
+    lanes = np.where(np.isin(work["stream"], busiest), work["stream"].astype(np.int64), _OTHER_STREAMS)
+    backdrop, shapes, y = list[Shape](), list[Shape](), 20 if findings else 2
+    for lane in np.unique(lanes).tolist():
+        in_lane, top = np.flatnonzero(lanes == lane), y
+        names = _stream_names(recording, lane, len(streams) - len(busiest))
+        for index, name in enumerate(names):
+            colour = "muted" if index else "text"
+            shapes.append(Text(0, top + 13 + 14 * index, fitted(one_line(name), LEFT - 58), colour))
+        for activity in np.unique(activities[in_lane]).tolist():
+            rows, (label, colour) = in_lane[activities[in_lane] == activity], _ACTIVITIES[activity]
+            exact, rough = rows[timed[rows]], rows[~timed[rows]]
+            bars = _bars(axis, starts[exact], ends[exact], y + 3, 12) + _bars(
+                axis, starts[rough], ends[rough], y + 9, 6
+            )
+            size = int(work["size"][rows].sum()) if activity not in (_KERNEL, _HOST_FUNCTION) else 0
+            total = f"{len(rows):,}" + (f" ({format_bytes(size)})" if size else "")
+            shapes += [Boxes(bars, colour), Text(LEFT - 6, y + 13, label, "muted", "end")]
+            shapes.append(Text(RIGHT + 8, y + 13, fitted(total, WIDTH - RIGHT), "muted"))
+            y += _ROW
+        y = max(y, top + 14 * len(names) + 2) + 2
+        backdrop.append(box(LEFT, top, COLUMNS, y - top, "panel"))
+        y += 4
+
+    caption = ["When work ran on the GPU, at least two pixels wide, with each row's count and size."]
+    if axis is close_up:
+        caption.append(f"A close-up of {format_duration(axis.length)}, {format_duration(axis.start)} into the run.")
+    if untimed := int(np.count_nonzero(~timed)):
+        caption.append(f"Low bars mark when work was queued: no GPU time is known for {counted(untimed, 'item')}.")
+    if recording.dropped:
+        caption.append(f"The work of the first {format_duration(recording.dropped.until)} was dropped.")
+    if recording.manifest.deep:
+        caption.append("Because of --deep, GPU times are not representative.")
+    shapes = [*backdrop, *_finding_marks(findings, axis, y), *shapes, *axis.shapes(y)]
+    return Chart("Kernels and transfers", " ".join(caption), Drawing(WIDTH, y + AXIS_HEIGHT, shapes))

@@ -1,0 +1,161 @@
+"""A diff as text and as JSON, and the sentences and tables that the window shares with the text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange, Pair
+from gpuinspect.report.formats.as_json import describe_finding, describe_location
+from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.recording import Recording
+from gpuinspect.wording import counted, format_bytes, printable
+
+DIFF_VERSION = 1
+HEADINGS = {
+    "new": "New",
+    "fixed": "Fixed",
+    "unconfirmed": "Gone, but not confirmed as fixed",
+    "remaining": "Still there",
+}
+_LINES_IN_TEXT = 15
+
+
+@dataclass(frozen=True)
+class Figures:
+    title: str
+    rows: list[tuple[str, str, str, str]]  # label, before, after and change
+    note: str = ""
+
+
+def latest(diff: Diff, change: FindingChange) -> tuple[Recording, Finding]:
+    return next((run, found) for run, found in ((diff.after, change.after), (diff.before, change.before)) if found)
+
+
+def finding_text(diff: Diff, change: FindingChange) -> tuple[str, list[str]]:
+    """A headline, and the lines below it."""
+    run, finding = latest(diff, change)
+    stack, old = finding.places[0].stack, change.before
+    place = run.catalog.place(stack)
+    was = []
+    if old and change.after:
+        was += [f"at {at}"] if (at := diff.before.catalog.place(old.places[0].stack)) != place else []
+        was += [f"of severity {old.severity}"] if old.severity != finding.severity else []
+        was += [counted(old.count, "time")] if old.count != finding.count else []
+    facts = [place, *([counted(finding.count, "time")] if finding.count > 1 else [])]
+    source = run.catalog.source_line(run.catalog.location(stack)).strip()
+    where = ", ".join(facts) + (f" (before: {', '.join(was)})" if was else "") + (f"  | {source}" if source else "")
+    return f"{finding.severity}[{finding.rule}]: {finding.message}", [where, *filter(None, [change.doubt])]
+
+
+def conclusion(diff: Diff) -> str:
+    counts = {status: len(diff.with_status(status)) for status in STATUSES}
+    text = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    text = text and f"Findings: {text}"
+    if not text:
+        text = (
+            "No findings in what was observed" if diff.before.gaps or diff.after.gaps else "No findings in either run"
+        )
+    text += f" ({diff.suppressed[0]:,} → {diff.suppressed[1]:,} suppressed)." if any(diff.suppressed) else "."
+    for ordinal, run in (("first", diff.before), ("second", diff.after)):
+        if not run.observed_cuda:
+            text += f" Nothing was checked in the {ordinal} run."
+        elif not run.complete:
+            text += f" The {ordinal} run is incomplete."
+    return text
+
+
+def _row(label: str, pair: Pair, show: Callable[[int], str] = format_bytes) -> tuple[str, str, str, str]:
+    before, after = pair
+    cells = ["unknown" if value is None else show(value) for value in pair]
+    change = "" if before is None or after is None else "same"
+    if before is not None and after is not None and before != after:
+        change = ("+" if after > before else "-") + show(abs(after - before))
+    return label, cells[0], cells[1], change
+
+
+def _line_rows(line: LineChange) -> list[tuple[str, str, str, str]]:
+    location = line.location
+    rows = [_row(f"{location.place if location else 'unknown place'} ({line.kind})", line.pair("bytes"))]
+    if len(set(counts := line.pair("allocations"))) > 1 and max(count or 0 for count in counts) > 1:
+        rows.append(_row("  allocations", counts, "{:,}".format))
+    if len(set(peaks := line.pair("peak_bytes"))) > 1 and peaks != line.pair("bytes"):
+        rows.append(_row("  peak", peaks))
+    if len(set(unfreed := line.pair("unfreed_bytes"))) > 1 and any(unfreed):
+        rows.append(_row("  live at the end", unfreed))
+    return rows
+
+
+def figures(diff: Diff, most_lines: int) -> list[Figures]:
+    peaks = [_row(kind, pair) for kind, pair in diff.peak_bytes.items() if any(pair) or kind == "device"]
+    peaks += [_row(f"{pool} blocks", pair) for pool, pair in diff.peak_block_bytes.items()]
+    changed = [line for line in diff.lines if any(line.weight)]
+    notes = [f"{len(changed) - most_lines:,} more changed"] if len(changed) > most_lines else []
+    notes += [f"{counted(len(diff.lines) - len(changed), 'line')} unchanged"] if len(changed) < len(diff.lines) else []
+    lines = [row for line in changed[:most_lines] for row in _line_rows(line)]
+    transfers = [_row(way, pair) for way, pair in diff.transferred_bytes.items() if any(pair) and way != "total"]
+    transfers.append(_row("total", diff.transferred_bytes.get("total", (None, None))))
+    transfers.append(_row("copies", diff.transfers.get("total", (None, None)), "{:,}".format))
+    return [
+        Figures("Peak memory", peaks),
+        Figures("Bytes allocated, by line", lines, ", ".join(notes) if diff.lines else "no allocations were observed"),
+        Figures("Transfers", transfers),
+    ]
+
+
+def gap_sections(diff: Diff) -> list[tuple[str, list[str]]]:
+    before, after = diff.before.gaps, diff.after.gaps
+    sections = [
+        ("Not observed in the first run", [gap for gap in before if gap not in after]),
+        ("Not observed in the second run", [gap for gap in after if gap not in before]),
+        ("Not observed in either run", [gap for gap in after if gap in before]),
+    ]
+    return [(title, gaps) for title, gaps in sections if gaps]
+
+
+def render_text(diff: Diff, names: tuple[str, str]) -> str:
+    sections = [[f"before: {names[0]}", f"after:  {names[1]}"]]
+    for status in STATUSES:
+        if changes := diff.with_status(status):
+            sections.append([f"{HEADINGS[status]}:"])
+            for headline, details in (finding_text(diff, change) for change in changes):
+                sections[-1] += [f"  {headline}", *(f"    {line}" for line in details)]
+    tables = figures(diff, _LINES_IN_TEXT)
+    width = min(60, max(len(label) for table in tables for label in (table.title, *(f"  {r[0]}" for r in table.rows))))
+    for table in tables:
+        heading = [(table.title, "before", "after", "change")] if table.rows else [(table.title, "", "", "")]
+        rows = [*heading, *((f"  {label}", *cells) for label, *cells in table.rows)]
+        sections.append([f"{row[0]:<{width}}{row[1]:>12}{row[2]:>12}{row[3]:>12}".rstrip() for row in rows])
+        sections[-1] += [f"  ({table.note})"] if table.note else []
+    sections += [[f"{title}:", *(f"  {gap}" for gap in gaps)] for title, gaps in gap_sections(diff)]
+    sections.append([conclusion(diff)])
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections) + "\n"
+
+
+def _sides(pair: Pair) -> dict[str, int | None]:
+    return {"before": pair[0], "after": pair[1]}
+
+
+def render_json(diff: Diff, names: tuple[str, str]) -> str:
+    def run(name: str, recording: Recording, suppressed: int) -> dict[str, Any]:
+        return {"file": name, "complete": recording.complete, "gaps": recording.gaps, "suppressed": suppressed}
+
+    def finding(change: FindingChange) -> dict[str, Any]:
+        return describe_finding(*latest(diff, change)) | {"doubt": change.doubt or None}
+
+    def line(change: LineChange) -> dict[str, Any]:
+        totals = {figure: _sides(change.pair(figure)) for figure in LINE_FIGURES}
+        return {"location": describe_location(change.location), "kind": change.kind, **totals}
+
+    totals = ("peak_bytes", "peak_block_bytes", "transfers", "transferred_bytes")
+    document = {
+        "version": DIFF_VERSION,
+        "before": run(names[0], diff.before, diff.suppressed[0]),
+        "after": run(names[1], diff.after, diff.suppressed[1]),
+        "findings": {status: list(map(finding, diff.with_status(status))) for status in STATUSES},
+        **{name: {key: _sides(pair) for key, pair in getattr(diff, name).items()} for name in totals},
+        "lines": list(map(line, diff.lines)),
+    }
+    return json.dumps(document, indent=2) + "\n"

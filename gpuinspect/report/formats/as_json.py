@@ -1,0 +1,138 @@
+"""The JSON report. Its keys are a contract: add to them, never rename or remove."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.catalog import Frame
+from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.owners import managed_threads, process_uses
+from gpuinspect.trace.query.totals import is_unknown, sees_memory, summarize
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import ALLOCATION_KINDS
+
+REPORT_VERSION = 1
+# What an imported file must hold for a key of the summary to be known.
+_TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "transfers")}
+_TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
+
+
+def describe_location(frame: Frame | None) -> dict[str, Any]:
+    native = frame if frame and frame.module else None
+    return {
+        "file": (frame and frame.file) or None,
+        "line": frame.line if frame else None,
+        "function": (frame and frame.function) or None,
+        "module": native.module if native else None,
+        "offset": native.offset if native else None,
+    }
+
+
+def _place(recording: Recording, place: Place) -> dict[str, Any]:
+    catalog = recording.catalog
+    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
+    location = catalog.location(place.stack)
+    return {
+        "label": place.label,
+        "location": describe_location(location),
+        "source": catalog.source_line(location).strip() or None,
+        "thread": catalog.thread(place.thread).name if place.thread else None,
+        "context": context.number if context else None,
+        "stream": stream.name if stream else None,
+        "seconds": place.time / 1e9,
+        "stack": [describe_location(frame) for frame in catalog.frames(place.stack) if frame.owner != "cuda"],
+    }
+
+
+def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
+    processes = list(filter(None, map(recording.catalog.processes.get, (finding.process, *finding.also_in))))
+    process = processes[0] if processes else None
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "count": finding.count,
+        "message": finding.message,
+        "cause": finding.cause or None,
+        "fix": finding.fix,
+        "pid": (process.pid or None) if process else None,
+        "processes": [{"pid": found.pid or None, "rank": found.rank} for found in processes],
+        **_place(recording, finding.places[0]),
+        "related": [_place(recording, place) for place in finding.places[1:]],
+    }
+
+
+def _summary(recording: Recording) -> dict[str, Any]:
+    summary = asdict(summarize(recording))
+    for key, topic in _TOPICS.items():
+        if is_unknown(recording, topic):
+            summary[key] = None
+    for kind in ALLOCATION_KINDS:
+        if is_unknown(recording, "allocations") or not sees_memory(recording, kind):
+            summary["peak_bytes"][kind.label] = None
+    if recording.manifest.source and not summary["blocks"]:
+        summary["blocks"] = None
+    return summary
+
+
+def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
+    catalog = recording.catalog
+    return {
+        "version": REPORT_VERSION,
+        "complete": recording.complete,
+        "gaps": recording.gaps,
+        "command": recording.manifest.command,
+        "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
+        "imported_from": recording.manifest.source or None,
+        "summary": _summary(recording),
+        "findings": [describe_finding(recording, finding) for finding in verdict.findings],
+        "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
+        "open_calls": [
+            {
+                "thread": catalog.thread(call.thread).name,
+                "call": catalog.name(call.api),
+                "location": describe_location(catalog.location(call.stack)),
+                "waits_for": call.waits_for,
+            }
+            for call in recording.open_calls
+        ],
+        "remarks": recording.remarks,
+        "gpus": [
+            {
+                "name": gpu.name,
+                "uuid": gpu.uuid,
+                "seconds": gpu.time / 1e9,
+                "used_bytes": gpu.used,
+                "total_bytes": gpu.total,
+                "parts": gpu.parts,
+                "estimated": gpu.estimated,
+            }
+            for gpu in breakdowns(recording)
+        ],
+        "processes": [
+            {
+                "pid": use.process.pid or None,
+                "rank": use.process.rank,
+                "devices": [{"ordinal": device.ordinal, "uuid": device.uuid or None} for device in use.devices],
+                "peak_device_bytes": None if is_unknown(recording, "allocations") else use.peak_device_bytes,
+            }
+            for use in process_uses(recording)
+        ],
+        "managed_threads": [
+            {
+                "name": managed.thread.name,
+                "state": managed.state,
+                "traceback": managed.traceback or None,
+                "contexts": [recording.contexts[i].number for i in managed.contexts if i in recording.contexts],
+                "peak_device_bytes": managed.peak_device_bytes,
+            }
+            for managed in managed_threads(recording)
+        ],
+    }
+
+
+def render_json(recording: Recording, verdict: Verdict) -> str:
+    return json.dumps(build_report(recording, verdict), indent=2) + "\n"

@@ -1,0 +1,135 @@
+"""The report for a terminal."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+
+from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.findings import SEVERITIES, Finding, Place
+from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
+from gpuinspect.trace.query.owners import ProcessUse, managed_threads, process_uses
+from gpuinspect.trace.query.totals import is_unknown, summarize
+from gpuinspect.trace.recording import Recording
+from gpuinspect.wording import counted, format_bytes, format_duration, printable
+
+LINES_HINT = "Some places have no file and line. Build with -g, and do not strip the program, to get them."
+_WIDEST_PLACE = 44
+
+
+def whereabouts(recording: Recording, place: Place) -> str:
+    """Thread, context and stream, less what the sentence says or what goes without saying."""
+    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
+    parts = [
+        recording.catalog.thread(place.thread).phrase if place.thread and len(recording.catalog.threads) > 1 else "",
+        context.label if context and len(recording.contexts) > 1 else "",
+        stream.name if stream and len(recording.streams) > 1 else "",
+    ]
+    missing = [part for part in parts if part not in place.label]
+    return f" [{', '.join(missing)}]" if missing else ""
+
+
+def finding_lines(recording: Recording, finding: Finding) -> list[str]:
+    catalog = recording.catalog
+    extras = [f"{finding.count:,} times"] if finding.count > 1 else []
+    extras += [f"in {processes}"] if (processes := recording.processes_of(finding)) else []
+    lines = [f"{finding.severity}[{finding.rule}]: {finding.message}" + (f" ({', '.join(extras)})" if extras else "")]
+    where = [catalog.place(place.stack) for place in finding.places]
+    width = min(max(map(len, where)), _WIDEST_PLACE)
+    for name, place in zip(where, finding.places, strict=True):
+        lines.append(f"  {name:<{width}}  {place.label}{whereabouts(recording, place)}")
+        if source := catalog.source_line(catalog.location(place.stack)).strip():
+            lines.append(f"  {'':<{width}}  | {source}")
+    return [*lines, *([f"  cause: {finding.cause}"] if finding.cause else []), f"  fix: {finding.fix}"]
+
+
+def gpu_names(recording: Recording) -> list[str]:
+    distinct = {(device.uuid or device.ordinal, device.name) for device in recording.catalog.devices.values()}
+    gpus = Counter(name for _, name in distinct)
+    return [name if count == 1 else f"{count} × {name}" for name, count in sorted(gpus.items()) if name]
+
+
+def process_facts(recording: Recording, use: ProcessUse) -> tuple[str, str]:
+    """Its GPUs, and its peak of device memory."""
+    gpus = [f"GPU {device.ordinal}" + (f" ({device.uuid[:12]})" if device.uuid else "") for device in use.devices]
+    peak = "unknown" if is_unknown(recording, "allocations") else format_bytes(use.peak_device_bytes)
+    return ", ".join(gpus) or "no GPU", peak
+
+
+def _summary_lines(recording: Recording) -> list[str]:
+    summary, ending = summarize(recording), recording.ending
+    facts = [format_duration(recording.duration), *([ending.describe()] if ending else []), *gpu_names(recording)]
+    pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
+    peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
+    counts = {
+        "contexts": counted(summary.contexts, "context"),
+        "kernels": counted(summary.kernels, "kernel"),
+        "transfers": f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
+        "allocations": counted(summary.allocations, "allocation") + (f"; peak {peaks}" if peaks else ""),
+    }
+    counts |= {topic: f"{topic} unknown" for topic in counts if is_unknown(recording, topic)}
+    return [
+        recording.manifest.source or shlex.join(recording.manifest.command),
+        "  " + "; ".join(facts),
+        f"  {counted(summary.processes, 'process', 'processes')}, {counts['contexts']}, "
+        f"{counted(summary.threads, 'thread')}, {counts['kernels']}, {counts['transfers']}",
+        f"  {counts['allocations']}",
+        *([f"  {counted(summary.blocks, 'pool block')}; peak {pools}"] if pools else []),
+    ]
+
+
+def _owner_sections(recording: Recording) -> list[list[str]]:
+    sections = []
+    for gpu in breakdowns(recording):
+        title = f"At {format_duration(gpu.time)}, nvidia-smi showed {format_bytes(gpu.used)} in use on {gpu.name}:"
+        parts = [f"  {format_bytes(size):>9}  {PART_LABELS[part]}" for part, size in gpu.parts.items() if size]
+        note = (
+            ["  The last parts are estimated from what was in use before the program began."] if gpu.estimated else []
+        )
+        sections.append([title, *parts, *note])
+    if len(uses := process_uses(recording)) > 1:
+        sections.append(["Processes:"])
+        for use in uses:
+            gpus, peak = process_facts(recording, use)
+            sections[-1].append(f"  {use.process.label}: {gpus}, peak {peak}")
+    if threads := managed_threads(recording):
+        sections.append(["Managed threads:"])
+        for managed in threads:
+            contexts = [recording.contexts[i].label for i in managed.contexts if i in recording.contexts]
+            facts = [managed.state, *contexts, f"peak {format_bytes(managed.peak_device_bytes)}"]
+            sections[-1].append(f"  {managed.thread.name}: {', '.join(facts)}")
+            sections[-1] += [f"    {line}" for line in managed.traceback.splitlines()]
+    return sections
+
+
+def open_call_lines(recording: Recording) -> list[str]:
+    catalog = recording.catalog
+    return [
+        f"  {catalog.thread(call.thread).phrase} is in {catalog.name(call.api)} at {catalog.place(call.stack)}, "
+        f"waiting for {call.waits_for}"
+        for call in recording.open_calls
+    ]
+
+
+def conclusion(recording: Recording, verdict: Verdict) -> str:
+    counts = [counted(verdict.count(severity), severity) for severity in SEVERITIES if verdict.count(severity)]
+    text = ", ".join(counts) or ("No findings in what was observed" if recording.gaps else "No findings")
+    manifest = recording.manifest
+    if not recording.observed_cuda or (not counts and manifest.source and not manifest.checked_rules):
+        text = "Nothing was checked"
+    text += f" ({len(verdict.suppressed):,} suppressed)" if verdict.suppressed else ""
+    return f"{text}." if recording.complete else f"{text}. The trace is incomplete."
+
+
+def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
+    sections = [_summary_lines(recording), *_owner_sections(recording)] if with_summary else []
+    sections += [finding_lines(recording, finding) for finding in verdict.findings]
+    for title, lines in (
+        ("Calls that had not returned:", open_call_lines(recording)),
+        ("Worth knowing:", [f"  {remark}" for remark in recording.remarks] if with_summary else []),
+        ("Not observed:", [f"  {gap}" for gap in recording.gaps]),
+    ):
+        sections += [[title, *lines]] if lines else []
+    sections += [[LINES_HINT]] if recording.lacks_lines else []
+    sections.append([conclusion(recording, verdict)])
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections) + "\n"

@@ -1,0 +1,1 @@
+"""What a report leaves out or masks before it is shared."""

@@ -1,0 +1,1 @@
+"""Reading, writing, truncating and merging trace files."""

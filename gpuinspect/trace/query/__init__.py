@@ -1,0 +1,1 @@
+"""Totals and series over a recording, shared by the reports, the API and the window."""
