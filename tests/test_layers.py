@@ -18,7 +18,7 @@ UI = ROOT / "ui/gpuinspect_ui"
 LAYERS = [
     *("gpuinspect.cli", "gpuinspect_ui", "gpuinspect.cli.options"),
     *("gpuinspect.api", "gpuinspect.report", "gpuinspect.opening", "gpuinspect.importers", "gpuinspect.capture"),
-    *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.workload"),
+    *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.python_hooks"),
     *("gpuinspect.recorder", "gpuinspect.samples", "gpuinspect.wording", "gpuinspect.errors", "gpuinspect.version"),
     "gpuinspect.gc_pause",
 ]

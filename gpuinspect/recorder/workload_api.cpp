@@ -1,4 +1,4 @@
-// What gpuinspect/workload calls from inside a Python program. Its reports go through the same spool as CUDA calls,
+// What gpuinspect/python_hooks calls from inside a Python program. Its reports go through the same spool as CUDA calls,
 // at the moment they happen, which gives them their place among the sequence numbers.
 #include <atomic>
 #include <functional>

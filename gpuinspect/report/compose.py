@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuinspect.capture.launch.targets import is_managed_threads
 from gpuinspect.report.charts.memory import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.charts.time_axis import TimeAxis
 from gpuinspect.report.charts.work import work_chart
@@ -59,7 +60,7 @@ def _title(recording: Recording, privacy: Privacy) -> str:
     if recording.manifest.source:
         return one_line(recording.manifest.source, 240)
     command = recording.manifest.command
-    if len(command) > 4 and command[1].endswith("/workload/managed_threads.py"):
+    if is_managed_threads(command):
         command = [f"{command[2]}:{command[3]}", *command[5:]]  # as the user named the target
     # The mask's own signs need no quotes, since nobody runs this line as it stands.
     words = [word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in command]

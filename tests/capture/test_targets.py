@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuinspect.capture.launch.targets import WORKLOAD_FOLDER, is_function, resolve_command
+from gpuinspect.capture.launch.targets import HOOKS_FOLDER, is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
-RUNNER = str(WORKLOAD_FOLDER / "managed_threads.py")
+RUNNER = str(HOOKS_FOLDER / "managed_threads.py")
 
 
 @pytest.fixture(autouse=True)

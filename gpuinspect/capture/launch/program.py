@@ -15,7 +15,7 @@ import psutil
 
 from gpuinspect import recorder
 from gpuinspect.capture.launch.output import ProgramOutput
-from gpuinspect.capture.launch.targets import WORKLOAD_FOLDER
+from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.readiness import cupti_folders
 from gpuinspect.errors import GpuInspectError
@@ -43,7 +43,7 @@ def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
         **os.environ,
         "CUDA_INJECTION64_PATH": str(recorder.RECORDER),
         "GPUINSPECT_RECORDER": str(recorder.RECORDER),
-        "PYTHONPATH": ":".join(filter(None, [str(WORKLOAD_FOLDER / "site"), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": ":".join(filter(None, [str(HOOKS_FOLDER / "site"), os.environ.get("PYTHONPATH")])),
         "GPUINSPECT_SPOOL": str(spool_folder),
         "GPUINSPECT_CUPTI_PATH": ":".join(map(str, cupti_folders(launch.command[0]))),
     }

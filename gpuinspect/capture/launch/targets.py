@@ -8,15 +8,21 @@ import shutil
 import sys
 from pathlib import Path
 
-from gpuinspect import workload
+from gpuinspect import python_hooks
 from gpuinspect.errors import GpuInspectError
 
-WORKLOAD_FOLDER = Path(workload.__file__).parent
+HOOKS_FOLDER = Path(python_hooks.__file__).parent
 _FUNCTION = re.compile(r"(.+\.py):(\w+)")
 
 
 def is_function(word: str) -> bool:
     return bool(_FUNCTION.fullmatch(word))
+
+
+def is_managed_threads(command: list[str]) -> bool:
+    """Whether `resolve_command` made it from a function. Traces of format 1 have the runner in `workload/`."""
+    runners = tuple(f"/{folder}/managed_threads.py" for folder in ("python_hooks", "workload"))
+    return len(command) > 4 and command[1].endswith(runners)
 
 
 def _interpreter(chosen: str | None) -> str:
@@ -42,7 +48,7 @@ def resolve_command(words: list[str], threads: int | None = None, python: str | 
     if not Path(script).is_file() or not os.access(script, os.R_OK):
         raise GpuInspectError(f"{script}: no such file, or it cannot be read")
     if function:
-        runner = str(WORKLOAD_FOLDER / "managed_threads.py")
+        runner = str(HOOKS_FOLDER / "managed_threads.py")
         return [_interpreter(python), runner, script, function[2], str(threads or 1), *words[1:]]
     if not python and _runs_by_itself(script):
         return [script if os.sep in script else f".{os.sep}{script}", *words[1:]]

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuinspect.capture.symbols.kernel_lines import lines_before
 from gpuinspect.trace.catalog import Frame
 
-_TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/workload/")
+_TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/python_hooks/")
 _CUDA_MODULE = re.compile(r"/libcuda(rt)?(-\w+)?\.so")
 _INSTALLED = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python\d|/libpython\d|/bin/python[\d.]*$|^<frozen "

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpuinspect.capture.launch.request import RunRequest, option
-from gpuinspect.capture.launch.targets import is_function
+from gpuinspect.capture.launch.targets import is_function, is_managed_threads
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS, add_launch_options
 from gpuinspect.errors import GpuInspectError
 
@@ -60,7 +60,7 @@ class LaunchForm:
     @staticmethod
     def of_trace(manifest: Manifest) -> LaunchForm:
         command, python, threads = manifest.command, "", ""
-        if len(command) > 4 and command[1].endswith("gpuinspect/workload/managed_threads.py"):
+        if is_managed_threads(command):
             python, _, script, function, threads, *arguments = command
             command = [f"{script}:{function}", *arguments]
         return LaunchForm(

@@ -8,10 +8,10 @@ import sys
 
 
 def _install_hooks(folder):  # type: (str) -> None
-    package = type(sys)("_gpuinspect_workload")
+    package = type(sys)("_gpuinspect_hooks")
     package.__path__ = [os.path.dirname(folder)]
     sys.modules[package.__name__] = package
-    __import__("_gpuinspect_workload.hooks", fromlist=["install"]).install()
+    __import__("_gpuinspect_hooks.hooks", fromlist=["install"]).install()
 
 
 def _run_the_hidden_sitecustomize(folder):  # type: (str) -> None

@@ -39,7 +39,7 @@ def test_an_existing_sitecustomize_runs_and_the_program_sees_what_it_would_have(
     write("theirs/sitecustomize.py", "print('theirs ran')")
     script = """
         import sys, sitecustomize, threading
-        print(sitecustomize.__file__, [entry for entry in sys.path if "workload/site" in entry])
+        print(sitecustomize.__file__, [entry for entry in sys.path if "python_hooks/site" in entry])
         print(type(threading.__loader__).__name__, type(threading.__spec__.loader).__name__)
         print({"numpy", "gpuinspect"} & set(sys.modules))
     """
