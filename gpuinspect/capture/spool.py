@@ -1,4 +1,4 @@
-"""Reads the ring that the recorder fills in one process. `recorder/spool.cpp` writes it."""
+"""Reads the ring that the recorder fills in one process. `recorder/core/spool.cpp` writes it."""
 
 from __future__ import annotations
 

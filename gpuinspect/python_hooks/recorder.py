@@ -1,4 +1,4 @@
-"""The recorder's functions, as `recorder/workload_api.cpp` exports them."""
+"""The recorder's functions, as `recorder/pools/python_api.cpp` exports them."""
 
 from __future__ import annotations
 

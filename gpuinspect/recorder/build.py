@@ -101,7 +101,12 @@ class BuildRecorder(build_ext):
     def build_extension(self, ext: Extension) -> None:
         is_shim = ext.name.endswith("shim")
         sources = [path for path in sorted(SOURCES.rglob("*.cpp")) if (path.parent.name == "shim") == is_shim]
-        flags = [*COMMON_FLAGS, f"-ffile-prefix-map={SOURCES}=recorder", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+        flags = [
+            *COMMON_FLAGS,
+            f"-I{SOURCES}",
+            f"-ffile-prefix-map={SOURCES}=recorder",
+            *shlex.split(os.environ.get("CXXFLAGS", "")),
+        ]
         flags += SHIM_FLAGS if is_shim else [f"-isystem{folder}" for folder in cuda_include_folders() or []]
         if sanitizer := sanitizer_include_folder():
             flags.append(f"-idirafter{sanitizer}")

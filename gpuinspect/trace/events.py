@@ -1,4 +1,4 @@
-"""The recorder's vocabulary. `recorder/records.h` is the other half, and `docs/trace-format.md` the reference."""
+"""The recorder's vocabulary. `recorder/core/records.h` is the other half, and `docs/trace-format.md` the reference."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from gpuinspect.capture.spool import RECORD
 from gpuinspect.recorder import RECORDER, SHIM
 from gpuinspect.trace import events
 
-HEADER = re.sub(r"//.*", "", RECORDER.with_name("records.h").read_text())
+HEADER = re.sub(r"//.*", "", (RECORDER.parent / "core/records.h").read_text())
 GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "ld-linux-x86-64.so.2"}
 
 

@@ -1,7 +1,7 @@
 // A deep run: NVIDIA's Sanitizer API takes CUPTI's place, and a patch watches the accesses inside kernels.
 #pragma once
 
-#include "../decode/call.h"
+#include "cuda/decode/call.h"
 
 namespace gpuinspect::deep {
 

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "../spool.h"
+#include "core/spool.h"
 #include "ranges.h"
 
 namespace gpuinspect::deep {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "../decode/kernels.h"
+#include "cuda/decode/kernels.h"
 #include "device/layout.h"
 #include "modules.h"
 

@@ -8,13 +8,13 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../background.h"
-#include "../calls.h"
-#include "../decode/kernels.h"
-#include "../driver.h"
-#include "../process.h"
-#include "../spool.h"
-#include "../threads.h"
+#include "core/background.h"
+#include "core/process.h"
+#include "core/spool.h"
+#include "core/threads.h"
+#include "cuda/calls.h"
+#include "cuda/decode/kernels.h"
+#include "cuda/driver.h"
 #include "footprint.h"
 #include "ranges.h"
 #include "workspace.h"

@@ -1,7 +1,7 @@
 // Puts the helper kernels around each launch, and takes in what they report.
 #pragma once
 
-#include "../decode/call.h"
+#include "cuda/decode/call.h"
 #include "modules.h"
 
 namespace gpuinspect::deep::launches {

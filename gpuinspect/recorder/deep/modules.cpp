@@ -9,10 +9,10 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "../decode/kernels.h"
-#include "../driver.h"
-#include "../intern.h"
-#include "../spool.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "cuda/decode/kernels.h"
+#include "cuda/driver.h"
 #include "sanitizer.h"
 
 namespace gpuinspect::deep {

@@ -4,9 +4,9 @@
 #include <map>
 #include <mutex>
 
-#include "../contexts.h"
-#include "../driver.h"
-#include "../threads.h"
+#include "core/threads.h"
+#include "cuda/contexts.h"
+#include "cuda/driver.h"
 
 namespace gpuinspect::deep::ranges {
 namespace {

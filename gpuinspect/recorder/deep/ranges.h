@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "../records.h"
+#include "core/records.h"
 #include "device/layout.h"
 
 namespace gpuinspect::deep::ranges {

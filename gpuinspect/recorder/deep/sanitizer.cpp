@@ -6,9 +6,9 @@
 #include <atomic>
 #include <exception>
 
-#include "../calls.h"
-#include "../process.h"
-#include "../spool.h"
+#include "core/process.h"
+#include "core/spool.h"
+#include "cuda/calls.h"
 #include "deep.h"
 #include "launches.h"
 #include "modules.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "../driver.h"
+#include "cuda/driver.h"
 #include "modules.h"
 
 namespace gpuinspect::deep {

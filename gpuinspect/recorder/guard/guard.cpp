@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "../spool.h"
+#include "core/spool.h"
 #include "libc.h"
 
 namespace gpuinspect::guard {

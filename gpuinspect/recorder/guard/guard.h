@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "../threads.h"
+#include "core/threads.h"
 #include "region.h"
 
 namespace gpuinspect::guard {

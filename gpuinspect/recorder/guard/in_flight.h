@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "../records.h"
+#include "core/records.h"
 #include "region.h"
 
 namespace gpuinspect::in_flight {

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "../spool.h"
-#include "../threads.h"
+#include "core/spool.h"
+#include "core/threads.h"
 
 namespace gpuinspect::guard {
 namespace {

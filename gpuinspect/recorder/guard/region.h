@@ -6,9 +6,9 @@
 #include <functional>
 #include <vector>
 
-#include "../records.h"
-#include "../shim/shim.h"
+#include "core/records.h"
 #include "pages.h"
+#include "shim/shim.h"
 
 namespace gpuinspect::guard {
 

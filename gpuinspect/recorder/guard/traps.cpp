@@ -7,12 +7,12 @@
 #include <atomic>
 #include <cstring>
 
-#include "../intern.h"
-#include "../readable.h"
-#include "../spool.h"
-#include "../stacks.h"
+#include "core/intern.h"
+#include "core/readable.h"
+#include "core/spool.h"
 #include "guard.h"
 #include "libc.h"
+#include "stacks/stacks.h"
 
 namespace gpuinspect::guard {
 namespace {

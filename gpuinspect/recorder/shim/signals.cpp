@@ -89,8 +89,7 @@ bool guard_takes(siginfo_t* info, ucontext_t* context, bool fatal) {
     auto ask = [&] {
         taken = info->si_signo == SIGSEGV ? hooks->on_segv(info, context, fatal) : hooks->on_trap(info, context);
     };
-    run_with_room(
-        context, [](void* call) { (*static_cast<decltype(ask)*>(call))(); }, &ask);
+    run_with_room(context, [](void* call) { (*static_cast<decltype(ask)*>(call))(); }, &ask);
     errno = saved_errno;
     return taken;
 }

@@ -10,8 +10,8 @@
 #include <optional>
 #include <set>
 
-#include "../driver.h"
 #include "copies.h"
+#include "cuda/driver.h"
 #include "kernels.h"
 
 namespace gpuinspect {

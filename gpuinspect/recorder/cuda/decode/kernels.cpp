@@ -7,11 +7,11 @@
 #include <cstring>
 #include <mutex>
 
-#include "../deep/deep.h"
-#include "../driver.h"
-#include "../guard/guard.h"
-#include "../intern.h"
-#include "../spool.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "cuda/driver.h"
+#include "deep/deep.h"
+#include "guard/guard.h"
 
 namespace gpuinspect::kernels {
 namespace {

@@ -6,11 +6,11 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/spool.h"
 #include "decode/kernels.h"
 #include "driver.h"
 #include "guard/guard.h"
 #include "guard/in_flight.h"
-#include "spool.h"
 
 namespace gpuinspect::contexts {
 namespace {

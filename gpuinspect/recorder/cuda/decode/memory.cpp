@@ -6,13 +6,13 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "../contexts.h"
-#include "../deep/deep.h"
-#include "../driver.h"
-#include "../guard/guard.h"
-#include "../intern.h"
-#include "../spool.h"
 #include "copies.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "cuda/contexts.h"
+#include "cuda/driver.h"
+#include "deep/deep.h"
+#include "guard/guard.h"
 
 namespace gpuinspect {
 namespace {

@@ -4,7 +4,7 @@
 #include <sys/types.h>
 
 #include "blocks.h"
-#include "intern.h"
+#include "core/intern.h"
 
 namespace gpuinspect {
 namespace {
@@ -23,10 +23,10 @@ struct MethodDefinition {
 
 // 0 if it is absent or no number.
 uint64_t keyword(const char* wanted, const Object* values, Object names) {
-    PYTHON(PyTuple_Size, ssize_t(*)(Object));
-    PYTHON(PyTuple_GetItem, Object(*)(Object, ssize_t));
+    PYTHON(PyTuple_Size, ssize_t (*)(Object));
+    PYTHON(PyTuple_GetItem, Object (*)(Object, ssize_t));
     PYTHON(PyUnicode_CompareWithASCIIString, int (*)(Object, const char*));
-    PYTHON(PyLong_AsUnsignedLongLong, uint64_t(*)(Object));
+    PYTHON(PyLong_AsUnsignedLongLong, uint64_t (*)(Object));
     PYTHON(PyErr_Clear, void (*)());
     for (ssize_t i = names ? PyTuple_Size(names) : 0; i--;) {
         if (PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, i), wanted)) continue;
@@ -67,7 +67,7 @@ MethodDefinition methods[] = {{"malloc_postprocess", allocated},
 // Sets them as attributes of a class.
 extern "C" __attribute__((visibility("default"))) void gpuinspect_add_cupy_methods(void* hook_class) {
     using namespace gpuinspect;
-    PYTHON(PyCFunction_NewEx, Object(*)(MethodDefinition*, Object, Object));
+    PYTHON(PyCFunction_NewEx, Object (*)(MethodDefinition*, Object, Object));
     PYTHON(PyObject_SetAttrString, int (*)(Object, const char*, Object));
     for (MethodDefinition& definition : methods)
         if (Object method = PyCFunction_NewEx(&definition, nullptr, nullptr))

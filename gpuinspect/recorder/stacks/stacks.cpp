@@ -9,10 +9,10 @@
 #include <climits>
 #include <cstdlib>
 
-#include "intern.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "core/threads.h"
 #include "python_stacks.h"
-#include "spool.h"
-#include "threads.h"
 
 namespace gpuinspect::stacks {
 namespace {

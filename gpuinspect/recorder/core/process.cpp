@@ -12,11 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include "calls.h"
+#include "cuda/calls.h"
 #include "guard/guard.h"
 #include "intern.h"
 #include "spool.h"
-#include "stacks.h"
+#include "stacks/stacks.h"
 #include "threads.h"
 
 namespace gpuinspect::process {

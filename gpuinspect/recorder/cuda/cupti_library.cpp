@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "core/spool.h"
 #include "driver.h"
-#include "spool.h"
 
 namespace gpuinspect {
 namespace {

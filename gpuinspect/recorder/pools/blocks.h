@@ -1,11 +1,11 @@
 // Records of the blocks that a framework's pool hands out and takes back.
 #pragma once
 
+#include "core/process.h"
+#include "core/spool.h"
+#include "core/threads.h"
 #include "deep/deep.h"
-#include "process.h"
-#include "spool.h"
-#include "stacks.h"
-#include "threads.h"
+#include "stacks/stacks.h"
 
 namespace gpuinspect::blocks {
 

@@ -3,11 +3,11 @@
 #include <exception>
 
 #include "calls.h"
+#include "core/process.h"
+#include "core/spool.h"
 #include "cupti_library.h"
 #include "deep/deep.h"
 #include "gpu_times.h"
-#include "process.h"
-#include "spool.h"
 
 namespace gpuinspect {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <cstring>
 
-#include "../driver.h"
-#include "../guard/guard.h"
-#include "../readable.h"
+#include "core/readable.h"
+#include "cuda/driver.h"
+#include "guard/guard.h"
 
 namespace gpuinspect {
 namespace {

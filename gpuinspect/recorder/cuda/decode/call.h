@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "../guard/region.h"
-#include "../records.h"
+#include "core/records.h"
+#include "guard/region.h"
 
 namespace gpuinspect {
 

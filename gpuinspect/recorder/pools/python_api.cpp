@@ -5,13 +5,13 @@
 #include <memory>
 
 #include "blocks.h"
-#include "calls.h"
-#include "decode/copies.h"
-#include "gpu_times.h"
-#include "intern.h"
-#include "process.h"
-#include "spool.h"
-#include "threads.h"
+#include "core/intern.h"
+#include "core/process.h"
+#include "core/spool.h"
+#include "core/threads.h"
+#include "cuda/calls.h"
+#include "cuda/decode/copies.h"
+#include "cuda/gpu_times.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 

@@ -7,10 +7,10 @@
 #include <thread>
 #include <utility>
 
-#include "background.h"
 #include "calls.h"
-#include "process.h"
-#include "spool.h"
+#include "core/background.h"
+#include "core/process.h"
+#include "core/spool.h"
 
 namespace gpuinspect::gpu_times {
 namespace {

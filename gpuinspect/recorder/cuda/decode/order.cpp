@@ -5,13 +5,13 @@
 
 #include <atomic>
 
-#include "../contexts.h"
-#include "../driver.h"
-#include "../guard/guard.h"
-#include "../guard/in_flight.h"
-#include "../spool.h"
 #include "call.h"
+#include "core/spool.h"
+#include "cuda/contexts.h"
+#include "cuda/driver.h"
 #include "graphs.h"
+#include "guard/guard.h"
+#include "guard/in_flight.h"
 
 namespace gpuinspect {
 namespace {

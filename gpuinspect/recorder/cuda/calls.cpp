@@ -9,6 +9,9 @@
 #include <utility>
 
 #include "contexts.h"
+#include "core/intern.h"
+#include "core/process.h"
+#include "core/spool.h"
 #include "decode/copies.h"
 #include "decode/graphs.h"
 #include "decode/kernels.h"
@@ -17,10 +20,7 @@
 #include "driver.h"
 #include "guard/guard.h"
 #include "guard/in_flight.h"
-#include "intern.h"
-#include "process.h"
-#include "spool.h"
-#include "stacks.h"
+#include "stacks/stacks.h"
 
 namespace gpuinspect::calls {
 namespace {

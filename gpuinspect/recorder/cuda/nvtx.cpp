@@ -6,10 +6,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "intern.h"
-#include "spool.h"
-#include "threads.h"
-#include "utf8.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "core/threads.h"
+#include "core/utf8.h"
 
 namespace gpuinspect {
 namespace {

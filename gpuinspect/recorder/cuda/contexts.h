@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "records.h"
+#include "core/records.h"
 
 namespace gpuinspect::contexts {
 

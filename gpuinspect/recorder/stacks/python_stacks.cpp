@@ -9,9 +9,9 @@
 #include <cstring>
 #include <string>
 
-#include "intern.h"
-#include "spool.h"
-#include "utf8.h"
+#include "core/intern.h"
+#include "core/spool.h"
+#include "core/utf8.h"
 
 namespace gpuinspect::python {
 namespace {
