@@ -9,8 +9,8 @@ from PySide6.QtCore import QSettings
 from PySide6.QtWidgets import QApplication
 
 from gpuinspect.samples import find_sample
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.window import MainWindow
+from gpuinspect_ui.shell.window import MainWindow
+from gpuinspect_ui.style.theme import theme
 
 
 def settle(seconds: float) -> None:

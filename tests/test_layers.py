@@ -23,20 +23,7 @@ LAYERS = [
     "gpuinspect.gc_pause",
 ]
 UI_LAYERS = [
-    f"gpuinspect_ui.{name}"
-    for name in (
-        "app",
-        "window",
-        "commands",
-        "launch",
-        "compare",
-        "reports",
-        "workspace",
-        "panes",
-        "timeline",
-        "sources",
-        "model",
-    )
+    f"gpuinspect_ui.{name}" for name in ("app", "shell", "dialogs", "panes", "timeline", "style", "sources", "model")
 ]
 
 

@@ -56,7 +56,7 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
     if style == "html":
         return render_html(compose(recording, verdict, privacy)).encode()
     try:
-        from gpuinspect_ui.reports import rendering
+        from gpuinspect_ui.dialogs.reports import rendering
     except ImportError as error:
         raise GpuInspectError(f"{style.upper()} needs Qt, which does not load ({error}); HTML needs none") from None
     rendering.start_without_display()

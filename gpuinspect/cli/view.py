@@ -11,7 +11,7 @@ from gpuinspect.cli.options import add_suppress_option, suppressions
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
-    from gpuinspect_ui.window import MainWindow
+    from gpuinspect_ui.shell.window import MainWindow
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

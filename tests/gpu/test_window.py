@@ -15,10 +15,10 @@ from PySide6.QtCore import QSettings, Qt
 
 from gpuinspect.capture.toolkit.readiness import recording_obstacle
 from gpuinspect.samples import find_sample
-from gpuinspect_ui.launch.dialog import LaunchDialog
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.window import MainWindow
+from gpuinspect_ui.shell.window import MainWindow
+from gpuinspect_ui.style.theme import theme
 
 OBSTACLE = recording_obstacle()
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")

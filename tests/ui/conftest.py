@@ -19,8 +19,8 @@ from gpuinspect.samples import find_sample
 from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.schema import TABLES
-from gpuinspect_ui.theme import LIGHT, theme
-from gpuinspect_ui.window import MainWindow
+from gpuinspect_ui.shell.window import MainWindow
+from gpuinspect_ui.style.theme import LIGHT, theme
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from altered import MARKUP, renamed
 from PySide6.QtCore import Qt
 
 from gpuinspect.opening import open_trace
-from gpuinspect_ui.compare.dialog import DiffDialog
+from gpuinspect_ui.dialogs.compare import DiffDialog
 
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 

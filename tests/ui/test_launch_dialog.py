@@ -13,8 +13,8 @@ from PySide6.QtWidgets import QApplication
 
 from gpuinspect.cli import run
 from gpuinspect.errors import GpuInspectError
-from gpuinspect_ui.launch.dialog import LaunchDialog
-from gpuinspect_ui.launch.form import LaunchForm
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
+from gpuinspect_ui.dialogs.launch.form import LaunchForm
 
 WORDS = st.text("ab -'\"$*\\~=é;", max_size=6)
 

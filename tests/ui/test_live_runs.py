@@ -9,15 +9,15 @@ from PySide6.QtCore import Qt
 
 from gpuinspect.capture.launch.request import RunRequest
 from gpuinspect.trace.file.reader import read_trace
-from gpuinspect_ui.launch.dialog import LaunchDialog
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
 from gpuinspect_ui.model.lanes import Activity
-from gpuinspect_ui.tab_strip import TabStrip
+from gpuinspect_ui.shell.tab_strip import TabStrip
 
 
 @pytest.fixture(autouse=True)
 def machine_that_records(on_stand_in, monkeypatch):
     """Only child processes find the stand-in driver, so the window's own check would fail."""
-    monkeypatch.setattr("gpuinspect_ui.machine.check_machine", list)
+    monkeypatch.setattr("gpuinspect_ui.shell.machine.check_machine", list)
 
 
 @pytest.fixture

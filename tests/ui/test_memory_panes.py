@@ -20,7 +20,7 @@ from PySide6.QtWidgets import QApplication
 from gpuinspect.trace.query.breakdown import breakdowns
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.table import why_lacking
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.style.theme import theme
 
 CONTROL = Qt.KeyboardModifier.ControlModifier
 

@@ -17,10 +17,10 @@ from gpuinspect.suppressions import (
     suppression_for,
 )
 from gpuinspect.trace.file.reader import read_trace
-from gpuinspect_ui.commands.suppressing import SuppressionsDialog
-from gpuinspect_ui.compare.dialog import DiffDialog
-from gpuinspect_ui.reports.dialog import ReportDialog
-from gpuinspect_ui.shortcuts import ShortcutList
+from gpuinspect_ui.dialogs.compare import DiffDialog
+from gpuinspect_ui.dialogs.reports.dialog import ReportDialog
+from gpuinspect_ui.dialogs.shortcuts import ShortcutList
+from gpuinspect_ui.shell.commands.suppressing import SuppressionsDialog
 
 
 def test_a_screenshot_of_the_window_goes_to_a_file_and_of_a_pane_to_the_clipboard(user, tmp_path):

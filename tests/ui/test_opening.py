@@ -17,15 +17,17 @@ from gpuinspect.samples import find_sample
 from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.file.writer import TraceWriter
 from gpuinspect.trace.schema import TABLES, from_rows
-from gpuinspect_ui.launch.dialog import LaunchDialog
-from gpuinspect_ui.machine import Machine
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
+from gpuinspect_ui.shell.machine import Machine
 
 PIPELINE = find_sample("pipeline").trace
 
 
 @pytest.fixture
 def no_driver(monkeypatch):
-    monkeypatch.setattr("gpuinspect_ui.machine.check_machine", lambda: [Check("Driver", False, "no NVIDIA driver")])
+    monkeypatch.setattr(
+        "gpuinspect_ui.shell.machine.check_machine", lambda: [Check("Driver", False, "no NVIDIA driver")]
+    )
 
 
 def test_without_a_gpu_the_start_page_leads_with_the_demo(no_driver, user, qtbot):

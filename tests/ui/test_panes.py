@@ -9,7 +9,7 @@ from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.schema import TABLES, from_rows
 from gpuinspect_ui.model.owners import EVERYONE
-from gpuinspect_ui.theme import DARK, theme
+from gpuinspect_ui.style.theme import DARK, theme
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)

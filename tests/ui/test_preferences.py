@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import QPoint, QSettings, Qt
 
-from gpuinspect_ui.launch.dialog import LaunchDialog
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
 from gpuinspect_ui.preferences import Preferences
-from gpuinspect_ui.theme import DARK, LIGHT, theme
+from gpuinspect_ui.style.theme import DARK, LIGHT, theme
 
 VERSION_1 = Path(__file__).with_name("settings_v1.ini")
 DAMAGED = [

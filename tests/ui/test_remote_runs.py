@@ -19,8 +19,8 @@ from PySide6.QtCore import Qt
 from gpuinspect.capture.launch.request import RunRequest
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.trace.file.reader import read_trace
-from gpuinspect_ui.launch.dialog import LaunchDialog
-from gpuinspect_ui.ssh_prompt import PromptDialog
+from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
+from gpuinspect_ui.dialogs.ssh_prompt import PromptDialog
 
 SSH, SSHD = shutil.which("ssh"), shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 GPUINSPECT = Path(sys.executable).with_name("gpuinspect")
@@ -187,7 +187,9 @@ def test_a_host_cannot_become_an_option_or_a_command(host):
 
 def test_this_side_loads_nothing_that_only_linux_has():
     script = "import sys; sys.modules.update(pty=None, termios=None, fcntl=None, resource=None, psutil=None)\n"
-    script += "import gpuinspect.cli.run, gpuinspect_ui.app, gpuinspect_ui.sources.remote_run, gpuinspect_ui.workspace"
+    script += (
+        "import gpuinspect.cli.run, gpuinspect_ui.app, gpuinspect_ui.sources.remote_run, gpuinspect_ui.shell.workspace"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -12,11 +12,11 @@ from gpuinspect.report.charts.drawing import Placed, Text
 from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.samples import SAMPLES
 from gpuinspect.suppressions import Suppression, apply_suppressions
-from gpuinspect_ui.reports import dialog as dialog_module
-from gpuinspect_ui.reports.dialog import ReportDialog
-from gpuinspect_ui.reports.pages import MARGIN
-from gpuinspect_ui.reports.painting import Fonts
-from gpuinspect_ui.reports.rendering import render
+from gpuinspect_ui.dialogs.reports import dialog as dialog_module
+from gpuinspect_ui.dialogs.reports.dialog import ReportDialog
+from gpuinspect_ui.dialogs.reports.pages import MARGIN
+from gpuinspect_ui.dialogs.reports.painting import Fonts
+from gpuinspect_ui.dialogs.reports.rendering import render
 
 
 def texts(drawing, x=0, y=0):

@@ -25,7 +25,7 @@ from gpuinspect.trace.schema import from_rows
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.selection import TimeAxis
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.style.theme import theme
 
 
 def test_lanes_are_grouped_by_context(user, pipeline):

@@ -12,11 +12,11 @@ from PySide6.QtWidgets import QApplication
 
 from gpuinspect.suppressions import Suppression
 from gpuinspect_ui.preferences import Preferences, user_settings
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.window import MainWindow
+from gpuinspect_ui.shell.window import MainWindow
+from gpuinspect_ui.style.theme import theme
 
 _PRELOAD_MILLISECONDS = 300
-_NEEDED_SOON = ("document", "sources.replay", "model.snapshot", "timeline.chart", "workspace")
+_NEEDED_SOON = ("sources.document", "sources.playback", "model.snapshot", "timeline.chart", "shell.workspace")
 
 
 def _preload(names: Sequence[str]) -> None:

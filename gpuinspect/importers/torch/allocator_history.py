@@ -72,7 +72,7 @@ class _Segments:
         self.all.append(segment)
 
 
-class Replay:
+class AllocatorHistory:
     """One device's history, from a starting state that is worked out backwards from the final one."""
 
     def __init__(self, blank: Memory, never_split: int) -> None:

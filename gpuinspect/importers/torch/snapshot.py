@@ -19,7 +19,7 @@ from gpuinspect.importers.draft import (
 )
 from gpuinspect.importers.failures import OUT_OF_MEMORY
 from gpuinspect.importers.formats import Unreadable
-from gpuinspect.importers.torch.allocator_history import FREES, GROWS, SHRINKS, Entry, Replay
+from gpuinspect.importers.torch.allocator_history import FREES, GROWS, SHRINKS, AllocatorHistory, Entry
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Origin
 
@@ -34,7 +34,7 @@ class _Reader:
         self._draft, self._state = draft, state
         self._budget = size  # a pickle can refer to one long list any number of times
         self._process = draft.process(0)
-        self._replays: dict[int, Replay] = {}
+        self._histories: dict[int, AllocatorHistory] = {}
         self._stacks_by_list: dict[int, int] = {}
         self._stacks_by_frames: dict[tuple[int, ...], int] = {}
         settings = state.get("allocator_settings")
@@ -62,18 +62,18 @@ class _Reader:
             self._stacks_by_list[id(frames)] = self._stacks_by_frames[key]
         return self._stacks_by_list[id(frames)]
 
-    def _replay(self, device: int) -> Replay:
-        if device not in self._replays:
+    def _history(self, device: int) -> AllocatorHistory:
+        if device not in self._histories:
             blank = Memory(self._process, device, 0, 0, pool=self._draft.name(TORCH_POOL))
             limit = self._settings.get("max_split_size")
-            self._replays[device] = Replay(blank, limit if isinstance(limit, int) and limit > 0 else 2**63)
-        return self._replays[device]
+            self._histories[device] = AllocatorHistory(blank, limit if isinstance(limit, int) and limit > 0 else 2**63)
+        return self._histories[device]
 
     def _read_segment(self, segment: dict[Any, Any]) -> None:
-        replay = self._replay(whole(segment.get("device", 0), 2**16))
+        history = self._history(whole(segment.get("device", 0), 2**16))
         address, size = whole(segment["address"], 2**62), byte_count(segment["total_size"])
         origin = Origin.VIRTUAL if segment.get("is_expandable") else Origin.DEVICE
-        made = replace(replay.blank, address=address, size=size, origin=origin, stack=self._stack(segment))
+        made = replace(history.blank, address=address, size=size, origin=origin, stack=self._stack(segment))
         blocks, edge = {}, address
         for block in self._items(segment, "blocks"):
             begin, length = whole(block.get("address", edge)), byte_count(block["size"])
@@ -86,11 +86,11 @@ class _Reader:
                 blocks[begin].requested = byte_count(block.get("requested_size", past.get("real_size", length)))
         if edge != address + size:
             raise ValueError("the blocks do not fill the segment")
-        replay.final_segments.append(made)
-        replay.final_blocks.update(blocks)
+        history.final_segments.append(made)
+        history.final_blocks.update(blocks)
 
     def _read_history(self, device: int, history: list[Any]) -> None:
-        draft, entries, time = self._draft, self._replay(device).entries, 0
+        draft, entries, time = self._draft, self._history(device).entries, 0
         for entry in history:
             try:
                 action = entry["action"]
@@ -135,32 +135,34 @@ class _Reader:
             if entries := self._spend(history):
                 self._read_history(device, entries)
         times = [
-            entry.time for replay in self._replays.values() for entry in (*replay.entries[:1], *replay.entries[-1:])
+            entry.time
+            for history in self._histories.values()
+            for entry in (*history.entries[:1], *history.entries[-1:])
         ]
         first, last = min(times, default=1000), max(times, default=0)
         if times:
             self._read_annotations(first)
         draft.moments.add(first - 1000)
         draft.moments.add(last + 1000)
-        for replay in self._replays.values():
-            replay.run(last + 1)
-            self._keep(replay)
+        for history in self._histories.values():
+            history.run(last + 1)
+            self._keep(history)
         self._describe(has_history=bool(times))
 
-    def _keep(self, replay: Replay) -> None:
+    def _keep(self, history: AllocatorHistory) -> None:
         draft = self._draft
-        rows = {id(segment): row for row, segment in enumerate(replay.segments.all, len(draft.allocations) + 1)}
-        draft.add_memory(draft.allocations, replay.segments.all)
-        for block, segment in replay.blocks:
-            block.segment = rows[id(replay.segments.part_with(segment, block.address))] if segment else 0
-        draft.add_memory(draft.blocks, (block for block, _ in replay.blocks))
-        for entry in replay.entries:
+        rows = {id(segment): row for row, segment in enumerate(history.segments.all, len(draft.allocations) + 1)}
+        draft.add_memory(draft.allocations, history.segments.all)
+        for block, segment in history.blocks:
+            block.segment = rows[id(history.segments.part_with(segment, block.address))] if segment else 0
+        draft.add_memory(draft.blocks, (block for block, _ in history.blocks))
+        for entry in history.entries:
             if entry.action == "oom":
-                place = self._process, replay.blank.device, 0, entry.stack
+                place = self._process, history.blank.device, 0, entry.stack
                 draft.exhaustions.add(*place, entry.size, entry.address, entry.time)
 
     def _describe(self, has_history: bool) -> None:
-        draft, replays = self._draft, self._replays.values()
+        draft, replays = self._draft, self._histories.values()
         draft.commands[self._process] = draft.file_name
         only_memory = "a memory snapshot has no copies, kernels, CUDA calls or threads"
         draft.lacks |= dict.fromkeys(("transfers", "kernels", "calls"), only_memory)
@@ -170,9 +172,9 @@ class _Reader:
             draft.lacks["stacks"] = "the snapshot has no stacks; call torch.cuda.memory._record_memory_history() first"
         if not has_history:
             draft.gaps.append("the snapshot has no history, so its peaks are only the totals when it was taken")
-        elif any(replay.began_late for replay in replays):
+        elif any(history.began_late for history in replays):
             draft.gaps.append("the history begins in mid-run: older blocks are drawn from its start, older peaks lost")
-        if any(replay.disagrees for replay in replays):
+        if any(history.disagrees for history in replays):
             draft.damage.append("the history does not lead to the snapshot's final state, so entries are missing")
         divisions = self._settings.get("roundup_power2_divisions")
         if isinstance(divisions, dict) and any(count not in (0, 1) for count in divisions.values()):

@@ -13,21 +13,21 @@ from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
 from gpuinspect.trace.query.owners import ManagedThread, managed_threads
 from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
-from gpuinspect_ui.model import stories
+from gpuinspect_ui.model import details
 from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
+from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.lanes import HostSide, Timeline, build_timeline, host_side
 from gpuinspect_ui.model.life import Life, trace_life
 from gpuinspect_ui.model.memory import MemoryHistory, memory_history
 from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
 from gpuinspect_ui.model.output import output_until
-from gpuinspect_ui.model.owner_stories import context_story, owner_story, run_story
+from gpuinspect_ui.model.owner_details import context_story, owner_story, run_story
 from gpuinspect_ui.model.owners import EVERYONE, Accounts, Owner, OwnerRow, find_owners, list_owners
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
-from gpuinspect_ui.model.stories import Story
 from gpuinspect_ui.model.table import Table
 from gpuinspect_ui.model.transfers import list_transfers, measure_copies
 
@@ -179,17 +179,17 @@ def _tell(
 ) -> Story | None:
     match query.subject:
         case Subject("buffer") if life:
-            return stories.buffer_story(recording, buffers, life)
+            return details.buffer_story(recording, buffers, life)
         case Subject("work", work):
-            return stories.work_story(recording, buffers, work)
+            return details.work_story(recording, buffers, work)
         case Subject("call", row):
-            return stories.call_story(recording, timeline, row)
+            return details.call_story(recording, timeline, row)
         case Subject("range", row):
-            return stories.range_story(recording, buffers, timeline, row)
+            return details.range_story(recording, buffers, timeline, row)
         case Subject("line", stack):
-            return stories.line_story(recording, buffers, query.owner, stack, query.moment)
+            return details.line_story(recording, buffers, query.owner, stack, query.moment)
         case Subject("stretch") if query.stretch:
-            return stories.stretch_story(recording, buffers, query.owner, query.stretch)
+            return details.stretch_story(recording, buffers, query.owner, query.stretch)
         case Subject("context", context):
             return next((context_story(recording, row) for row in owners if row.owner.context == context), None)
         case Subject("owner") if query.owner != EVERYONE:

@@ -7,7 +7,7 @@ from PySide6.QtCore import QModelIndex
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.table import TablePane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.widgets import Chip, button
+from gpuinspect_ui.style.widgets import Chip, button
 
 
 class AllocationsPane(TablePane):

@@ -8,13 +8,13 @@ from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
 
 from gpuinspect.trace.query.breakdown import PART_LABELS, Breakdown
 from gpuinspect.wording import format_bytes, format_duration
-from gpuinspect_ui.glyphs import CACHED, kind_icon, paint_fill
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import WORKING, Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import ElidedLabel, Placeholder, column, row, tooltip
+from gpuinspect_ui.style.glyphs import CACHED, kind_icon, paint_fill
+from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.style.widgets import ElidedLabel, Placeholder, column, row, tooltip
 
 # Each part's style, and what it is.
 _PARTS = {

@@ -13,17 +13,17 @@ from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import Recording
+from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.outcome import FAILED
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_span
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.spans import format_moment
-from gpuinspect_ui.model.stories import Story
 from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import code_font, theme
-from gpuinspect_ui.widgets import ElidedLabel, Sheet, coloured, escape
+from gpuinspect_ui.style.theme import code_font, theme
+from gpuinspect_ui.style.widgets import ElidedLabel, Sheet, coloured, escape
 
 _LONG_FUNCTION, _MOST_LINES = 40, 200
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")

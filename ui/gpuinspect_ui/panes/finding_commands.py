@@ -17,7 +17,7 @@ from gpuinspect.wording import printable
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.editor import open_in_editor
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.widgets import tooltip
+from gpuinspect_ui.style.widgets import tooltip
 
 
 def open_frame(recording: Recording, frame: Frame) -> str:

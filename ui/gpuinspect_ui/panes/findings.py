@@ -8,14 +8,14 @@ from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QStyle, QSty
 
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import counted, printable
-from gpuinspect_ui.glyphs import glyph, paint_glyph
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import SCROLL_BAR_WIDTH, theme
-from gpuinspect_ui.widgets import ElidedLabel, Placeholder, tooltip
+from gpuinspect_ui.style.glyphs import glyph, paint_glyph
+from gpuinspect_ui.style.theme import SCROLL_BAR_WIDTH, theme
+from gpuinspect_ui.style.widgets import ElidedLabel, Placeholder, tooltip
 
 _SEVERITY, _PLACE, _MESSAGE = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 _MOST_LISTED = 1000

@@ -10,8 +10,8 @@ from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.style.widgets import Chip, ElidedLabel, button
 from gpuinspect_ui.timeline.chart import MemoryChart
-from gpuinspect_ui.widgets import Chip, ElidedLabel, button
 
 
 class MemoryPane(Pane):

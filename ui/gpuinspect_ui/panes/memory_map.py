@@ -8,7 +8,6 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
-from gpuinspect_ui.glyphs import CACHED, fill_of, paint_fill
 from gpuinspect_ui.model.lanes import Spans
 from gpuinspect_ui.model.memory_map import LENGTH, Strip
 from gpuinspect_ui.model.owners import thread_label
@@ -17,11 +16,12 @@ from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import WORKING, Pane
 from gpuinspect_ui.selection import Selection, TimeAxis
-from gpuinspect_ui.theme import small_font, theme
+from gpuinspect_ui.style.glyphs import CACHED, fill_of, paint_fill
+from gpuinspect_ui.style.theme import small_font, theme
+from gpuinspect_ui.style.widgets import ElidedLabel, button, paint_message, tooltip
 from gpuinspect_ui.timeline.geometry import Scale
 from gpuinspect_ui.timeline.gestures import AxisGestures
 from gpuinspect_ui.timeline.painting import ink_on, paint_columns, runs
-from gpuinspect_ui.widgets import ElidedLabel, button, paint_message, tooltip
 
 
 def describe_strip(strip: Strip) -> str:

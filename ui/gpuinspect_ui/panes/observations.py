@@ -7,8 +7,8 @@ from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import sentence
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import Sheet, coloured, escape, glyph_rows
+from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.style.widgets import Sheet, coloured, escape, glyph_rows
 
 _MOST_SHOWN = 50
 _LINES_HINT = "Build with -g to get lines. Without it, places show as a function or module and an offset."

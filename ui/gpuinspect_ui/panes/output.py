@@ -9,8 +9,8 @@ from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import code_font
-from gpuinspect_ui.widgets import column
+from gpuinspect_ui.style.theme import code_font
+from gpuinspect_ui.style.widgets import column
 
 
 class OutputPane(Pane):

@@ -9,14 +9,14 @@ from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionView
 from gpuinspect.trace.query.totals import sees_memory
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 from gpuinspect.wording import format_bytes, format_duration, printable
-from gpuinspect_ui.glyphs import glyph, kind_icon, paint_fill
 from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, Usage
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import ElidedLabel, tooltip
+from gpuinspect_ui.style.glyphs import glyph, kind_icon, paint_fill
+from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.style.widgets import ElidedLabel, tooltip
 
 _SHARES = Qt.ItemDataRole.UserRole  # of a cell: each kind's fraction of the bar
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

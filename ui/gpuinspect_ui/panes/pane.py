@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QDockWidget, QWidget
 
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
-from gpuinspect_ui.widgets import column, label, row
+from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.style.widgets import column, label, row
 
 _HEADER_HEIGHT = 26
 WORKING = "Working…"

@@ -17,8 +17,8 @@ from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.finding_commands import open_frame
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import code_font, theme
-from gpuinspect_ui.widgets import ElidedLabel, Notice, Sheet, button, coloured
+from gpuinspect_ui.style.theme import code_font, theme
+from gpuinspect_ui.style.widgets import ElidedLabel, Notice, Sheet, button, coloured
 
 _ARROW = "▶"
 _REACH = 30

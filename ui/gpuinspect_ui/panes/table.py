@@ -12,15 +12,15 @@ from PySide6.QtGui import QAction, QIcon, QKeySequence
 from PySide6.QtWidgets import QApplication, QLineEdit, QTableView
 
 from gpuinspect.wording import counted, printable
-from gpuinspect_ui.glyphs import kind_icon, swatch_icon
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import Column, Table, TableQuery
 from gpuinspect_ui.panes.pane import WORKING, Pane
 from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.style.glyphs import kind_icon, swatch_icon
+from gpuinspect_ui.style.widgets import ElidedLabel, Placeholder, button, tooltip
 from gpuinspect_ui.timeline.painting import paint_swatch
-from gpuinspect_ui.widgets import ElidedLabel, Placeholder, button, tooltip
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()

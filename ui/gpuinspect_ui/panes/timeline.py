@@ -8,9 +8,9 @@ from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
+from gpuinspect_ui.style.widgets import Notice, button
 from gpuinspect_ui.timeline.painting import Legend
 from gpuinspect_ui.timeline.view import TimelineView
-from gpuinspect_ui.widgets import Notice, button
 
 _DEEP_NOTICE = "Deep run: times are not representative, and GPU work is drawn under the call that queued it."
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.table import TablePane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.widgets import Notice
+from gpuinspect_ui.style.widgets import Notice
 
 
 class TransfersPane(TablePane):

@@ -41,7 +41,9 @@ class RemoteRun(LiveRun):
         if os.environ.get("SSH_ASKPASS") or sys.platform == "win32":
             return {}
         script = self.path.with_name("askpass")
-        script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m gpuinspect_ui.ssh_prompt "$@"\n')
+        script.write_text(
+            f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m gpuinspect_ui.dialogs.ssh_prompt "$@"\n'
+        )
         script.chmod(0o700)
         return {"SSH_ASKPASS": str(script), "SSH_ASKPASS_REQUIRE": os.environ.get("SSH_ASKPASS_REQUIRE", "force")}
 

@@ -13,17 +13,17 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 import pyqtgraph as pg  # after PySide6, so that it picks that binding
 
 from gpuinspect.wording import format_bytes, format_duration, printable
-from gpuinspect_ui.glyphs import CACHED, paint_fill
 from gpuinspect_ui.model.memory import Layer
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.steps import Integers
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import SCROLL_BAR_WIDTH, small_font, theme
+from gpuinspect_ui.style.glyphs import CACHED, paint_fill
+from gpuinspect_ui.style.theme import SCROLL_BAR_WIDTH, small_font, theme
+from gpuinspect_ui.style.widgets import paint_message, tooltip
 from gpuinspect_ui.timeline.geometry import Scale, gutter_width
 from gpuinspect_ui.timeline.gestures import TimeGestures
 from gpuinspect_ui.timeline.marks import faded, paint_time_marks
-from gpuinspect_ui.widgets import paint_message, tooltip
 
 _SHARED_SCALE_RATIO = 4  # beyond it, NVML's line would flatten the stack
 _BOTTOM_MARGIN = 8

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QPainter, QPen
 from gpuinspect.wording import format_duration
 from gpuinspect_ui.model.spans import format_moment
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.timeline.geometry import Scale
 
 

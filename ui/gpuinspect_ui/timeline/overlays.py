@@ -17,7 +17,7 @@ from gpuinspect_ui.model.life import Life
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import race_of, work_row, work_span
 from gpuinspect_ui.model.snapshot import Snapshot
-from gpuinspect_ui.theme import theme
+from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.timeline.geometry import Scale
 from gpuinspect_ui.timeline.marks import faded, flag_area, paint_flag
 from gpuinspect_ui.timeline.painting import event_pen, paint_columns, runs

@@ -15,9 +15,9 @@ from PySide6.QtWidgets import QWidget
 from gpuinspect.wording import printable
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.steps import Rows
-from gpuinspect_ui.theme import small_font, theme
+from gpuinspect_ui.style.theme import small_font, theme
+from gpuinspect_ui.style.widgets import tooltip
 from gpuinspect_ui.timeline.geometry import Scale
-from gpuinspect_ui.widgets import tooltip
 
 # The part of a lane's height that each activity takes: a second sign besides its colour.
 _BANDS = {

@@ -11,20 +11,20 @@ from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import format_duration, printable
-from gpuinspect_ui.glyphs import paint_glyph
 from gpuinspect_ui.model.lanes import Activity, Lane, Spans
 from gpuinspect_ui.model.scenes import RACES
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.spans import span_details, span_subject, span_title
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.theme import small_font, theme
+from gpuinspect_ui.style.glyphs import paint_glyph
+from gpuinspect_ui.style.theme import small_font, theme
+from gpuinspect_ui.style.widgets import paint_message, tooltip
 from gpuinspect_ui.timeline.geometry import Scale
 from gpuinspect_ui.timeline.gestures import TimeGestures
 from gpuinspect_ui.timeline.marks import paint_flag, paint_time_marks, ruler_flags
 from gpuinspect_ui.timeline.overlays import MARKER, Overlays, marker_at
 from gpuinspect_ui.timeline.painting import paint_spans
-from gpuinspect_ui.widgets import paint_message, tooltip
 
 _MOST_MARKERS = 100
 _POINTER_REACH = 3

@@ -1,0 +1,181 @@
+"""Asks what to run, and shows the command that would do the same."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import (
+    QApplication,
+    QCheckBox,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QFormLayout,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QWidget,
+)
+
+from gpuinspect.capture.launch.targets import is_function
+from gpuinspect.cli.options import DEFAULT_MAX_EVENTS
+from gpuinspect.errors import GpuInspectError
+from gpuinspect.wording import printable
+from gpuinspect_ui.dialogs.launch.form import LaunchForm
+from gpuinspect_ui.style.theme import code_font
+from gpuinspect_ui.style.widgets import column, label, row
+
+
+def _line(hint: str, name: str, width: int = 0) -> QLineEdit:
+    field = QLineEdit(placeholderText=hint)
+    field.setAccessibleName(name)
+    if width:
+        field.setFixedWidth(width * field.fontMetrics().averageCharWidth())
+    return field
+
+
+def _lines(hint: str, name: str, count: int) -> QPlainTextEdit:
+    field = QPlainTextEdit(placeholderText=hint, tabChangesFocus=True)
+    field.setAccessibleName(name)
+    field.setObjectName("field")
+    field.setFont(code_font())
+    field.setFixedHeight(count * field.fontMetrics().lineSpacing() + 14)
+    return field
+
+
+def _button(text: str, act: Callable[[], object]) -> QPushButton:
+    button = QPushButton(text, autoDefault=False)
+    button.clicked.connect(act)
+    return button
+
+
+class LaunchDialog(QDialog):
+    """Each field of `LaunchForm` has a widget of the same name."""
+
+    def __init__(self, parent: QWidget, form: LaunchForm, obstacle: str | None = None, warning: str = "") -> None:
+        """`obstacle` is why this machine cannot record."""
+        super().__init__(parent)
+        self.setWindowTitle("Run a program")
+        self.setMinimumWidth(760)
+        self._obstacle = obstacle
+        self.program = _line("A program, a script, or one function as work.py:step", "Program")
+        self.arguments = _line("Quoted as in a shell, but no shell runs them", "Arguments")
+        self.folder = _line("", "Folder")
+        self.environment = _lines("NAME=value, one a line, added to the usual variables", "Environment", 2)
+        self.python = _line("For a script or a function; by default, python on the PATH", "Interpreter")
+        self.threads = _line("1", "Threads", 8)
+        self.host = _line("HOST or USER@HOST" if obstacle else "None: run on this machine", "ssh host")
+        self.remote_gpuinspect = _line("On its PATH, or as .venv/bin/gpuinspect", "gpuinspect on that host")
+        self.host_guard = QCheckBox("Watch host reads and writes of memory that the GPU is still using")
+        self.native = QCheckBox("Add native frames to Python stacks")
+        self.deep = QCheckBox("Check every access inside kernels (slower)")
+        self.deep_kernels = _line("All kernels, or those that match this regex", "Kernels to check")
+        self.timeout = _line("never", "Timeout in seconds", 10)
+        self.max_events = _line(str(DEFAULT_MAX_EVENTS), "Most events", 14)
+        self.equivalent = _lines("", "Equivalent command", 3)
+        self.equivalent.setReadOnly(True)
+        self.browse_program = _button("Browse…", self._pick_program)
+        self.browse_folder = _button("Browse…", self._pick_folder)
+        self.copy = _button("Copy", lambda: QApplication.clipboard().setText(self.form().request().command_line))
+        self.problem, self.warning = label(role="problem", wrap=True), label(warning, "notice", wrap=True)
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+        self.run = buttons.addButton("Run", QDialogButtonBox.ButtonRole.AcceptRole)
+        self.run.setDefault(True)
+        buttons.accepted.connect(self.accept)
+        buttons.rejected.connect(self.reject)
+        QShortcut(QKeySequence("Ctrl+Return"), self, self.run.click)
+        self._lay_out(buttons)
+        self.warning.setVisible(bool(warning))
+
+        for name, value in asdict(form).items():
+            field = getattr(self, name)
+            if isinstance(field, QCheckBox):
+                field.setChecked(value)
+                field.toggled.connect(self._validate)
+            else:
+                field.setPlainText(value) if field is self.environment else field.setText(value)
+                field.textChanged.connect(self._validate)
+        self._validate()
+        self.program.setFocus()
+
+    def form(self) -> LaunchForm:
+        values: dict[str, object] = {"environment": self.environment.toPlainText()}
+        for name in asdict(LaunchForm()).keys() - values.keys():
+            field = getattr(self, name)
+            values[name] = field.isChecked() if isinstance(field, QCheckBox) else field.text()
+        return LaunchForm.restored(values)
+
+    def accept(self) -> None:
+        self._validate()  # the folder may have gone meanwhile
+        if self.run.isEnabled():
+            super().accept()
+
+    def _lay_out(self, buttons: QDialogButtonBox) -> None:
+        form = QFormLayout()
+        form.setLabelAlignment(Qt.AlignmentFlag.AlignRight)
+        form.setVerticalSpacing(6)
+        limits = self.timeout, label("seconds      Keep the last"), self.max_events, label("events"), None
+        sections = {
+            "What": {
+                "Program": row(self.program, self.browse_program),
+                "Arguments": row(self.arguments),
+                "Python": row(self.python, label("  Threads"), self.threads),
+            },
+            "Where": {
+                "ssh host": row(self.host, label("  gpuinspect there"), self.remote_gpuinspect),
+                "Folder": row(self.folder, self.browse_folder),
+                "Environment": row(self.environment),
+            },
+            "How": {
+                "Checks": column(self.host_guard, row(self.deep, self.deep_kernels), self.native, spacing=4),
+                "Stop after": row(*limits),
+            },
+            "The same from a terminal": {"": row(self.equivalent, column(self.copy, None))},
+        }
+        for title, lines in sections.items():
+            heading = label(title, "heading")
+            heading.setContentsMargins(0, 6 * bool(form.rowCount()), 0, 0)
+            form.addRow(heading)
+            for name, line in lines.items():
+                form.addRow(name, line)
+        last = row(self.problem, buttons)
+        last.setStretch(0, 1)
+        self.problem.setMinimumHeight(2 * self.fontMetrics().lineSpacing())  # so that typing never moves the buttons
+        self.setLayout(column(self.warning, form, None, last, margins=(16, 14), spacing=8))
+
+    def _validate(self) -> None:
+        form, command, problem = self.form(), "", ""
+        is_remote = bool(form.host.strip())
+        try:
+            command = form.request().command_line
+        except GpuInspectError as error:
+            problem = printable(str(error))[:200] if form.program.strip() else ""
+        if self._obstacle and not is_remote:
+            problem = problem or f"name an ssh host, since this machine cannot record: {self._obstacle}"
+        self.problem.setText(f"{problem[:1].upper()}{problem[1:]}." if problem else "")
+        self.equivalent.setPlainText(command)
+        self.folder.setPlaceholderText("The home folder there" if is_remote else os.getcwd())
+        for widget, usable in (
+            (self.run, command and not problem),
+            (self.copy, command),
+            (self.python, form.takes_python),
+            (self.threads, is_function(form.target)),
+            (self.deep_kernels, form.deep),
+            (self.remote_gpuinspect, is_remote),
+            (self.browse_program, not is_remote),
+            (self.browse_folder, not is_remote),
+        ):
+            widget.setEnabled(bool(usable))
+
+    def _pick_program(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Choose a program or script", self.folder.text())[0]:
+            self.program.setText(shlex.quote(path))
+
+    def _pick_folder(self) -> None:
+        if path := QFileDialog.getExistingDirectory(self, "Choose the working folder", self.folder.text()):
+            self.folder.setText(path)

@@ -1,0 +1,1 @@
+"""The main window: its menus, tabs, docks and status bar."""

@@ -1,0 +1,117 @@
+"""Panes, themes, tabs, screenshots and help."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QBuffer, QTimer, qVersion
+from PySide6.QtGui import QImage, QImageWriter
+from PySide6.QtWidgets import QApplication, QMenu, QMessageBox
+
+from gpuinspect.report.saving import save
+from gpuinspect.version import VERSION
+from gpuinspect_ui.dialogs.shortcuts import ShortcutList
+from gpuinspect_ui.shell.commands.base import Commands
+from gpuinspect_ui.sources.tasks import Task
+from gpuinspect_ui.style.theme import theme
+
+_FILL_MILLISECONDS = 50
+
+
+def _write_png(image: QImage, path: Path) -> None:
+    encoded = QBuffer()
+    QImageWriter(encoded, b"png").write(image)
+    save(path, bytes(encoded.data().data()))
+
+
+class ViewCommands(Commands):
+    def choose_theme(self, mode: str) -> None:
+        self.window.preferences.set("theme", mode)
+        theme.choose(mode)
+
+    def switch_tab(self, step: int) -> None:
+        strip = self.window.strip
+        strip.setCurrentIndex((strip.currentIndex() + step) % strip.count())
+
+    def close_tab(self) -> None:
+        if self.window.tab:
+            self.window.close_tab(self.window.tab)
+
+    def show_findings(self) -> None:
+        if self.window.workspace:
+            self.window.workspace.show_pane("findings")
+
+    def filter_tables(self, text: str) -> None:
+        if not (workspace := self.window.workspace):
+            return
+        tables = [pane for pane in workspace.panes.values() if hasattr(pane, "filter")]
+        for table in tables:
+            table.filter.setText(text)
+        if text and all(table.visibleRegion().isEmpty() for table in tables):
+            workspace.show_pane("allocations")
+
+    def reset_layout(self) -> None:
+        if workspace := self.window.workspace:
+            workspace.arrange()
+            workspace.rearranged.emit()
+
+    def list_pane_switches(self, menu: QMenu) -> None:
+        if not (workspace := self.window.workspace):
+            return
+        for name, dock in workspace.docks.items():
+            action = menu.addAction(
+                dock.title, partial(workspace.show_pane if dock.isHidden() else workspace.hide_pane, name)
+            )
+            action.setCheckable(True)
+            action.setChecked(not dock.isHidden())
+
+    def list_panes(self, menu: QMenu, act: Callable[[str], None]) -> None:
+        for name, dock in self.window.workspace.docks.items() if self.window.workspace else ():
+            menu.addAction(dock.title, partial(act, name))
+
+    def copy_picture(self, pane: str = "") -> None:
+        def copy(image: QImage) -> None:
+            QApplication.clipboard().setImage(image)
+            self.window.status.say("Copied the picture")
+
+        self._take_picture(pane, copy)
+
+    def save_picture(self, pane: str = "") -> None:
+        def ask_and_save(image: QImage) -> None:
+            stem = f"{self.recording_stem()}-{pane or 'window'}"
+            if path := self.ask_for_target("Save the screenshot", {"PNG pictures (*.png)": ".png"}, stem):
+                texts = f"Saving {path.name}", f"Saved {path}", f"cannot save {path}"
+                self.window.start_task(Task(*texts, lambda _: _write_png(image, path)))
+
+        self._take_picture(pane, ask_and_save)
+
+    def list_shortcuts(self) -> None:
+        self.show_dialog(ShortcutList(self.window, self.window.menus.menus))
+
+    def about(self) -> None:
+        text = (
+            f"<h3>gpuinspect {VERSION}</h3><p>See what a CUDA program does with memory, and why it goes wrong.</p>"
+            f"<p>Python {platform.python_version()}, Qt {qVersion()}</p>"
+        )
+        box = QMessageBox(self.window, text=text)
+        box.setWindowTitle("About gpuinspect")
+        box.setIconPixmap(self.window.windowIcon().pixmap(56))
+        self.show_dialog(box)
+
+    def _take_picture(self, pane: str, use: Callable[[QImage], None]) -> None:
+        self.window.status.clearMessage()
+        if not (pane and (document := self.window.document) and (workspace := self.window.workspace)):
+            use(self.window.grab().toImage())
+            return
+
+        def grab_once_filled() -> None:
+            if document.snapshot and document.snapshot.query == workspace.selection.query:
+                use(workspace.panes[pane].grab().toImage())
+            else:
+                QTimer.singleShot(_FILL_MILLISECONDS, workspace, grab_once_filled)
+
+        workspace.show_pane(pane)  # one at the back has neither a size nor its contents yet
+        QTimer.singleShot(_FILL_MILLISECONDS, workspace, grab_once_filled)

@@ -1,0 +1,119 @@
+"""One recording in the window: a page that shows progress, and then its panes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QByteArray, Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
+
+from gpuinspect_ui.preferences import Preferences
+from gpuinspect_ui.shell.status import progress_bar
+from gpuinspect_ui.style.widgets import ElidedLabel, column, row
+
+if TYPE_CHECKING:
+    from gpuinspect_ui.model.snapshot import Snapshot
+    from gpuinspect_ui.shell.workspace import Workspace
+    from gpuinspect_ui.sources.document import Document
+
+_PHASE_MILLISECONDS = 100
+
+
+class WaitingPage(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("sheet")
+        self.setAttribute(Qt.WidgetAttribute.WA_StyledBackground)
+        self.phase, self._busy = ElidedLabel("heading"), progress_bar(320)
+        self.phase.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.cancel, self.again, self.change = map(QPushButton, ("Cancel", "Try again", "Change the command…"))
+        self.again.hide()
+        self.change.hide()
+        buttons = row(None, self.again, self.change, self.cancel, None)
+        self.setLayout(
+            column(None, self.phase, row(None, self._busy, None), buttons, None, margins=(40, 0), spacing=14)
+        )
+
+    def show_failure(self, text: str) -> None:
+        self.phase.show_text(text)
+        self._busy.hide()
+        self.cancel.setText("Close")
+        self.again.show()
+        self.change.show()
+
+
+class RecordingTab(QStackedWidget):
+    changed = Signal()
+    opened = Signal()
+    failed = Signal()  # `problem` says how
+    deep_run_requested = Signal()
+    suppress_requested = Signal(object)
+
+    def __init__(self, document: Document, preferences: Preferences) -> None:
+        super().__init__()
+        self.document, self._preferences = document, preferences
+        self.workspace: Workspace | None = None
+        self.problem = ""  # until it is dismissed
+        self.save_to: Path | None = None  # asked for at the start, and passed on if the program never ran
+        self.waiting = WaitingPage()
+        self._shown: Snapshot | None = None
+        self._arrangement: QByteArray | None = None
+        self._phase_timer = QTimer(self, interval=_PHASE_MILLISECONDS)
+        self._phase_timer.timeout.connect(self._show_phase)
+        self._phase_timer.start()
+        self._show_phase()
+        self.addWidget(self.waiting)
+        document.changed.connect(self._show_change)
+        document.failed.connect(self._show_failure)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self.workspace and (arrangement := self._preferences.get_state("docks")) != self._arrangement:
+            self._arrangement = arrangement
+            self.workspace.arrange(arrangement)
+        self._show_snapshot()
+
+    def _show_phase(self) -> None:
+        self.waiting.phase.show_text(f"{self.document.source.phase}…")
+
+    def _show_change(self) -> None:
+        if self.document.snapshot and not self.workspace:
+            self._build_workspace(self.document.snapshot)
+        elif self.isVisible():  # a tab at the back catches up when it is shown
+            self._show_snapshot()
+        self.changed.emit()
+
+    def _show_snapshot(self) -> None:
+        if self.workspace and (snapshot := self.document.snapshot) and snapshot is not self._shown:
+            self._shown = snapshot
+            self.workspace.show_snapshot(snapshot)
+
+    def _build_workspace(self, snapshot: Snapshot) -> None:
+        from gpuinspect_ui.shell.workspace import Workspace
+
+        self._phase_timer.stop()
+        self._shown, self._arrangement = snapshot, self._preferences.get_state("docks")
+        self.workspace = workspace = Workspace(snapshot, self._arrangement, self)
+        workspace.selection.query_changed.connect(self.document.ask)
+        self.document.ask(workspace.selection.query)
+        workspace.selection.deep_run_requested.connect(self.deep_run_requested)
+        workspace.selection.suppress_requested.connect(self.suppress_requested)
+        # Queued, since a dock says that it has moved before the layout has settled.
+        workspace.rearranged.connect(self._remember_arrangement, Qt.ConnectionType.QueuedConnection)
+        self.setCurrentIndex(self.addWidget(workspace))
+        if self.isVisible():
+            workspace.timeline.view.setFocus()
+        self.opened.emit()
+
+    def _remember_arrangement(self) -> None:
+        if self.workspace:
+            self._arrangement = self.workspace.arrangement()
+            self._preferences.set_state("docks", self._arrangement)
+
+    def _show_failure(self, message: str) -> None:
+        self.problem = message
+        if not self.workspace:
+            self._phase_timer.stop()
+            self.waiting.show_failure(f"{self.document.source.title} did not start")
+        self.failed.emit()

@@ -1,0 +1,1 @@
+"""Colours, icons and small widgets: how the window looks."""
