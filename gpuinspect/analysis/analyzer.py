@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from gpuinspect.analysis.bulk import settle
 from gpuinspect.analysis.bulk.stretch import divide
-from gpuinspect.analysis.ledger import Ledger
+from gpuinspect.analysis.derived_tables import Ledger
+from gpuinspect.analysis.explain.story_builder import Teller
+from gpuinspect.analysis.kernel_code.signatures import Signatures
 from gpuinspect.analysis.ordering import covers
 from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.replay import Replay
-from gpuinspect.analysis.signatures import Signatures
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.stories import Teller
 from gpuinspect.gc_pause import collection_paused
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
 from gpuinspect.trace.events import Event, Op

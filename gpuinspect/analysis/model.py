@@ -9,9 +9,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuinspect.analysis.extent import Extent
+from gpuinspect.analysis.kernel_code.signatures import Launch, Parameter, Signature
 from gpuinspect.analysis.ordering import Frontier, Point, Queue, Scope
 from gpuinspect.analysis.pointers import INDEX_BITS, INDEX_MASK
-from gpuinspect.analysis.signatures import Launch, Parameter, Signature
 from gpuinspect.trace.events import Event, Op, Origin, Side
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuinspect.analysis.signatures import Signatures
+from gpuinspect.analysis.kernel_code.signatures import Signatures
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS, Event, Flag, Op
 
 INDEX_BITS = 12  # a pointer is kept with its parameter's index below it

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpuinspect.analysis.footprints import Footprints
+from gpuinspect.analysis.deep.footprints import Footprints
+from gpuinspect.analysis.kernel_code.signatures import Signature
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Buffer, Lane, Wait, Work
 from gpuinspect.analysis.pointers import INDEX_BITS, INDEX_MASK, Pointers
-from gpuinspect.analysis.signatures import Signature
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.analysis.transfers import Transfer, plan_transfer
 from gpuinspect.analysis.uses import MOST_NOTED, forget, rivals_of, shorten

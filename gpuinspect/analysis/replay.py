@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.blocks import Blocks
-from gpuinspect.analysis.holdback import Holdback
+from gpuinspect.analysis.deep.reorder_buffer import Holdback
+from gpuinspect.analysis.host.host_accesses import RunningFunction, Touches
 from gpuinspect.analysis.lifetimes import Lifetimes
 from gpuinspect.analysis.model import Mark, Stream, Wait, Work
 from gpuinspect.analysis.ordering import UNKNOWN, Frontier, merged
 from gpuinspect.analysis.pointers import Pointers
 from gpuinspect.analysis.queued_work import WorkTracker
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules import RULES
-from gpuinspect.analysis.rules.base import Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.touches import RunningFunction, Touches
 from gpuinspect.analysis.uses import forget
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import INSTANT_OPS, Event, Flag, Op, Origin
 
 _NEVER_RECORDED = Mark({}, None, None)
@@ -159,11 +159,11 @@ class Replay:
         self.lifetimes.end_call(event)
 
     def _fail(self, event: Event) -> None:
-        if event.result in results.NORMAL:
+        if event.result in cuda_errors.NORMAL:
             return
         self._notify("on_failure", event)
         any(rule.explain_failure(event) for rule in self._rules if rule.is_active)
-        if event.op == Op.ALLOCATE and event.result not in results.PROBING:
+        if event.op == Op.ALLOCATE and event.result not in cuda_errors.PROBING:
             self.state.failed_allocation = event
 
     def _wait_of(self, event: Event) -> Wait | None:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuinspect.analysis.derived_tables import Ledger
 from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.ledger import Ledger
+from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
 from gpuinspect.analysis.memory import Memory
 from gpuinspect.analysis.model import Buffer, Context, Lane, Mark, Observation, Operand, Stream, Wait, Work
 from gpuinspect.analysis.ordering import Mode, Ordering, Queue
-from gpuinspect.analysis.signatures import Launch, Signatures
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Flag, Op, Side
 

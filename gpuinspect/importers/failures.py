@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuinspect.analysis import results
 from gpuinspect.importers.draft import UNKNOWN
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Kind
@@ -79,20 +79,20 @@ def _exhaustions(recording: Recording, rows: Columns) -> Iterator[Finding]:
 
 def _failed_calls(recording: Recording) -> Iterator[Finding]:
     calls = recording.columns("events", "process", "thread", "stack", "api", "result", "start")
-    failed = ~np.isin(calls["result"], [0, *results.NORMAL, *results.PROBING])
+    failed = ~np.isin(calls["result"], [0, *cuda_errors.NORMAL, *cuda_errors.PROBING])
     found: dict[Hashable, Finding] = {}
     for process, thread, stack, api, result, time in zip(*(c[failed].tolist() for c in calls.values()), strict=True):
-        sticky = result in results.STICKY
+        sticky = result in cuda_errors.STICKY
         key = (process, result) if sticky else (process, result, api, recording.catalog.location(stack))
         if key in found:
             found[key] = replace(found[key], count=found[key].count + 1)
             continue
         name = recording.catalog.name(api)
-        place = Place(f"{name} returns {results.describe(result)}", stack, thread, time=time)
-        if result == results.OUT_OF_MEMORY:
+        place = Place(f"{name} returns {cuda_errors.describe(result)}", stack, thread, time=time)
+        if result == cuda_errors.OUT_OF_MEMORY:
             rule, message, fix = OUT_OF_MEMORY, f"{name} ran out of memory", _MAKE_ROOM
         else:
-            rule, message = FAILED_CALL, f"{name} failed with {results.describe(result)}"
+            rule, message = FAILED_CALL, f"{name} failed with {cuda_errors.describe(result)}"
             fix = "run the program under `gpuinspect record`, which sees the arguments and names the cause"
         cause = (
             "An earlier kernel faulted, and every later call repeats its error."

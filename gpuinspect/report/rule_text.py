@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import textwrap
 
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules import RULES
-from gpuinspect.analysis.rules.base import Rule
 
 RULES_BY_NAME = {rule.name: rule for rule in sorted(RULES, key=lambda rule: rule.name)}
 

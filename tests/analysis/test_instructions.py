@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
+from gpuinspect.analysis.host.instructions import access_width, is_atomic, loops_back
 
 # Masked and broadcasting instructions count as one byte: too few is safe, too many is not.
 WIDTHS = [

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from gpuinspect.analysis.bulk.ranges import Mask, Numbers
 from gpuinspect.analysis.bulk.stretch import Stretch, firsts
 from gpuinspect.analysis.bulk.tenants import BEFORE, NOBODY, Tenants
+from gpuinspect.analysis.kernel_code.signatures import Trait
 from gpuinspect.analysis.model import RECENT_WORK
-from gpuinspect.analysis.signatures import Trait
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import LEGACY_STREAM, Flag, Op, Side
 

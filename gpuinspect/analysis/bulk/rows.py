@@ -8,7 +8,7 @@ from gpuinspect.analysis.bulk.needed import Needed
 from gpuinspect.analysis.bulk.ranges import NOWHERE, Numbers
 from gpuinspect.analysis.bulk.stretch import Stretch
 from gpuinspect.analysis.bulk.tenants import Tenants
-from gpuinspect.analysis.ledger import Ledger
+from gpuinspect.analysis.derived_tables import Ledger
 from gpuinspect.trace.events import Origin
 from gpuinspect.trace.schema import Kind
 

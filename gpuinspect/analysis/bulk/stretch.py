@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.bulk.ranges import HIGHEST_ADDRESS, Mask, Numbers, Ranges
 from gpuinspect.analysis.ordering import Queue
 from gpuinspect.analysis.pointers import Words
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
 
 SHORTEST = 4096  # in a shorter one, too much is still needed at its end
@@ -37,7 +37,7 @@ def divide(events: pa.Table) -> Iterator[tuple[pa.Table, bool]]:
     done = 0
     if events.num_rows >= SHORTEST:
         op, flags, result = (events[name].to_numpy() for name in ("op", "flags", "result"))
-        is_calm = np.isin(op, _CALM) & np.isin(result, [0, *results.NORMAL])
+        is_calm = np.isin(op, _CALM) & np.isin(result, [0, *cuda_errors.NORMAL])
         is_calm &= ~np.isin(op, _EVENT_ORDER) | (flags & Flag.WHOLE_CONTEXT == 0)
         for before, end in pairwise([-1, *np.flatnonzero(~is_calm).tolist(), events.num_rows]):
             begin = before + 1

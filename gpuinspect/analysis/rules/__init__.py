@@ -1,6 +1,6 @@
 """The rules, one to a file."""
 
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules.cuda_after_fork import CudaAfterFork
 from gpuinspect.analysis.rules.dead_context import DeadContext
 from gpuinspect.analysis.rules.double_free import DoubleFree

@@ -1,6 +1,6 @@
-from gpuinspect.analysis import results
+from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.model import Buffer, Context
-from gpuinspect.analysis.rules.stale_pointer import StalePointer
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.trace.findings import Place
 
@@ -33,16 +33,16 @@ class DeadContext(StalePointer):
     def explain_failure(self, event: Event) -> bool:
         if super().explain_failure(event):
             return True
-        if event.result in results.STICKY:
+        if event.result in cuda_errors.STICKY:
             return False
         buffer = self.state.memory.freed.find(event.address) if event.op == Op.FREE else None
         if buffer and buffer.died_with_context:
             return self.report_use("error", [self.tell.failure(event, f"is given {buffer.describe()}")], buffer)
         stream = self.state.known_stream(event) if event.stream else None
         context = stream.context if stream and stream.context.destroyed else self.state.contexts.get(event.context)
-        if event.result == results.CONTEXT_IS_DESTROYED and not (context and context.destroyed):
+        if event.result == cuda_errors.CONTEXT_IS_DESTROYED and not (context and context.destroyed):
             context = next((known for known in reversed(self.state.contexts.values()) if known.destroyed), None)
-        expected = (results.CONTEXT_IS_DESTROYED, results.INVALID_CONTEXT, results.INVALID_HANDLE)
+        expected = (cuda_errors.CONTEXT_IS_DESTROYED, cuda_errors.INVALID_CONTEXT, cuda_errors.INVALID_HANDLE)
         if not context or not context.destroyed or event.result not in expected:
             return False
         used = f"{stream.phrase} of " if stream and stream.created and stream.context is context else ""

@@ -1,7 +1,7 @@
 import math
 
-from gpuinspect.analysis import results
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.wording import format_bytes
 
@@ -53,10 +53,12 @@ class FailedCall(Rule):
             cause += " A launch returns no error by itself, so the program carries on with unchanged data."
         elif event.op in (Op.COPY, Op.MEMSET, Op.ALLOCATE):
             detail = f"is asked for {format_bytes(event.size)}"
-        probing = event.result in results.PROBING or (event.op == Op.OTHER_CALL and self.state.called_by_library(event))
+        probing = event.result in cuda_errors.PROBING or (
+            event.op == Op.OTHER_CALL and self.state.called_by_library(event)
+        )
         return self.report(
             "note" if probing else "error",
-            f"{api} failed with {results.describe(event.result)}",
+            f"{api} failed with {cuda_errors.describe(event.result)}",
             [self.tell.failure(event, detail)],
             cause.strip(),
             fix,

@@ -1,5 +1,5 @@
-from gpuinspect.analysis import results
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.wording import counted
 
@@ -22,7 +22,7 @@ class InvalidDevice(Rule):
     """
 
     def explain_failure(self, event: Event) -> bool:
-        if event.result != results.INVALID_DEVICE:
+        if event.result != cuda_errors.INVALID_DEVICE:
             return False
         detail, cause = "names a device that does not exist", ""
         if event.op == Op.SET_DEVICE:

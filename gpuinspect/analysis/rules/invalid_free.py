@@ -1,6 +1,6 @@
-from gpuinspect.analysis import results
-from gpuinspect.analysis.rules.base import Rule
-from gpuinspect.analysis.stories import exact_bytes, free_call
+from gpuinspect.analysis.explain.story_builder import exact_bytes, free_call
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Side
 
 
@@ -22,7 +22,7 @@ class InvalidFree(Rule):
     """
 
     def explain_failure(self, event: Event) -> bool:
-        if event.op != Op.FREE or event.result not in results.BAD_POINTER:
+        if event.op != Op.FREE or event.result not in cuda_errors.BAD_POINTER:
             return False
         buffer = self.state.memory.resolve(event.address)[0]
         if not buffer and event.handle != Side.HOST and self.state.failed_allocation:

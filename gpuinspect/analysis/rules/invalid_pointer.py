@@ -1,6 +1,6 @@
+from gpuinspect.analysis.explain.story_builder import exact_bytes, what_is_at
 from gpuinspect.analysis.model import Offence, Operand, Work
-from gpuinspect.analysis.rules.base import Rule
-from gpuinspect.analysis.stories import exact_bytes, what_is_at
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import Event, Op, Side
 from gpuinspect.trace.schema import Kind
 

@@ -1,20 +1,20 @@
 from collections.abc import Hashable
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.model import Offence, Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event
 from gpuinspect.trace.schema import Kind
 
 _SUSPECTS_SHOWN = 5
 _LOST = "The context is lost, and every later call returns the same error."
 _FIXES = {
-    results.ILLEGAL_ADDRESS: (
+    cuda_errors.ILLEGAL_ADDRESS: (
         "check the kernel's indices against its buffers' sizes, and that every pointer is device memory; "
         "--deep finds the access"
     ),
-    results.MISALIGNED_ADDRESS: "keep each access aligned to its own size, also after a header or an offset",
+    cuda_errors.MISALIGNED_ADDRESS: "keep each access aligned to its own size, also after a header or an offset",
     702: "split the kernel into shorter launches, or use a GPU that drives no display",
     710: "the failed assertion is in the program's output",
 }
@@ -56,16 +56,16 @@ class KernelFault(Rule):
                 self._key = self.key(work.event.stack)
                 self.report(
                     "error",
-                    f"a kernel faulted with {results.describe(results.MISALIGNED_ADDRESS)}",
+                    f"a kernel faulted with {cuda_errors.describe(cuda_errors.MISALIGNED_ADDRESS)}",
                     [*self.tell.trespass(work, trespass), *(self.tell.allocated(b) for b in [trespass.buffer] if b)],
                     f"The address is {address % size} past a multiple of {size}. {_LOST}",
-                    _FIXES[results.MISALIGNED_ADDRESS],
+                    _FIXES[cuda_errors.MISALIGNED_ADDRESS],
                     trespass.buffer,
                 )
 
     def explain_failure(self, event: Event) -> bool:
         state = self.state
-        if event.result not in results.STICKY:
+        if event.result not in cuda_errors.STICKY:
             return False
         if state.context_lost:
             state.ledger.repeat(self._key)
@@ -79,7 +79,7 @@ class KernelFault(Rule):
         suspects = list({self.key(work.event.stack, work.event.handle): work for work in in_flight}.values())
         suspects.sort(key=lambda work: not _is_oversized(work))
         returned = self.tell.step(
-            event, f"{self.tell.api(event)} is only the first call to return {results.describe(event.result)}"
+            event, f"{self.tell.api(event)} is only the first call to return {cuda_errors.describe(event.result)}"
         )
         fix = _FIXES.get(event.result, "run the kernel under compute-sanitizer or cuda-gdb to find the instruction")
         if flawed:
@@ -108,7 +108,7 @@ class KernelFault(Rule):
         self._key = self.key(places[0].stack)
         cause += f" {_LOST}"
         return self.report(
-            "error", f"a kernel faulted with {results.describe(event.result)}", places, cause.strip(), fix
+            "error", f"a kernel faulted with {cuda_errors.describe(event.result)}", places, cause.strip(), fix
         )
 
     def _flawed(self, in_flight: list[Work], result: int) -> list[tuple[Work, str]]:
@@ -126,12 +126,12 @@ class KernelFault(Rule):
             if not parameter.is_pointer:
                 continue
             argument = f"as argument {index + 1} ({parameter.type})"
-            if result == results.MISALIGNED_ADDRESS and value % parameter.alignment:
+            if result == cuda_errors.MISALIGNED_ADDRESS and value % parameter.alignment:
                 return (
                     f"is given an address that is {value % parameter.alignment} past a multiple of "
                     f"{parameter.alignment} {argument}"
                 )
-            if result != results.ILLEGAL_ADDRESS:
+            if result != cuda_errors.ILLEGAL_ADDRESS:
                 continue
             if not value:
                 return f"is given a null pointer {argument}"

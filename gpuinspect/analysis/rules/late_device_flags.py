@@ -1,5 +1,5 @@
-from gpuinspect.analysis import results
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
 
 _FLAGS = {
@@ -37,7 +37,9 @@ class LateDeviceFlags(Rule):
         self._check(event)
 
     def explain_failure(self, event: Event) -> bool:
-        return event.op == Op.SET_DEVICE_FLAGS and event.result == results.SET_ON_ACTIVE_PROCESS and self._check(event)
+        return (
+            event.op == Op.SET_DEVICE_FLAGS and event.result == cuda_errors.SET_ON_ACTIVE_PROCESS and self._check(event)
+        )
 
     def _check(self, event: Event) -> bool:
         for context in self.state.contexts.values():

@@ -1,12 +1,12 @@
 from collections.abc import Hashable
 from itertools import pairwise
 
+from gpuinspect.analysis.explain.story_builder import free_call
 from gpuinspect.analysis.model import Buffer, Work
 from gpuinspect.analysis.ordering import Point
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules.block_piles import BlockPiles
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.stories import free_call
 from gpuinspect.trace.events import Origin
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import counted, format_bytes

@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.findings import Place
 

@@ -1,8 +1,8 @@
 import math
 
+from gpuinspect.analysis.explain.story_builder import exact_bytes
 from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
-from gpuinspect.analysis.rules.base import Rule
-from gpuinspect.analysis.stories import exact_bytes
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
 
 # Where the driver accepts a range that runs past one of these, what follows belongs to the program too.

@@ -3,10 +3,10 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.model import Buffer
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import format_bytes
@@ -57,7 +57,7 @@ class OutOfMemory(Rule):
             self.state.failed_allocation = None
 
     def explain_failure(self, event: Event) -> bool:
-        if event.result != results.OUT_OF_MEMORY:
+        if event.result != cuda_errors.OUT_OF_MEMORY:
             return False
         self._unanswered[event.thread] = self.key(event.stack), event
         asked = format_bytes(event.size)

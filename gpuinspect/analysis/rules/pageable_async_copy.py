@@ -1,5 +1,5 @@
 from gpuinspect.analysis.model import Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import Flag
 from gpuinspect.trace.schema import Direction, Kind
 

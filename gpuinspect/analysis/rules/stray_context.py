@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 
 
 class StrayContext(Rule):

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
 from gpuinspect.analysis.model import Access, Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.uses import inherited_uses, unfinished_copies, unfinished_kernels
 from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.schema import Kind

@@ -1,8 +1,8 @@
+from gpuinspect.analysis.explain.story_builder import exact_bytes
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.model import Access, Buffer, Offence, Trespass, Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.stories import exact_bytes
 from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.schema import Direction, Kind

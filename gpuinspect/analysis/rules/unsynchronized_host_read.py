@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rules.host_race import GuardBudget, HostRace
+from gpuinspect.analysis.host.race_rule import GuardBudget, HostRace
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event
 

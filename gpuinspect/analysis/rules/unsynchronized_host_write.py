@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rules.host_race import HostRace
+from gpuinspect.analysis.host.race_rule import HostRace
 
 
 class UnsynchronizedHostWrite(HostRace):

@@ -1,8 +1,8 @@
-from gpuinspect.analysis.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.explain.stale_pointer import StalePointer
+from gpuinspect.analysis.explain.story_builder import PUT_INTO_GRAPH
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.ordering import Point
-from gpuinspect.analysis.rules.stale_pointer import StalePointer
-from gpuinspect.analysis.stories import PUT_INTO_GRAPH
 from gpuinspect.analysis.uses import unfinished_uses
 from gpuinspect.trace.events import Flag
 from gpuinspect.trace.findings import Place

@@ -1,6 +1,6 @@
-from gpuinspect.analysis import results
 from gpuinspect.analysis.model import Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.schema import Kind
 
@@ -28,11 +28,11 @@ class WrongContext(Rule):
     """
 
     def explain_failure(self, event: Event) -> bool:
-        if event.result == results.INVALID_CONTEXT and not event.context:
+        if event.result == cuda_errors.INVALID_CONTEXT and not event.context:
             probing = event.op == Op.OTHER_CALL and self.state.called_by_library(event)
             return not probing and self._report_no_context(event)
         stream = self.state.known_stream(event) if event.stream else None
-        if event.result != results.INVALID_HANDLE or not stream or not stream.created or stream.destroyed:
+        if event.result != cuda_errors.INVALID_HANDLE or not stream or not stream.created or stream.destroyed:
             return False
         if stream.context.number == event.context:
             return False

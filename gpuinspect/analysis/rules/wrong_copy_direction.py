@@ -1,6 +1,6 @@
+from gpuinspect.analysis.explain.story_builder import what_is_at
 from gpuinspect.analysis.model import Operand, Work
-from gpuinspect.analysis.rules.base import Rule
-from gpuinspect.analysis.stories import what_is_at
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import Event, Flag, Op, Side
 
 

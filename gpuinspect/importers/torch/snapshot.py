@@ -34,7 +34,7 @@ class _Reader:
         self._draft, self._state = draft, state
         self._budget = size  # a pickle can refer to one long list any number of times
         self._process = draft.process(0)
-        self._histories: dict[int, AllocatorHistory] = {}
+        self._allocators: dict[int, AllocatorHistory] = {}
         self._stacks_by_list: dict[int, int] = {}
         self._stacks_by_frames: dict[tuple[int, ...], int] = {}
         settings = state.get("allocator_settings")
@@ -62,18 +62,18 @@ class _Reader:
             self._stacks_by_list[id(frames)] = self._stacks_by_frames[key]
         return self._stacks_by_list[id(frames)]
 
-    def _history(self, device: int) -> AllocatorHistory:
-        if device not in self._histories:
+    def _allocator(self, device: int) -> AllocatorHistory:
+        if device not in self._allocators:
             blank = Memory(self._process, device, 0, 0, pool=self._draft.name(TORCH_POOL))
             limit = self._settings.get("max_split_size")
-            self._histories[device] = AllocatorHistory(blank, limit if isinstance(limit, int) and limit > 0 else 2**63)
-        return self._histories[device]
+            self._allocators[device] = AllocatorHistory(blank, limit if isinstance(limit, int) and limit > 0 else 2**63)
+        return self._allocators[device]
 
     def _read_segment(self, segment: dict[Any, Any]) -> None:
-        history = self._history(whole(segment.get("device", 0), 2**16))
+        allocator = self._allocator(whole(segment.get("device", 0), 2**16))
         address, size = whole(segment["address"], 2**62), byte_count(segment["total_size"])
         origin = Origin.VIRTUAL if segment.get("is_expandable") else Origin.DEVICE
-        made = replace(history.blank, address=address, size=size, origin=origin, stack=self._stack(segment))
+        made = replace(allocator.blank, address=address, size=size, origin=origin, stack=self._stack(segment))
         blocks, edge = {}, address
         for block in self._items(segment, "blocks"):
             begin, length = whole(block.get("address", edge)), byte_count(block["size"])
@@ -86,11 +86,11 @@ class _Reader:
                 blocks[begin].requested = byte_count(block.get("requested_size", past.get("real_size", length)))
         if edge != address + size:
             raise ValueError("the blocks do not fill the segment")
-        history.final_segments.append(made)
-        history.final_blocks.update(blocks)
+        allocator.final_segments.append(made)
+        allocator.final_blocks.update(blocks)
 
     def _read_history(self, device: int, history: list[Any]) -> None:
-        draft, entries, time = self._draft, self._history(device).entries, 0
+        draft, entries, time = self._draft, self._allocator(device).entries, 0
         for entry in history:
             try:
                 action = entry["action"]
@@ -136,33 +136,33 @@ class _Reader:
                 self._read_history(device, entries)
         times = [
             entry.time
-            for history in self._histories.values()
-            for entry in (*history.entries[:1], *history.entries[-1:])
+            for allocator in self._allocators.values()
+            for entry in (*allocator.entries[:1], *allocator.entries[-1:])
         ]
         first, last = min(times, default=1000), max(times, default=0)
         if times:
             self._read_annotations(first)
         draft.moments.add(first - 1000)
         draft.moments.add(last + 1000)
-        for history in self._histories.values():
-            history.run(last + 1)
-            self._keep(history)
+        for allocator in self._allocators.values():
+            allocator.run(last + 1)
+            self._keep(allocator)
         self._describe(has_history=bool(times))
 
-    def _keep(self, history: AllocatorHistory) -> None:
+    def _keep(self, allocator: AllocatorHistory) -> None:
         draft = self._draft
-        rows = {id(segment): row for row, segment in enumerate(history.segments.all, len(draft.allocations) + 1)}
-        draft.add_memory(draft.allocations, history.segments.all)
-        for block, segment in history.blocks:
-            block.segment = rows[id(history.segments.part_with(segment, block.address))] if segment else 0
-        draft.add_memory(draft.blocks, (block for block, _ in history.blocks))
-        for entry in history.entries:
+        rows = {id(segment): row for row, segment in enumerate(allocator.segments.all, len(draft.allocations) + 1)}
+        draft.add_memory(draft.allocations, allocator.segments.all)
+        for block, segment in allocator.blocks:
+            block.segment = rows[id(allocator.segments.part_with(segment, block.address))] if segment else 0
+        draft.add_memory(draft.blocks, (block for block, _ in allocator.blocks))
+        for entry in allocator.entries:
             if entry.action == "oom":
-                place = self._process, history.blank.device, 0, entry.stack
+                place = self._process, allocator.blank.device, 0, entry.stack
                 draft.exhaustions.add(*place, entry.size, entry.address, entry.time)
 
     def _describe(self, has_history: bool) -> None:
-        draft, replays = self._draft, self._histories.values()
+        draft, allocators = self._draft, self._allocators.values()
         draft.commands[self._process] = draft.file_name
         only_memory = "a memory snapshot has no copies, kernels, CUDA calls or threads"
         draft.lacks |= dict.fromkeys(("transfers", "kernels", "calls"), only_memory)
@@ -172,9 +172,9 @@ class _Reader:
             draft.lacks["stacks"] = "the snapshot has no stacks; call torch.cuda.memory._record_memory_history() first"
         if not has_history:
             draft.gaps.append("the snapshot has no history, so its peaks are only the totals when it was taken")
-        elif any(history.began_late for history in replays):
+        elif any(allocator.began_late for allocator in allocators):
             draft.gaps.append("the history begins in mid-run: older blocks are drawn from its start, older peaks lost")
-        if any(history.disagrees for history in replays):
+        if any(allocator.disagrees for allocator in allocators):
             draft.damage.append("the history does not lead to the snapshot's final state, so entries are missing")
         divisions = self._settings.get("roundup_power2_divisions")
         if isinstance(divisions, dict) and any(count not in (0, 1) for count in divisions.values()):

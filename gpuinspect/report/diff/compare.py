@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuinspect.analysis.ledger import MOST_FINDINGS
+from gpuinspect.analysis.derived_tables import MOST_FINDINGS
 from gpuinspect.report.diff.sites import Site, pair_sites
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuinspect.analysis.results import describe
+from gpuinspect.trace.cuda_errors import describe
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpuinspect.analysis.explain.story_builder import Teller, either_api
 from gpuinspect.analysis.model import Stream, Wait, Work
 from gpuinspect.analysis.ordering import Mode, covers
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.stories import Teller, either_api
 from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.trace.findings import Place
 

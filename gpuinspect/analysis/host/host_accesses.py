@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuinspect.analysis.advice import Reason, why_unordered
+from gpuinspect.analysis.explain.advice import Reason, why_unordered
 from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.instructions import access_width, is_atomic, loops_back
+from gpuinspect.analysis.host.instructions import access_width, is_atomic, loops_back
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.ordering import covers
 from gpuinspect.analysis.state import ProcessState

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpuinspect.analysis.deep.bad_accesses import Trespasses
 from gpuinspect.analysis.extent import Extent
+from gpuinspect.analysis.kernel_code.signatures import SOME_BYTES
 from gpuinspect.analysis.model import Access, Buffer, Observation, Work
-from gpuinspect.analysis.signatures import SOME_BYTES
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.trespasses import Trespasses
 from gpuinspect.trace.events import STRETCH, Flag
 from gpuinspect.trace.schema import Mode
 

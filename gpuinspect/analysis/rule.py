@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
+from gpuinspect.analysis.explain.story_builder import Teller
+from gpuinspect.analysis.host.host_accesses import Episode
 from gpuinspect.analysis.model import Buffer, Work
 from gpuinspect.analysis.ordering import Point
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.stories import Teller
-from gpuinspect.analysis.touches import Episode
 from gpuinspect.trace.events import Event
 from gpuinspect.trace.findings import Finding, Place
 

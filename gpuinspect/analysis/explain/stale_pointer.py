@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.model import Buffer, Offence, Work
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Origin, Side
 from gpuinspect.trace.findings import Place
 
@@ -57,7 +57,7 @@ class StalePointer(Rule):
                 yield operand.role, stale
 
     def explain_failure(self, event: Event) -> bool:
-        if event.result in results.STICKY:
+        if event.result in cuda_errors.STICKY:
             return not self.state.context_lost and self._explain_fault()
         for operand in self.state.operands(event):
             if operand.buffer and self.is_gone(operand.buffer) and operand.actual != Side.HOST:

@@ -6,12 +6,12 @@ import struct
 from collections.abc import Hashable
 from typing import ClassVar
 
-from gpuinspect.analysis.advice import host_wait, noun
-from gpuinspect.analysis.ledger import combined
+from gpuinspect.analysis.derived_tables import combined
+from gpuinspect.analysis.explain.advice import host_wait, noun
+from gpuinspect.analysis.host.host_accesses import Episode, Touch
 from gpuinspect.analysis.model import Buffer
-from gpuinspect.analysis.rules.base import Rule
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.touches import Episode, Touch
 from gpuinspect.analysis.uses import unfinished_uses
 from gpuinspect.trace.events import Event, Flag
 from gpuinspect.trace.findings import Finding

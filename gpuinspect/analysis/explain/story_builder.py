@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuinspect.analysis import results
+from gpuinspect.analysis.kernel_code.signatures import shape
 from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
-from gpuinspect.analysis.signatures import shape
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import POSITION, Event, Flag, Op, Origin, Side
 from gpuinspect.trace.findings import Place
 from gpuinspect.wording import format_bytes
@@ -81,7 +81,7 @@ class Teller:
 
     def failure(self, event: Event, detail: str) -> Place:
         """`detail` continues the call's name, as in "is given a null pointer"."""
-        outcome = f", and returns {results.describe(event.result)}" if event.result else ""
+        outcome = f", and returns {cuda_errors.describe(event.result)}" if event.result else ""
         return self.step(event, f"{self.api(event)} {detail}{outcome}")
 
     def name(self, work: Work) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpuinspect.analysis import results
 from gpuinspect.analysis.extent import Extent
 from gpuinspect.analysis.model import Access, Buffer, Observation, Offence, Trespass, Work
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import POSITION, Event, Flag, Oddity, Origin
 
 _ALIGNMENT = 512  # of the driver and of pools: this close to a buffer there is nothing else
@@ -27,7 +27,7 @@ class Trespasses:
         self._runs = extents
         self._seen = seen
         self._given = {access.buffer: access.parameter for access in work.accesses}
-        self._faulted = observation.footprint.value == results.ILLEGAL_ADDRESS
+        self._faulted = observation.footprint.value == cuda_errors.ILLEGAL_ADDRESS
 
     def judge(self) -> tuple[list[Trespass], list[Access]]:
         """Also the accesses that remain, without those that only hit a neighbour."""

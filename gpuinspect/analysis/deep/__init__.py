@@ -1,0 +1,1 @@
+"""What a deep run saw inside kernels."""

@@ -1,0 +1,1 @@
+"""The steps, causes and fixes that findings have in common."""

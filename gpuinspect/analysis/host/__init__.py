@@ -1,0 +1,1 @@
+"""The host's own accesses to memory that the GPU is using."""
