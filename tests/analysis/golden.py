@@ -33,8 +33,9 @@ def _finding(recording, finding):
 
 
 def _table(recording, name):
-    """Only `work` has an order of its own."""
-    rows = [repr(row) for row in to_rows(recording.table(name))]
+    """Only `work` has an order of its own. A blank column does not count, so that adding one changes nothing."""
+    table = recording.table(name)
+    rows = [repr(row) for row in to_rows(table.select([c for c in table.column_names if any(table[c].to_pylist())]))]
     digest = hashlib.sha256("\n".join(rows if name == "work" else sorted(rows)).encode()).hexdigest()[:16]
     return f"{name}: {len(rows)} rows, {digest}"
 
