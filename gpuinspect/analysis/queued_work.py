@@ -67,7 +67,7 @@ class WorkTracker:
         if observation:
             state.context_lost |= any(trespass.faults for trespass in work.trespasses)  # which explains later errors
         row = work.id, process, lane.stream.context.id, thread, lane.stream.id, op, api, stack, correlation, start, end
-        self._rows.append(self._pack_row(*row + (event.handle & 0xFFFFFFFF, event.size, 0, 0, 0, 0, 0)))  # noqa: RUF005
+        self._rows.append(self._pack_row(*row + (event.handle & 0xFFFFFFFF, event.size, 0, 0, 0, 0, 0, 0)))  # noqa: RUF005
 
     def queue_transfer(self, event: Event) -> None:
         process, seq, op, flags, thread, context, stack, api, _, correlation, start, end, stream = event[:13]
@@ -96,7 +96,7 @@ class WorkTracker:
         if overlaps:
             self._show(work, self._on_overlap)
         row = work.id, process, lane.stream.context.id, thread, lane.stream.id, op, api, stack, correlation, start, end
-        self._rows.append(self._pack_row(*row + transfer.row))
+        self._rows.append(self._pack_row(*row + transfer.row, 0))
         if transfer.finishes or transfer.finishes_earlier_work:
             queue, tick, follows = work.point
             frontier = {**follows, queue: tick if transfer.finishes else tick - 1}
@@ -108,7 +108,7 @@ class WorkTracker:
         work = self._begin(event, lane)
         queued = lane.stream.context.id, event.thread, lane.stream.id, event.op, event.api, event.stack
         times = event.correlation, event.start, event.end
-        self._rows.append(self._pack_row(work.id, event.process, *queued, *times, 0, 0, 0, 0, 0, 0, 0))
+        self._rows.append(self._pack_row(work.id, event.process, *queued, *times, 0, 0, 0, 0, 0, 0, 0, 0))
         return work
 
     def _open_lane(self, event: Event) -> Lane:

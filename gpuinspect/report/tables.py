@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.graphs import work_with_nodes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 
@@ -21,6 +22,11 @@ def looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.Data
     distinct, places = np.unique(ids, return_inverse=True)
     values: pa.Array[Any] = pa.array([look_up(value) for value in distinct.tolist()], kind or pa.string())
     return values.take(places)
+
+
+def _ids(ids: NDArray[Any]) -> NDArray[Any]:
+    """The API promises 32 bits, which only a run of over four billion buffers outgrows."""
+    return ids.astype(np.uint32) if ids.max(initial=0) < 2**32 else ids
 
 
 def _times(values: NDArray[Any]) -> pa.Array[Any]:
@@ -57,7 +63,7 @@ def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
 def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
     return pa.table(
         {
-            "id": rows["id"],
+            "id": _ids(rows["id"]),
             "kind": looked_up(rows["kind"], _KINDS.get),
             "pool": looked_up(rows["pool"], recording.catalog.names.get),
             "address": rows["address"],
@@ -77,12 +83,11 @@ def _allocations(recording: Recording) -> pa.Table:
 
 def _blocks(recording: Recording) -> pa.Table:
     rows = recording.blocks
-    return _memory(recording, rows, requested_bytes=rows["requested"].astype(np.int64), segment=rows["segment"])
+    return _memory(recording, rows, requested_bytes=rows["requested"].astype(np.int64), segment=_ids(rows["segment"]))
 
 
 def _work(recording: Recording, op: Op, describe: Callable[[Columns], dict[str, Any]]) -> pa.Table:
-    selected = recording.work["op"] == op
-    rows = {name: column[selected] for name, column in recording.work.items()}
+    rows = work_with_nodes(recording, op)
     return pa.table(
         {
             **describe(rows),
@@ -104,7 +109,7 @@ def _transfers(recording: Recording) -> pa.Table:
             "direction": looked_up(rows["direction"], _DIRECTIONS.get),
             "bytes": rows["size"].astype(np.int64),
             **{f"{end}_kind": looked_up(rows[f"{end}_kind"], _KINDS.get) for end in ("source", "destination")},
-            **{end: pa.array(rows[end], mask=rows[end] == 0) for end in ("source", "destination")},
+            **{end: pa.array(_ids(rows[end]), mask=rows[end] == 0) for end in ("source", "destination")},
         },
     )
 

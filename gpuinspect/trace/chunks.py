@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuinspect.errors import TraceError
-from gpuinspect.trace.schema import TABLES, from_columns
+from gpuinspect.trace.schema import ADDED_COLUMNS, TABLES, from_columns
 
 # The tables that grow with every call. Their large chunks stay compressed until a column is asked for.
-BULKY = ("ranges", "gpu_times", "events", "allocations", "blocks", "work", "uses", "edges")
+BULKY = ("ranges", "gpu_times", "events", "allocations", "blocks", "work", "graph_nodes", "uses", "edges")
 LARGE_ROWS = 50_000
 UNREADABLE = (ValueError, KeyError, OSError, RecursionError, pa.ArrowException)
 
@@ -36,7 +36,7 @@ class PackedChunk:
 
     def select(self, columns: Sequence[str]) -> pa.Table:
         try:
-            table = _checked(self.name, _open(self.data).read(list(columns), use_threads=False))
+            table = _read(self.name, _open(self.data), columns)
             if table.num_rows != self.num_rows:
                 raise ValueError("rows are missing")
         except UNREADABLE as error:  # its checksum was right, so another program wrote it
@@ -73,20 +73,25 @@ def parse(name: str, data: bytes, final: bool) -> Chunk:
     spec, file = TABLES[name], _open(data)
     if file.metadata.num_rows > _MOST_ROWS:
         raise ValueError("too many rows")
-    if name in BULKY and file.metadata.num_rows >= LARGE_ROWS and file.schema_arrow == spec.schema:
+    missing = set(spec.schema.names) - set(file.schema_arrow.names) - ADDED_COLUMNS.get(name, set())
+    if missing and not final:
+        raise OutdatedChunk if spec.derived else ValueError(f"{name} lacks {min(missing)}")
+    if name in BULKY and file.metadata.num_rows >= LARGE_ROWS:
         return PackedChunk(name, data, file.metadata.num_rows)
-    table = file.read(use_threads=False)
-    if table.schema != spec.schema:
-        if final:
-            table = from_columns(name, {column: table[column] for column in table.column_names})
-        if spec.derived and not set(spec.schema.names) <= set(table.column_names):
-            raise OutdatedChunk
-        table = table.select(spec.schema.names).cast(spec.schema)
-    return _checked(name, table)
+    return _read(name, file, spec.schema.names)
 
 
 def _open(data: bytes) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(data))
+
+
+def _read(name: str, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table:
+    """With today's columns and types, whichever format wrote it."""
+    stored = file.schema_arrow.names
+    table = file.read([column for column in columns if column in stored] or stored[:1], use_threads=False)
+    if table.schema != pa.schema(map(TABLES[name].schema.field, columns)):
+        table = from_columns(name, {column: table[column] for column in table.column_names}, columns)
+    return _checked(name, table)
 
 
 def _checked(name: str, table: pa.Table) -> pa.Table:

@@ -59,6 +59,9 @@ class Op(IntEnum):
     BLOCK_FREE = 50
     FOOTPRINT = 51
     KERNEL_ACCESS = 52
+    GRAPH_DEFINE = 53
+    GRAPH_LAUNCH = 54
+    GRAPH_DESTROY = 55
 
 
 class Origin(IntEnum):
@@ -108,6 +111,7 @@ class Flag:
     UNFINISHED = 1 << 5
     SOURCE_READ = 1 << 5
     INTERPROCESS = 1 << 5
+    NODES_TIMED = 1 << 5
     WHOLE_CONTEXT = 1 << 6
     ON_HOST = 1 << 6
     SYSTEM_CALL = 1 << 6

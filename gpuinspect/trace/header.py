@@ -7,7 +7,7 @@ import signal
 from dataclasses import asdict, dataclass, field, fields
 from typing import TypeVar
 
-from gpuinspect.trace.schema import FORMAT_VERSION
+from gpuinspect.trace.schema import FORMAT_VERSION, TABLES
 from gpuinspect.version import VERSION
 
 MANIFEST, ENDING = "manifest.json", "end.json"
@@ -28,6 +28,8 @@ class Manifest:
     # stacks, output, nvml and checks.
     lacks: list[str] = field(default_factory=list)
     checked_rules: list[str] = field(default_factory=list)  # the only ones that such a file could support
+    # Every table that the writer knew. A reader skips those that it does not know, and takes any other name for damage.
+    tables: list[str] = field(default_factory=lambda: list(TABLES))
     analysis_version: int = 0
     gpuinspect: str = VERSION
     format: str = "gputrace"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Kind(IntEnum):
@@ -84,9 +84,10 @@ def _table(columns: str, key: str = "", time: str = "", derived: bool = False) -
 
 
 _MEMORY = (
-    "id:u32 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 start:i64 "
+    "id:u64 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 start:i64 "
     "end:i64 end_thread:u32 end_stack:u32 remark:text pool:u32"
 )
+_EFFECT = "kernel:u32 size:u64 direction:u8 source:u64 source_kind:u8 destination:u64 destination_kind:u8"
 
 TABLES = {
     # What was recorded. Definitions come first, so that a cut file never refers to what it lacks.
@@ -120,15 +121,16 @@ TABLES = {
     ),
     "streams": _table("id:u32 process:u32 context:u32 name:text start:i64", "id", "start", derived=True),
     "allocations": _table(_MEMORY, "id", "start", derived=True),
-    "blocks": _table(f"{_MEMORY} segment:u32 requested:u64", "id", "start", derived=True),
+    "blocks": _table(f"{_MEMORY} segment:u64 requested:u64", "id", "start", derived=True),
     "work": _table(
         "id:u64 process:u32 context:u32 thread:u32 stream:u32 op:u8 api:u32 stack:u32 correlation:u32 "
-        "start:i64 end:i64 "
-        "kernel:u32 size:u64 direction:u8 source:u32 source_kind:u8 destination:u32 destination_kind:u8",
+        f"start:i64 end:i64 {_EFFECT} graph:u32",
         time="start",
         derived=True,
     ),
-    "uses": _table("work:u64 buffer:u32 mode:u8 begin:u64 end:u64", derived=True),
+    "graph_nodes": _table(f"graph:u32 stream:u32 op:u8 stack:u32 {_EFFECT}", derived=True),
+    "graph_uses": _table("graph:u32 buffer:u64", derived=True),
+    "uses": _table("work:u64 buffer:u64 mode:u8 begin:u64 end:u64", derived=True),
     "edges": _table(
         "from_stream:u32 from_work:u64 record_time:i64 record_thread:u32 to_stream:u32 to_thread:u32 "
         "wait_start:i64 wait_end:i64",
@@ -141,6 +143,9 @@ TABLES = {
     "remarks": _table("id:u32 time:i64 gap:bool text:text", "id", "time", derived=True),
 }
 
+# Columns that files of an earlier format lack, and that are blank there.
+ADDED_COLUMNS = {"work": {"graph"}}
+
 
 def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:
     schema = TABLES[name].schema
@@ -150,9 +155,10 @@ def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:
     )
 
 
-def from_columns(name: str, columns: Mapping[str, Any]) -> pa.Table:
+def from_columns(name: str, columns: Mapping[str, Any], only: Sequence[str] = ()) -> pa.Table:
     """Columns that are left out are zero or empty, and those that the table does not have are dropped."""
-    schema, count = TABLES[name].schema, len(next(iter(columns.values()), ()))
+    schema = pa.schema(map(TABLES[name].schema.field, only)) if only else TABLES[name].schema
+    count = len(next(iter(columns.values()), ()))
     blanks = {"text": "", "bytes": b"", "bool": False, "texts": [], "u32s": []}
 
     def column(field: pa.Field[Any]) -> Any:

@@ -9,6 +9,8 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -19,12 +21,13 @@ from gpuinspect.report.formats.as_json import build_report
 from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.samples import find_sample
 from gpuinspect.suppressions import apply_suppressions
+from gpuinspect.trace.chunks import LARGE_ROWS, pack
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import FIRST_EVENT, Op
 from gpuinspect.trace.file.reader import TraceReader, read_trace
 from gpuinspect.trace.file.writer import TraceWriter, write_compact
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_rows
+from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_columns, from_rows
 
 
 @pytest.fixture(scope="module")
@@ -256,6 +259,29 @@ def test_a_damaged_chunk_costs_only_that_chunk(sample, whole, path):
     recording = read_trace(path)
     assert [name for name in TABLES if recording.table(name) != whole.table(name)] == ["sources"]
     assert recording.interruptions == ["1 part of the file could not be read"]
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_table_from_a_later_version_is_skipped_if_the_manifest_lists_it(path, announced):
+    manifest = Manifest(tables=[*TABLES, *["tensors"] * announced])
+    parts = [("output", output("a")), ("tensors", pack("tensors", pa.table({"id": [1]}))), ("output", output("b"))]
+    with path.open("wb") as file:
+        writer = TraceWriter(file, manifest)
+        for name, chunk in parts:
+            writer.append(name, chunk)
+        writer.close(Ending())
+    recording = read_trace(path)
+    assert (recording.output, recording.complete) == ("ab", announced)
+
+
+def test_large_chunks_of_format_1_get_todays_columns_and_types(path):
+    ids = np.arange(LARGE_ROWS)
+    work = from_columns("work", {"id": ids, "source": ids})
+    narrow = work.drop_columns(["graph", "source"]).append_column("source", pa.array(ids, pa.uint32()))
+    write_compact(path, Manifest(), [("work", pack("work", narrow))], Ending())
+    recording = read_trace(path)
+    assert recording.columns("work", "graph")["graph"].tolist() == [0] * LARGE_ROWS
+    assert (recording.table("work"), recording.complete) == (work, True)
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):

@@ -59,6 +59,9 @@ enum class Op : uint8_t {
     BLOCK_FREE = 50,
     FOOTPRINT = 51,
     KERNEL_ACCESS = 52,
+    GRAPH_DEFINE = 53,
+    GRAPH_LAUNCH = 54,
+    GRAPH_DESTROY = 55,
 };
 
 enum Flag : uint16_t {
@@ -74,6 +77,7 @@ enum Flag : uint16_t {
     UNFINISHED = 1 << 5,     // evidence or a footprint taken before the work was known to be complete
     SOURCE_READ = 1 << 5,    // copies whose source is released on return
     INTERPROCESS = 1 << 5,   // events
+    NODES_TIMED = 1 << 5,    // graph launches for which the GPU reports each node's time
     WHOLE_CONTEXT = 1 << 6,  // event records and waits
     ON_HOST = 1 << 6,        // pool and virtual-memory allocations
     SYSTEM_CALL = 1 << 6,    // host accesses

@@ -13,6 +13,7 @@ from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.query.graphs import count_work
 from gpuinspect.trace.query.totals import is_unknown, live_bytes, sees_memory, summarize
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind
@@ -174,12 +175,8 @@ def _transfers(run: Recording) -> tuple[dict[str, int], dict[str, int]]:
     if run.dropped and run.dropped.transfers:
         summary = summarize(run)
         return {"total": summary.transfers}, {"total": summary.transferred_bytes}
-    work = run.columns("work", "op", "direction", "size")
-    copies = work["op"] == Op.COPY
-    groups = {way.key: copies & (work["direction"] == way) for way in Direction if way}
-    groups["total"] = copies
-    counts = {name: int(np.count_nonzero(rows)) for name, rows in groups.items()}
-    return counts, {name: int(work["size"][rows].sum()) for name, rows in groups.items()}
+    found = {way.key: count_work(run, Op.COPY, way) for way in Direction if way} | {"total": count_work(run, Op.COPY)}
+    return {name: count for name, (count, _) in found.items()}, {name: size for name, (_, size) in found.items()}
 
 
 def _side_by_side(before: dict[str, int], after: dict[str, int]) -> dict[str, Pair]:

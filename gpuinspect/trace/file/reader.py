@@ -122,6 +122,9 @@ class TraceReader:
                     self._chunks_known += 1
                     yield from self._loss_marks(chunk) if name == "events" else ()
                     yield name, chunk
+                elif found and found[1] in self.manifest.tables:
+                    self._account_for(int(found[2]) - 1)
+                    self._chunks_known += 1
                 else:
                     self._read_json(member.name, member.data)
             except OutdatedChunk:

@@ -9,7 +9,7 @@ import secrets
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +20,7 @@ from gpuinspect.trace.chunks import BULKY, Chunk, PackedChunk, pack
 from gpuinspect.trace.dropped import DROPPED, Dropped
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import TABLES, join_chunks
+from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, join_chunks
 
 CHUNK_ROWS = 250_000
 
@@ -31,7 +31,7 @@ class TraceWriter:
         self._zip = zipfile.ZipFile(file, "w")
         self.chunks = 0
         try:
-            self._add(header.MANIFEST, header.encode(manifest))
+            self._add(header.MANIFEST, header.encode(replace(manifest, version=max(manifest.version, FORMAT_VERSION))))
             if dropped:
                 self._add(DROPPED, dropped.encode())
         except OSError:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.graphs import count_work
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 
@@ -53,16 +54,16 @@ def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArr
 def summarize(recording: Recording) -> Summary:
     """Of the whole run, even if its beginning was dropped."""
     dropped = recording.dropped or Dropped()
-    allocations, work = recording.allocations, recording.columns("work", "op", "size")
-    blocks, copies = recording.blocks, work["op"] == Op.COPY
+    allocations, blocks = recording.allocations, recording.blocks
+    transfers, transferred_bytes = count_work(recording, Op.COPY)
     return Summary(
         processes=len(recording.processes),
         contexts=len(recording.contexts),
         threads=sum(thread.process in recording.processes for thread in recording.catalog.threads.values()),
         allocations=len(allocations["id"]) + dropped.allocations,
-        kernels=int(np.count_nonzero(work["op"] == Op.LAUNCH)) + dropped.kernels,
-        transfers=int(np.count_nonzero(copies)) + dropped.transfers,
-        transferred_bytes=int(work["size"][copies].sum()) + dropped.transferred_bytes,
+        kernels=count_work(recording, Op.LAUNCH)[0] + dropped.kernels,
+        transfers=transfers + dropped.transfers,
+        transferred_bytes=transferred_bytes + dropped.transferred_bytes,
         peak_bytes={
             kind.label: int(live_bytes(allocations, allocations["kind"] == kind)[1].max(initial=0))
             for kind in ALLOCATION_KINDS

@@ -46,7 +46,7 @@ class Buffers:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def rows_of(self, ids: NDArray[np.uint32]) -> Rows:
+    def rows_of(self, ids: NDArray[np.uint64]) -> Rows:
         """-1 for an id that is no buffer's."""
         if not len(self):
             return np.full(len(ids), -1)
@@ -54,7 +54,7 @@ class Buffers:
         return np.where(self._ids[found] == ids, self.by_id[found], -1)
 
     def find(self, buffer: int) -> dict[str, int] | None:
-        row = int(self.rows_of(np.array([buffer], np.uint32))[0]) if 0 < buffer < 2**32 else -1
+        row = int(self.rows_of(np.array([buffer], np.uint64))[0]) if 0 < buffer < 2**64 else -1
         return None if row < 0 else {"row": row, **{name: int(values[row]) for name, values in self.rows.items()}}
 
     def phrase(self, buffer: int) -> str:

@@ -70,16 +70,17 @@ def _touches(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDA
         known = known[work["start"][launches[known]] <= now]
         yield work["thread"][launches[known]], buffers[known]
     # A call that failed queued nothing, and the host's own accesses are no work.
-    tried = [f for f in recording.findings if 0 < f.buffer < 2**32 and f.time <= now and f.rule != "leak"]
-    yield np.array([f.places[0].thread % 2**32 for f in tried]), np.array([f.buffer for f in tried], np.uint32)
+    tried = [f for f in recording.findings if 0 < f.buffer < 2**64 and f.time <= now and f.rule != "leak"]
+    yield np.array([f.places[0].thread % 2**32 for f in tried]), np.array([f.buffer for f in tried], np.uint64)
 
 
 def _add_touches(recording: Recording, buffers: Buffers, cells: dict[tuple[int, int], Cell], now: int) -> None:
-    shift = np.uint64(32)
-    packed = [distinct(threads.astype(np.uint64) << shift | ids) for threads, ids in _touches(recording, now)]
-    pairs = distinct(np.concatenate(packed))
-    for thread, own in groups(pairs >> shift):
-        rows = buffers.rows_of(pairs[own].astype(np.uint32))
+    by_thread: dict[int, list[NDArray[Any]]] = {}
+    for threads, ids in _touches(recording, now):
+        for thread, own in groups(threads):
+            by_thread.setdefault(thread, []).append(distinct(ids[own]))
+    for thread, parts in by_thread.items():
+        rows = buffers.rows_of(distinct(np.concatenate(parts)))
         for context, touched in groups(buffers.rows["context"], rows[rows >= 0]):
             cells[thread, context].touched = len(touched)
 
