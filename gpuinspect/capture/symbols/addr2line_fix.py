@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-import subprocess
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -59,20 +57,9 @@ def _stretches(unit: str) -> Iterator[Stretch]:
 
 
 class FileCorrections:
-    def __init__(self, module: str) -> None:
-        self._stretches: list[Stretch] = []
-        if readelf := shutil.which("readelf"):
-            with subprocess.Popen(
-                [readelf, "--debug-dump=rawline", module],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                encoding="utf-8",
-                errors="replace",
-                env={},
-                start_new_session=True,
-            ) as dump:
-                assert dump.stdout is not None
-                self._stretches = sorted(stretch for unit in _units(dump.stdout) for stretch in _stretches(unit))
+    def __init__(self, dump: IO[str]) -> None:
+        """From the output of `readelf --debug-dump=rawline`."""
+        self._stretches = sorted(stretch for unit in _units(dump) for stretch in _stretches(unit))
 
     def file_at(self, offset: int, reported: str) -> str:
         index = bisect_right(self._stretches, offset, key=lambda stretch: stretch.begin)

@@ -1,15 +1,21 @@
-"""Turns addresses into functions and lines, with binutils' addr2line."""
+"""Turns addresses into functions and lines, with binutils' addr2line.
+
+Debug information is read in other processes, so a large module does not hold the GIL and a corrupt one harms nothing.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import re
 import shutil
 import subprocess
+import threading
 from typing import NamedTuple
 
 from gpuinspect.capture.symbols.addr2line_fix import FileCorrections
 
+_ADDRESS = re.compile(r"0x[0-9a-f]{8,16}")
 _LINE = re.compile(r"(.*):(\d+|\?)(?: \(discriminator \d+\))?")
 
 
@@ -27,44 +33,45 @@ def find_addr2line() -> str | None:
 
 
 class Symbolizer:
-    """Keeps one addr2line running per module, since reading a module's debug information is the slow part."""
+    """Any thread may call any method. Questions about one module take turns, and do not delay those about another."""
 
     def __init__(self) -> None:
-        self._program = find_addr2line()
-        self._helpers: dict[str, subprocess.Popen[str] | None] = {}
-        self._corrections: dict[str, FileCorrections] = {}
+        self._tools = _Tools()
+        self._modules: dict[str, _Module] = {}
         self._known: dict[tuple[str, int], list[Symbol]] = {}
 
     def close(self) -> None:
-        for helper in filter(None, self._helpers.values()):
-            helper.kill()
-            with contextlib.suppress(OSError, ValueError):
-                helper.communicate()
-        self._helpers.clear()
+        """Questions that are under way end at once, and what is not known by now stays unknown."""
+        self._tools.kill_all()
+        for module in list(self._modules.values()):
+            module.close()
 
     def pids(self) -> set[int]:
-        return {helper.pid for helper in self._helpers.values() if helper}
+        """Includes every child of ours that was seen running before this call and has not ended."""
+        return self._tools.pids()
 
     def resolve(self, module: str, offset: int) -> list[Symbol]:
         """The function at an address, after those that were inlined into it."""
         if (module, offset) not in self._known:
-            try:
-                self._known[module, offset] = self._corrected(module, offset, self._ask(module, offset)) or [UNKNOWN]
-            except OSError:
-                self._known[module, offset] = [UNKNOWN]
+            symbols = self._modules.setdefault(module, _Module(module, self._tools)).resolve(offset)
+            self._known.setdefault((module, offset), symbols or [UNKNOWN])
         return self._known[module, offset]
 
-    def _corrected(self, module: str, offset: int, symbols: list[Symbol]) -> list[Symbol]:
-        if not symbols or not symbols[0].line:
-            return symbols
-        if module not in self._corrections:
-            self._corrections[module] = FileCorrections(module)
-        return [symbols[0]._replace(file=self._corrections[module].file_at(offset, symbols[0].file)), *symbols[1:]]
 
-    def _helper(self, module: str) -> subprocess.Popen[str] | None:
-        if module not in self._helpers and self._program:
-            self._helpers[module] = subprocess.Popen(
-                [self._program, "--addresses", "--functions", "--inlines", "--demangle", f"--exe={module}"],
+class _Tools:
+    """The binutils processes of all modules."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: list[subprocess.Popen[str]] = []
+        self._killed = False
+
+    def start(self, name: str, *arguments: str) -> subprocess.Popen[str] | None:
+        with self._lock:
+            if self._killed or not (program := shutil.which(name)):
+                return None
+            process = subprocess.Popen(
+                [program, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -73,26 +80,71 @@ class Symbolizer:
                 env={},  # in particular no DEBUGINFOD_URLS, with which it would wait on the network
                 start_new_session=True,  # out of reach of Ctrl+C
             )
-        return self._helpers.get(module)
+            self._started.append(process)
+            return process
 
-    def _ask(self, module: str, offset: int) -> list[Symbol]:
-        helper = self._helper(module)
-        if not helper or not helper.stdin or not helper.stdout or not offset:
+    def pids(self) -> set[int]:
+        with self._lock:
+            return {process.pid for process in self._started if process.returncode is None}
+
+    def kill_all(self) -> None:
+        with self._lock:
+            self._killed = True
+            for process in self._started:
+                process.kill()
+
+
+class _Module:
+    """Keeps its addr2line running, since reading the debug information is the slow part."""
+
+    def __init__(self, path: str, tools: _Tools) -> None:
+        self._path, self._tools = path, tools
+        self._lock = threading.Lock()
+        self._addr2line: subprocess.Popen[str] | None = None
+        self._corrections: FileCorrections | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._addr2line:
+                with contextlib.suppress(OSError):
+                    self._addr2line.communicate()
+                self._addr2line = None
+
+    def resolve(self, offset: int) -> list[Symbol]:
+        with self._lock, contextlib.suppress(OSError):
+            symbols = self._ask(offset) if offset else []
+            if symbols and symbols[0].line:
+                self._corrections = self._corrections or self._read_corrections()
+                symbols[0] = symbols[0]._replace(file=self._corrections.file_at(offset, symbols[0].file))
+            return symbols
+        return []
+
+    def _read_corrections(self) -> FileCorrections:
+        readelf = self._tools.start("readelf", "--debug-dump=rawline", self._path)
+        if not readelf or not readelf.stdout:
+            return FileCorrections(io.StringIO())
+        with readelf:
+            return FileCorrections(readelf.stdout)
+
+    def _ask(self, offset: int) -> list[Symbol]:
+        self._addr2line = tool = self._addr2line or self._tools.start(
+            "addr2line", "--addresses", "--functions", "--inlines", "--demangle", f"--exe={self._path}"
+        )
+        if not tool or not tool.stdin or not tool.stdout:
             return []
-        # An answer has no end mark, so a second question provides one.
-        helper.stdin.write(f"{offset:x}\n0\n")
-        helper.stdin.flush()
-        lines = []
-        while (line := helper.stdout.readline().rstrip("\n")) and int(_address(line) or "1", 16):
-            lines.append(line)
-        helper.stdout.readline()
-        helper.stdout.readline()
-        answer = lines[next((i for i, line in enumerate(lines) if _address(line)), 0) + 1 :]
-        return [_parse(function, place) for function, place in zip(answer[::2], answer[1::2], strict=False)]
-
-
-def _address(line: str) -> str | None:
-    return line if re.fullmatch(r"0x[0-9a-f]{8,16}", line) else None
+        # An answer has no end mark, so a second question provides one. The next call skips the answer to that.
+        tool.stdin.write(f"{offset:x}\n0\n")
+        tool.stdin.flush()
+        answer: list[str] = []
+        for line in tool.stdout:
+            text = line.rstrip("\n")
+            if not _ADDRESS.fullmatch(text):
+                answer.append(text)
+            elif int(text, 16):
+                answer.clear()
+            else:
+                return [_parse(function, place) for function, place in zip(answer[::2], answer[1::2], strict=False)]
+        return []
 
 
 def _parse(function: str, place: str) -> Symbol:
