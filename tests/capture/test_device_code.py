@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
@@ -55,15 +56,17 @@ def test_a_gpu_that_nvrtc_does_not_know_is_named():
 
 
 @pytest.fixture
-def cubin(tmp_path, monkeypatch):
+def cubin(request, tmp_path, monkeypatch):
+    architecture, option = getattr(request, "param", (90, "-lineinfo"))
     (tmp_path / "mine.cu").write_text(KERNELS)
     monkeypatch.setattr(device_code, "SOURCES", tmp_path)
-    monkeypatch.setitem(device_code._OPTIONS, "mine", ["--generate-line-info"])
+    monkeypatch.setitem(device_code._OPTIONS, "mine", [option])
     path = tmp_path / "mine.cubin"
-    path.write_bytes(device_code.compile_cubin(NVRTC, "mine", 90))
+    path.write_bytes(device_code.compile_cubin(NVRTC, "mine", architecture))
     return path
 
 
+@pytest.mark.parametrize("cubin", list(product([80, 90, 120], ["-lineinfo", "-G"])), indirect=True, ids=str)
 def test_each_kernel_of_a_cubin_has_its_own_lines(cubin):
     assert {row.line for row in lines_before(cubin, "first", 1 << 20)} == {1, 2, 3}
     assert {row.line for row in lines_before(cubin, "second", 1 << 20)} >= {4, 5, 7, 8}
