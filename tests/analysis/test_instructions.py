@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from gpuinspect.analysis.host.instructions import access_width, is_atomic, loops_back
 
-# Masked and broadcasting instructions count as one byte: too few is safe, too many is not.
 WIDTHS = [
     ("8a 07", 1),  # mov al,byte [rdi]
     ("66 8b 07", 2),  # mov ax,word [rdi]
@@ -43,21 +42,42 @@ WIDTHS = [
     ("c4 c1 7c 10 00", 32),  # vmovups ymm0,ymmword [r8]
     ("62 e1 fe 48 6f 07", 64),  # vmovdqu64 zmm16,zmmword [rdi]
     ("62 e1 fe 28 6f 07", 32),  # vmovdqu64 ymm16,ymmword [rdi]
-    ("62 f1 7f 49 6f 07", 1),  # vmovdqu8 zmm0{k1},zmmword [rdi]
-    ("62 f1 74 58 58 07", 1),  # vaddps zmm0,zmm1,dword bcst [rdi]
-    ("c4 e2 7d 18 07", 1),  # vbroadcastss ymm0,dword [rdi]
+    ("62 f1 74 58 58 07", 4),  # vaddps zmm0,zmm1,dword bcst [rdi]
+    ("c4 e2 7d 18 07", 4),  # vbroadcastss ymm0,dword [rdi]
     ("f3 a4", 1),  # rep movs byte es:[rdi],byte ds:[rsi]
+    ("66 0f 2f 07", 8),  # comisd xmm0,qword [rdi]
+    ("db 2f", 10),  # fld tbyte [rdi]
 ]
+# Too few bytes is safe, too many is not.
+DOUBTFUL = {
+    "vmovdqu8 zmm0{k1},[rdi]": "62 f1 7f 49 6f 07",
+    "vmaskmovps ymm0,ymm1,[rdi]": "c4 e2 75 2c 07",
+    "vpgatherdd ymm0,[r10+ymm4*4],ymm7": "c4 c2 45 90 04 a2",
+    "rep stosw": "66 f3 ab",
+    "popcnt ax,[rdi]": "66 f3 0f b8 07",
+    "movsxd bx,[rdi]": "66 63 1f",
+    "jmp far [rdi]": "ff 2f",
+    "lss edi,[rdi]": "0f b2 3f",
+    "fnstenv, 16-bit": "66 d9 37",
+    "invalid": "06",
+    "cut short": "48 8b",
+    "unreadable": "",
+}
 
 
 def test_common_instructions_have_their_widths():
     assert [(code, access_width(bytes.fromhex(code))) for code, _ in WIDTHS] == WIDTHS
 
 
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_doubtful_width_is_one_byte(name):
+    assert access_width(bytes.fromhex(DOUBTFUL[name])) == 1
+
+
 @settings(max_examples=200, derandomize=True, database=None)
 @given(st.binary(max_size=16))
 def test_any_bytes_have_a_width(code):
-    assert access_width(code) in (1, 2, 4, 8, 16, 32, 64)
+    assert access_width(code) >= 1
 
 
 @pytest.mark.parametrize(("code", "atomic"), [("f0 0f c1 07", True), ("48 87 07", True), ("8b 47 f0", False)])
@@ -69,3 +89,5 @@ def test_only_a_jump_backwards_is_a_spin_loop():
     load_and_test = bytes.fromhex("8b 07 85 c0")
     assert loops_back(load_and_test + bytes.fromhex("74 fa"))
     assert not loops_back(load_and_test + bytes.fromhex("74 06"))
+    assert not loops_back(load_and_test + bytes.fromhex("eb fa"))  # jmp
+    assert not loops_back(load_and_test + bytes.fromhex("b8 74 f0 00 00"))  # a constant that looks like one
