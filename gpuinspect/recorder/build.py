@@ -60,14 +60,14 @@ def sanitizer_include_folder() -> Path | None:
 
 
 def cuda_include_folders() -> list[Path] | None:
+    # A type, not a version macro: a wheel may have overwritten one of CUPTI's headers with an older one.
+    needs_cuda_13 = b"#include <cupti.h>\ncuCtxSynchronize_v2_params parameters;"
     for root in _cuda_roots():
         folders = [folder for folder in (root / "include", root / "extras/CUPTI/include") if folder.is_dir()]
-        if all(any((folder / header).is_file() for folder in folders) for header in NEEDED_HEADERS) and any(
-            "cuCtxSynchronize_v2" in meta.read_text()
-            for folder in folders
-            for meta in folder.glob("generated_cuda_meta.h")
-        ):
-            return folders
+        if all(any((folder / header).is_file() for folder in folders) for header in NEEDED_HEADERS):
+            command = [*compiler(), "-fsyntax-only", *(f"-isystem{folder}" for folder in folders), "-xc++", "-"]
+            if subprocess.run(command, input=needs_cuda_13, capture_output=True, check=False).returncode == 0:
+                return folders
     return None
 
 

@@ -34,10 +34,18 @@ def is_pattern(text: str) -> bool:
     return True
 
 
+def _recorder_has_deep() -> bool:
+    """Loading it starts nothing: it is not linked to CUDA, and waits for CUDA to call it."""
+    try:
+        return hasattr(ctypes.CDLL(str(recorder.RECORDER)), "gpuinspect_has_deep")
+    except OSError as error:
+        raise GpuInspectError(f"the recorder does not load: {error}") from None
+
+
 @functools.cache
 def prepare() -> tuple[Path, dict[str, bytes]]:
     """The Sanitizer API's library, and the device code for each kind of GPU here."""
-    if b"gpuinspect_has_deep" not in recorder.RECORDER.read_bytes():
+    if not _recorder_has_deep():
         raise GpuInspectError(f"the recorder was built without the Sanitizer API's headers; {_INSTALL}")
     nvml = Nvml()
     try:
