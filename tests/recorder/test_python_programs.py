@@ -8,8 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import python_layouts
+
+from gpuinspect.recorder import RECORDER
 
 SCRIPT = Path(__file__).resolve().parent / "programs" / "early_read.py"
+VERSIONS = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"]
 
 
 def find_python(version):
@@ -23,13 +27,22 @@ def find_python(version):
     pytest.skip(f"python{version} is neither on PATH nor in GPUINSPECT_TEST_PYTHONS")
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+@pytest.mark.parametrize("version", VERSIONS)
 def test_findings_have_python_lines(record, marks_of, version):
     run = record(find_python(version), SCRIPT, "faulthandler-last")
     assert (run.stdout, run.exit_code) == ("0\n", 0)
     [finding] = run.problems
     assert marks_of(finding, finding["related"][0]) == ["python read", "python launch"]
     assert [frame["function"] for frame in finding["stack"] if frame["file"] == str(SCRIPT)] == ["größe", "work"]
+
+
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_recorders_layout_is_that_of_the_headers(version):
+    headers = python_layouts.include_folder(find_python(version))
+    if not (headers / "Python.h").is_file():
+        pytest.skip(f"python{version} has no headers")
+    assert python_layouts.layout_row(headers) in (RECORDER.parent / "stacks/python_layouts.h").read_text()
 
 
 def test_native_option_adds_the_frames_below_python(record, marks_of):

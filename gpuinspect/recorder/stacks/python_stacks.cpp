@@ -7,32 +7,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <iterator>
 #include <string>
 
 #include "core/intern.h"
 #include "core/spool.h"
 #include "core/utf8.h"
+#include "python_layouts.h"
 
 namespace gpuinspect::python {
 namespace {
-
-constexpr int NONE = -1;
-
-// Byte offsets in CPython's structures on x86-64, from each version's headers.
-struct Layout {
-    int minor;
-    int state_frame, cframe_frame;              // PyThreadState, and the _PyCFrame between where there is one
-    int previous, code, instruction, owner;     // a frame
-    int bytecode, file_name, name, first_line;  // PyCodeObject
-};
-constexpr Layout LAYOUTS[] = {
-    {10, 24, NONE, 24, 32, 96, NONE, NONE, 104, 112, 40}, {11, 56, 8, 48, 32, 56, NONE, 184, 112, 128, 72},
-    {12, 56, 0, 8, 0, 56, 70, 192, 112, 128, 68},         {13, 72, NONE, 8, 0, 56, 70, 200, 112, 128, 68},
-    {14, 72, NONE, 8, 0, 56, 74, 208, 112, 128, 68},
-};
-constexpr int OBJECT_TYPE = 8;
-constexpr char FIRST_INTERNAL_OWNER = 3;  // frames that the interpreter pushes for itself
-constexpr uintptr_t REFERENCE_TAGS = 3;
 
 const Layout* layout;
 const void* code_type;
@@ -111,8 +95,9 @@ void start() {
         if (readable && candidate.minor == minor) layout = &candidate;
     if (layout) return find_interpreter_loop();
     spool::write_gap(("Python lines are missing: stacks of this build of Python " +
-                      version.substr(0, version.find(' ')) +
-                      " cannot be read (standard builds of 3.10 to 3.14 can), so native stacks are shown")
+                      version.substr(0, version.find(' ')) + " cannot be read (standard builds of 3." +
+                      std::to_string(LAYOUTS[0].minor) + " to 3." + std::to_string(std::rbegin(LAYOUTS)->minor) +
+                      " can), so native stacks are shown")
                          .c_str());
 }
 
@@ -123,9 +108,9 @@ int frames(uint64_t* out, int room) {
     if (frame && layout->cframe_frame != NONE) frame = field(frame, layout->cframe_frame);
     int count = 0;
     for (; frame && count < room; frame = field(frame, layout->previous)) {
-        if (layout->owner != NONE && field<char>(frame, layout->owner) >= FIRST_INTERNAL_OWNER) continue;
-        const auto* code = reinterpret_cast<const char*>(field<uintptr_t>(frame, layout->code) & ~REFERENCE_TAGS);
-        if (!code || field(code, OBJECT_TYPE) != code_type) continue;
+        if (layout->owner != NONE && field<char>(frame, layout->owner) >= layout->first_internal_owner) continue;
+        const auto* code = reinterpret_cast<const char*>(field<uintptr_t>(frame, layout->code) & ~layout->code_tags);
+        if (!code || field(code, layout->object_type) != code_type) continue;
         if (const uint32_t id = identify(code, bytecode_offset(frame, code))) out[count++] = PYTHON_FRAME | id;
     }
     return count;
