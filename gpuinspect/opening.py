@@ -6,7 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuinspect.analysis import ANALYSIS_VERSION, analyze
+from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.importers import import_files, is_foreign
 from gpuinspect.trace.file.merge import merge

@@ -25,8 +25,8 @@ from typing import Any
 
 import pytest
 
+from gpuinspect import build
 from gpuinspect.capture.toolkit.readiness import check_recorder
-from gpuinspect.recorder import build
 
 STAND_IN = Path(__file__).parent / "recorder" / "stand_in"
 PROGRAMS = Path(__file__).resolve().parent / "recorder" / "programs"

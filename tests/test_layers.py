@@ -20,7 +20,7 @@ LAYERS = [
     *("gpuinspect.api", "gpuinspect.report", "gpuinspect.opening", "gpuinspect.importers", "gpuinspect.capture"),
     *("gpuinspect.suppressions", "gpuinspect.analysis", "gpuinspect.trace", "gpuinspect.python_hooks"),
     *("gpuinspect.recorder", "gpuinspect.samples", "gpuinspect.wording", "gpuinspect.errors", "gpuinspect.version"),
-    "gpuinspect.gc_pause",
+    *("gpuinspect.gc_pause", "gpuinspect.build"),
 ]
 UI_LAYERS = [
     f"gpuinspect_ui.{name}" for name in ("app", "shell", "dialogs", "panes", "timeline", "style", "sources", "model")

@@ -1,126 +1,87 @@
-"""What the analysis has to say: rows for the derived tables, and the findings. Shared by all processes."""
+"""What the analysis has to say, on its way into the trace. The threads of all processes share it."""
 
 from __future__ import annotations
 
-import struct
-from array import array
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from itertools import count
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
-from gpuinspect.trace.schema import TABLES, Mode, from_columns, from_rows
-
-MOST_FINDINGS = 2000
-_CODES = {"uint8": "B", "uint32": "I", "uint64": "Q", "int64": "q"}
+from gpuinspect.trace.findings import MOST_FINDINGS, WITHDRAWN, Finding
+from gpuinspect.trace.schema import TABLES, from_rows
 
 
-@cache
-def _layout(table: str) -> tuple[struct.Struct, np.dtype[Any]]:
-    fields = [(field.name, _CODES[str(field.type)]) for field in TABLES[table].schema if str(field.type) in _CODES]
-    return struct.Struct("<" + "".join(code for _, code in fields)), np.dtype([(n, f"<{code}") for n, code in fields])
-
-
-class Ledger:
+class DerivedTables:
     def __init__(self) -> None:
-        self.rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        self.arguments = array("Q")  # for `uses`: the id of a launch, above that of a buffer that it was given
-        self.report_count = 0
-        self._packed: dict[str, list[bytes]] = defaultdict(list)
+        self._lock = threading.RLock()
         self._tables: dict[str, list[pa.Table]] = defaultdict(list)
-        self.last_ids: dict[str, int] = defaultdict(int)  # by table
+        self._rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
         self._findings: dict[Hashable, Finding] = {}
-        self._changed: set[Hashable] = set()
+        self._changed_findings: dict[int, Finding] = {}
         self._remarks: dict[Hashable, tuple[int, int, bool, str]] = {}
+        self._finding_ids, self._remark_ids = count(1), count(1)
+        self._next_work_id = 1
+        self._reserved_work: dict[int, list[pa.Table] | None] = {}  # by first id; None until it is done
 
-    def next_id(self, table: str) -> int:
-        self.last_ids[table] += 1
-        return self.last_ids[table]
+    def add(self, name: str, table: pa.Table) -> None:
+        with self._lock:
+            self._tables[name].append(table)
 
-    def packed(self, table: str) -> tuple[Callable[..., bytes], list[bytes]]:
-        """A quicker way to add many rows: pack their numbers, and append them. Text is left empty."""
-        return _layout(table)[0].pack, self._packed[table]
+    def add_row(self, name: str, *row: object) -> None:
+        with self._lock:
+            self._rows[name].append(row)
 
-    def add_columns(self, table: str, **columns: NDArray[Any]) -> None:
-        """Rows that have an id, by which they are merged with the others."""
-        if len(columns["id"]):
-            self._tables[table].append(from_columns(table, columns))
+    def reserve_work_ids(self, most: int) -> range:
+        """For one batch of events, so that `work` stays in order of id though processes are analysed side by side."""
+        with self._lock:
+            ids = range(self._next_work_id, self._next_work_id + max(most, 1))
+            self._next_work_id, self._reserved_work[ids.start] = ids.stop, None
+            return ids
 
-    def add_arguments(self, launches: NDArray[np.int64], buffers: NDArray[np.int64]) -> None:
-        self.arguments.frombytes((launches << 32 | buffers).tobytes())
+    def add_work(self, ids: range, first_unused: int, table: pa.Table | None) -> None:
+        with self._lock:
+            if self._next_work_id == ids.stop:
+                self._next_work_id = first_unused
+            self._reserved_work[ids.start] = [] if table is None else [table]
+            for first, tables in list(self._reserved_work.items()):
+                if tables is None:
+                    break
+                self._tables["work"] += tables
+                del self._reserved_work[first]
 
     def finding(self, key: Hashable) -> Finding | None:
         return self._findings.get(key)
 
-    def put(self, key: Hashable, finding: Finding | None) -> None:
+    def put_finding(self, key: Hashable, finding: Finding | None) -> None:
         """Replaces what is known under the key. None takes it back."""
-        known = self._findings.get(key)
-        self.report_count += 1
-        if finding is None:
-            if known:
-                self.rows["findings"].append((known.id, known.time, known.rule, WITHDRAWN, ""))
-                del self._findings[key]
-        elif not known and len(self._findings) >= MOST_FINDINGS:
-            self.remark("too many", finding.time, f"only the first {MOST_FINDINGS:,} findings are kept", gap=True)
-        elif (finding := replace(finding, id=known.id if known else self.next_id("findings"))) != known:
-            self._findings[key] = finding
-            self._changed.add(key)
-
-    def add(self, key: Hashable, finding: Finding) -> None:
-        """One more occurrence. The first one of the gravest severity tells the story."""
-        known = self._findings.get(key)
-        self.put(key, combined(known, finding) if known else finding)
-
-    def repeat(self, key: Hashable) -> bool:
-        """Counts one more occurrence without the cost of telling its story. False if there is none yet."""
-        self.report_count += 1
-        if known := self._findings.get(key):
-            self._findings[key] = replace(known, count=known.count + 1)
-            self._changed.add(key)
-        return known is not None
+        with self._lock:
+            known = self._findings.get(key)
+            if finding is None:
+                if known:
+                    self.add_row("findings", known.id, known.time, known.rule, WITHDRAWN, "")
+                    self._changed_findings.pop(self._findings.pop(key).id, None)
+            elif not known and len(self._findings) >= MOST_FINDINGS:
+                self.remark("too many", finding.time, f"only the first {MOST_FINDINGS:,} findings are kept", gap=True)
+            elif (finding := replace(finding, id=known.id if known else next(self._finding_ids))) != known:
+                self._findings[key] = self._changed_findings[finding.id] = finding
 
     def remark(self, key: Hashable, time: int, text: str, gap: bool = False) -> None:
         """Says one thing per key. An empty text takes it back."""
-        known = self._remarks.get(key)
-        if text != (known[3] if known else ""):
-            self._remarks[key] = (*(known[:2] if known else (self.next_id("remarks"), time)), gap, text)
-            self.rows["remarks"].append(self._remarks[key])
+        with self._lock:
+            known = self._remarks.get(key)
+            if text != (known[3] if known else ""):
+                self._remarks[key] = (*(known[:2] if known else (next(self._remark_ids), time)), gap, text)
+                self.add_row("remarks", *self._remarks[key])
 
-    def take_tables(self) -> dict[str, pa.Table]:
-        for finding in filter(None, map(self._findings.get, self._changed)):
-            self.rows["findings"].append((finding.id, finding.time, finding.rule, finding.severity, finding.encode()))
-        self._changed.clear()
-        tables = {name: from_rows(name, self.rows[name]) for name in TABLES if self.rows.get(name)}
-        for name, packed in self._packed.items():
-            if packed:
-                records = np.frombuffer(b"".join(packed), _layout(name)[1])
-                packed.clear()
-                table = from_columns(name, {column: records[column].copy() for column in records.dtype.names or ()})
-                tables[name] = pa.concat_tables([tables[name], table]) if name in tables else table
-        for name, parts in self._tables.items():
-            tables[name] = pa.concat_tables([*parts, tables[name]] if name in tables else parts).sort_by("id")
-        self._tables.clear()
-        if self.arguments:
-            given = self._take_arguments()
-            tables["uses"] = pa.concat_tables([given, tables["uses"]]).sort_by("work") if "uses" in tables else given
-        for rows in self.rows.values():
-            rows.clear()
-        return {name: tables[name] for name in TABLES if name in tables}
-
-    def _take_arguments(self) -> pa.Table:
-        pairs = np.sort(np.array(self.arguments, np.uint64))
-        del self.arguments[:]
-        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1]) & (pairs.astype(np.uint32) != 0)]
-        mode = np.full(len(pairs), Mode.ARGUMENT, np.uint8)
-        return from_columns("uses", {"work": pairs >> 32, "buffer": pairs.astype(np.uint32), "mode": mode})
-
-
-def combined(first: Finding, second: Finding) -> Finding:
-    graver = second if SEVERITIES.index(second.severity) < SEVERITIES.index(first.severity) else first
-    return replace(graver, count=first.count + second.count)
+    def take(self) -> dict[str, pa.Table]:
+        with self._lock:
+            for finding in self._changed_findings.values():
+                self.add_row("findings", finding.id, finding.time, finding.rule, finding.severity, finding.encode())
+            self._changed_findings.clear()
+            tables, rows, self._tables, self._rows = self._tables, self._rows, defaultdict(list), defaultdict(list)
+        for name, own in rows.items():
+            tables[name].append(from_rows(name, own))
+        return {name: pa.concat_tables(tables[name]) for name in TABLES if tables[name]}

@@ -3,37 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from enum import Flag, auto
 from typing import ClassVar
 
-from gpuinspect.analysis.explain.story_builder import Teller
-from gpuinspect.analysis.host.host_accesses import Episode
-from gpuinspect.analysis.model import Buffer, Work
-from gpuinspect.analysis.ordering import Point
+from gpuinspect.analysis.deep.bad_accesses import Footprint
+from gpuinspect.analysis.explain.story_builder import StoryBuilder
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.host.host_accesses import HostConflict
+from gpuinspect.analysis.model import Access, Buffer, Operand, StaleArgument, Stream, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event
 from gpuinspect.trace.findings import Finding, Place
 
 
+class Needs(Flag):
+    """What a run must have had for the absence of a rule's findings to mean something."""
+
+    NOTHING = 0
+    HISTORY = auto()  # no lost events, which would mislead it
+    FULL_SIGHT = auto()  # no gaps: it does more than explain a failed call or a crash
+    HOST_GUARD = auto()
+    DEEP_FOR_KERNELS = auto()  # `--deep`, where a kernel is involved
+
+
 class Rule:
+    """The core calls a hook for the first incident of each kind at each stack, and counts the repeats itself.
+
+    So a verdict may depend on the operation, its flags, stack and kernel, a copy's sides and the power of two of its
+    size, and where its buffers came from; but not on addresses, times or how often the hook has been called.
+    """
+
     name: ClassVar[str]
     faulty: ClassVar[str]
     fixed: ClassVar[str]
-    needs_history: ClassVar[bool] = True  # it would be misled by lost events
+    needs: ClassVar[Needs] = Needs.HISTORY
+    # Rules are called from the lowest number up. A failed call or a crash goes to the first that can explain it.
+    precedence: ClassVar[int] = 1000
 
-    def __init__(self, state: ProcessState) -> None:
-        self.state = state
-        self.tell = Teller(state)
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        self.state, self.findings = state, findings
+        self.tell = StoryBuilder(state)
         self._keys_by_cause: dict[Hashable, Hashable] = {}
 
     @property
     def is_active(self) -> bool:
-        return not (self.needs_history and self.state.events_lost)
+        return not (Needs.HISTORY in self.needs and self.state.events_lost)
 
     def key(self, stack: int, *more: Hashable) -> Hashable:
-        """Findings are told apart by their line, however the program got there."""
-        location = self.state.catalog.location(stack)
-        place = location and ((location.file, location.line) if location.line else (location.module, location.offset))
-        return self.state.process, self.name, place, *more
+        """Findings are told apart by their line."""
+        return self.state.process, self.name, self.state.line_of(stack), *more
 
     def finding(
         self, severity: str, message: str, places: Sequence[Place], cause: str, fix: str, buffer: Buffer | None = None
@@ -56,41 +74,56 @@ class Rule:
         if self.is_active:
             key = self.key(places[0].stack)
             key = key if root is None else self._keys_by_cause.setdefault(root, key)
-            self.state.ledger.add(key, self.finding(severity, message, places, cause, fix, buffer))
+            self.findings.add(key, self.finding(severity, message, places, cause, fix, buffer))
         return True
 
-    def on_allocate(self, buffer: Buffer) -> None:
+    def on_work(self, work: Work) -> None:
+        """A launch, copy or memset."""
+
+    def on_stale_argument(self, work: Work, argument: StaleArgument) -> None:
         pass
 
-    def on_free(self, buffer: Buffer, point: Point | None) -> None:
-        """`point` is the place of a stream-ordered free."""
+    def on_stale_operand(self, work: Work, operand: Operand) -> None:
+        """The driver has accepted a copy or memset of freed memory."""
 
-    def on_work(self, work: Work) -> None:
-        """Not for routine work, which `queued_work` describes."""
+    def on_out_of_range(self, work: Work, operand: Operand) -> None:
+        """The driver has accepted a copy or memset that runs past its buffer."""
 
-    def on_overlap(self, work: Work) -> None:
-        """For work that is not ordered after all that its buffers have been through, or is in another context."""
+    def on_other_context(self, access: Access) -> None:
+        """The buffer belongs to another context than the work."""
 
-    def on_block(self, block: Buffer) -> None:
-        """A pool hands out a block. `on_allocate` and `on_free` are for the driver's memory alone.
+    def on_unwritten_read(self, access: Access) -> None:
+        """A copy to the host reads bytes that nothing can have written."""
 
-        Not for short-lived blocks that only routine work uses: see `bulk.needed`.
+    def on_unordered_access(self, earlier: Access, later: Access) -> None:
+        """Nothing orders two uses of the same bytes, and one may write.
+
+        After a report from this hook or the next two, the work's other conflicts are left out.
         """
 
-    def on_block_free(self, block: Buffer) -> None:
-        pass
+    def on_block_reuse(self, earlier: Access, later: Access) -> None:
+        """Nothing orders a block's first use after a use of the block that was in its place."""
+
+    def on_early_use(self, access: Access, allocated_on: Stream) -> None:
+        """Nothing orders a use of stream-ordered memory after its allocation."""
+
+    def on_free_in_use(self, use: Access, free: Event, stream: Stream) -> None:
+        """Nothing orders a stream-ordered free after a use."""
 
     def on_device_flags(self, event: Event) -> None:
         pass
 
-    def on_episode(self, episode: Episode) -> None:
-        pass
+    def on_guard_lifted(self, buffer: Buffer) -> None:
+        """The guard has stopped watching a buffer that work still has. Once for each buffer."""
 
-    def on_guard_lifted(self, event: Event) -> None:
-        pass
+    def on_footprint(self, footprint: Footprint) -> None:
+        """Every launch of a deep run. `on_work` then gets every copy and memset too."""
 
-    def on_failure(self, event: Event) -> None:
-        """Every rule sees every failed call here, whichever explains it."""
+    def on_host_conflict(self, conflict: HostConflict) -> None:
+        """Every one, as it begins. Its evidence goes on growing."""
+
+    def on_retry(self, failure: Event) -> None:
+        """A second attempt at an allocation that ran out of memory has succeeded."""
 
     def explain_failure(self, event: Event) -> bool:
         """True if this rule accounts for the failed call. Later rules are then not asked."""

@@ -1,152 +1,175 @@
-"""Everything that is known about one process so far. The replay changes it, and the rules read it."""
+"""What a rule may ask about its process. Answers hold as of the event that the core has stopped at."""
 
 from __future__ import annotations
 
-import re
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuinspect.analysis.derived_tables import Ledger
-from gpuinspect.analysis.extent import Extent
+from gpuinspect.analysis.core.values import words_of
 from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
-from gpuinspect.analysis.memory import Memory
-from gpuinspect.analysis.model import Buffer, Context, Lane, Mark, Observation, Operand, Stream, Wait, Work
-from gpuinspect.analysis.ordering import Mode, Ordering, Queue
-from gpuinspect.trace.catalog import Catalog
-from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Flag, Op, Side
+from gpuinspect.analysis.libraries import Role, roles_of_frame
+from gpuinspect.analysis.model import Access, Buffer, Context, Operand, Pile, Stream, Wait, Work
+from gpuinspect.trace.catalog import Catalog, Frame
+from gpuinspect.trace.events import Event
 
-_OPERAND_COUNTS: dict[int, int] = {Op.MEMSET: 1, Op.COPY: 2}
-_CUDA_LIBRARY = re.compile(r"/lib(nccl|nvshmem|cu(blas|dnn|fft|rand|solver|sparse|tensor|file))")
-_CACHING_CODE = re.compile(
-    rf"{_CUDA_LIBRARY.pattern}|/lib(c10|torch|rmm|tensorflow|mpi|uc[ptsm])"
-    r"|/cupy/cuda/(pinned_)?memory|/(numba|numba_cuda|jaxlib|jax_plugins)/|Caching\w*Allocator|pool_memory_resource"
-)
+_EVERYWHERE = 2**64
 
 
+class Ask(Protocol):
+    def __call__(self, name: str, *numbers: int) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The address space. Allocations are the driver's, and blocks are what pools carve out of them."""
+
+    _ask: Ask
+
+    def resolve(self, address: int) -> tuple[Buffer | None, int]:
+        """The live or freed buffer at an address, and that address as the host would write it.
+
+        A pointer into a pool stands for its block, never for the whole segment.
+        """
+        buffer, address = self._ask("resolve", address)
+        return buffer, address
+
+    def allocation_at(self, address: int) -> Buffer | None:
+        return self._one("allocation_at", address)
+
+    def allocation_at_or_below(self, address: int) -> Buffer | None:
+        return self._one("allocation_at_or_below", address)
+
+    def freed_allocation_at(self, address: int) -> Buffer | None:
+        return self._one("freed_allocation_at", address)
+
+    def array(self, handle: int) -> Buffer | None:
+        """Live or freed."""
+        return self._one("array", handle)
+
+    def allocations(self, begin: int = 0, end: int = _EVERYWHERE) -> list[Buffer]:
+        """The live ones that overlap the range, by address."""
+        return list(self._ask("allocations_in", begin, end))
+
+    def blocks(self, begin: int = 0, end: int = _EVERYWHERE) -> list[Buffer]:
+        return list(self._ask("blocks_in", begin, end))
+
+    def piles(self, of_blocks: bool) -> list[Pile]:
+        """Of blocks, only the stacks that have ever had many."""
+        return sorted(Pile(*fields) for fields in self._ask("piles", of_blocks))
+
+    def piled_buffers(self, of_blocks: bool, stacks: Iterable[int]) -> list[Buffer]:
+        """Oldest first. Allocations that went with their context are among them."""
+        return list(self._ask("piled_buffers", of_blocks, *wanted)) if (wanted := list(stacks)) else []
+
+    def _one(self, query: str, address: int) -> Buffer | None:
+        buffer: Buffer | None = self._ask(query, address)
+        return buffer
+
+
+@dataclass(frozen=True)
 class ProcessState:
-    def __init__(self, process: int, catalog: Catalog, signatures: Signatures, ledger: Ledger) -> None:
-        self.process = process
-        self.catalog = catalog
-        self.signatures = signatures
-        self.ledger = ledger
-        self.ordering = Ordering()
-        self.memory = Memory()
-        self.contexts: dict[int, Context] = {}
-        self.streams: dict[Queue, Stream] = {}
-        self.lanes: dict[tuple[int, int, int], Lane] = {}  # by stream handle, context and thread; only a cache
-        self.work_count = 0
-        self.marks: dict[int, Mark] = {}  # by event handle
-        self.waits: deque[Wait] = deque(maxlen=32)
-        self.open_calls: dict[int, Event] = {}  # by thread
-        self.timed_calls = np.empty(0, np.uint32)  # recent correlation ids whose work the GPU reported as run
-        self.exit: Event | None = None
-        self.stopped = False  # by gpuinspect
-        self.context_lost = False  # to a sticky error
-        self.events_lost = False  # order and lifetimes cannot be trusted any more
-        self.skimmed = False  # some launches' uses of memory are unknown
-        self.failed_allocation: Event | None = None
-        self.last_opaque_launch = 0  # sequence number of a kernel that may have reached any buffer
-        self.has_pointers_in_symbols = False
-        self.observations: dict[int, Observation] = {}  # by the number of a launch that is yet to be replayed
-        self.explained_buffers: set[int] = set()  # ids of those that a finding already accounts for
-        self._streams_by_handle: dict[tuple[int, int, int], Stream] = {}
-        self._created_streams = 0
-        self._library_stacks: dict[int, bool] = {}
-        self._cache_stacks: dict[int, bool] = {}
+    process: int
+    catalog: Catalog
+    contexts: Mapping[int, Context]  # by number
+    memory: Memory
+    _signatures: Signatures
+    _ask: Ask
+    exit: Event | None = None
+    stopped: bool = False  # by gpuinspect
+    context_lost: bool = False  # to a sticky error
+    events_lost: bool = False  # order and lifetimes cannot be trusted any more
+    failed_allocation: Event | None = None  # unless a second attempt succeeded
+    # Recent correlation ids whose work the GPU reported as run.
+    timed_calls: tuple[NDArray[np.uint32], ...] = ()
+    _stack_roles: dict[int, Role] = field(default_factory=dict)
 
-    def context(self, number: int) -> Context:
-        if number not in self.contexts:
-            context_id = self.ledger.next_id("contexts") if number else 0
-            self.contexts[number] = Context(context_id, number, self.ordering.new_scope())
-        return self.contexts[number]
+    @property
+    def last_opaque_launch(self) -> int:
+        """The sequence number of the last kernel that may have reached any buffer."""
+        return int(self._ask("last_opaque_launch"))
+
+    @property
+    def last_mistake(self) -> int:
+        """The sequence number of the last failed call, or of a kernel that went astray."""
+        return int(self._ask("last_mistake"))
+
+    @property
+    def has_pointers_in_symbols(self) -> bool:
+        return bool(self._ask("has_pointers_in_symbols"))
 
     def known_stream(self, event: Event) -> Stream | None:
-        return self._streams_by_handle.get(self._stream_key(event))
-
-    def stream(self, event: Event) -> Stream:
-        if lane := self.lanes.get((event.stream, event.context, event.thread)):
-            return lane.stream
-        stream = self._streams_by_handle.get(self._stream_key(event))
-        return stream if stream and not (stream.destroyed or stream.context.destroyed) else self.add_stream(event)
-
-    def destroy_stream(self, event: Event) -> None:
-        self.stream(event).destroyed = event
-        self.lanes.clear()
-
-    def add_stream(self, event: Event) -> Stream:
-        if self.known_stream(event):
-            self.lanes.clear()
-        context, created = self.context(event.context), event if event.op == Op.STREAM_CREATE else None
-        # A stream whose creation was not seen is taken to block, which can only hide a race.
-        independent = event.stream & GRAPH_BRANCH or (created and event.flags & Flag.NON_BLOCKING)
-        queue = Queue(Mode.NON_BLOCKING if independent else Mode.BLOCKING, context.scope)
-        if event.stream == LEGACY_STREAM:
-            name, queue = "default stream", context.scope.legacy
-        elif event.stream == PER_THREAD_STREAM:
-            name = f"per-thread stream of {self.catalog.thread(event.thread).phrase}"
-        elif event.stream & GRAPH_BRANCH:
-            name = f"graph {event.stream >> 32 & 0xFFFFFFF}, branch {(event.stream & 0xFFFFFFFF) + 1}"
-        else:
-            self._created_streams += 1
-            name = f"stream {self._created_streams}"
-        stream = Stream(self.ledger.next_id("streams"), name, context, queue, created)
-        self.streams[queue] = self._streams_by_handle[self._stream_key(event)] = stream
-        self.ledger.rows["streams"].append((stream.id, self.process, context.id, name, event.start))
+        """The stream that the event names, even if it has been destroyed."""
+        stream: Stream | None = self._ask("known_stream", *words_of(event)) if event.stream else None
         return stream
 
-    @staticmethod
-    def _stream_key(event: Event) -> tuple[int, int, int]:
-        if event.stream > PER_THREAD_STREAM:
-            return event.stream, 0, 0
-        return event.stream, event.context, event.thread if event.stream == PER_THREAD_STREAM else 0
-
     def launch(self, event: Event) -> Launch:
-        return Launch(self.signatures[event.handle], event.payload)
+        return Launch(self._signatures[event.handle], event.payload)
 
-    def operands(self, event: Event) -> tuple[Operand, ...]:
+    def operands(self, event: Event) -> list[Operand]:
         """The destination of a memset or copy, and then a copy's source."""
-        if event.op not in _OPERAND_COUNTS:
-            return ()
-        shape = SHAPE.unpack(event.payload) if len(event.payload) == SHAPE.size else (event.size, 1, 1, 0, 0, 0, 0)
-        ends = [
-            ("destination", event.address, shape[3:5], event.value),
-            ("source", event.source, shape[5:], event.value >> 8),
-        ]
-        operands = []
-        for role, address, pitches, sides in ends[: _OPERAND_COUNTS[event.op]]:
-            declared, actual = sides & 0xFF, sides >> 16 & 0xFF
-            buffer, address = (
-                (self.memory.arrays.get(address), address) if declared == Side.ARRAY else self.memory.resolve(address)
-            )
-            operands.append(Operand(role, Extent(address, *shape[:3], *pitches), declared, actual, buffer))
-        return tuple(operands)
+        return list(self._ask("operands", *words_of(event)))
 
-    def unfinished_work(self) -> Iterator[Work]:
+    def open_calls(self) -> dict[int, Event]:
+        """By thread."""
+        return {call.thread: call for call in self._ask("open_calls")}
+
+    def recent_waits(self) -> list[Wait]:
+        """Oldest first."""
+        return list(self._ask("recent_waits"))
+
+    def is_finished(self, work: Work) -> bool:
+        """Whether the host has seen it finish."""
+        return bool(self._ask("is_finished", work.point.clock, work.point.tick))
+
+    def precedes(self, earlier: Work, later: Work) -> bool:
+        """Only meaningful until more has finished: ask when `later` is queued."""
+        first, second = earlier.point, later.point
+        return first.clock == second.clock or first.is_covered_by(second.follows) or self.is_finished(earlier)
+
+    def unfinished_work(self) -> list[Work]:
         """The most recent of it, if there is very much."""
-        for stream in self.streams.values():
-            if stream.queue.done < stream.queue.issued:
-                yield from (work for work in stream.recent if not work.point.is_done)
+        return list(self._ask("recent_work", False))
+
+    def finished_work(self) -> list[Work]:
+        """The most recent of each stream."""
+        return list(self._ask("recent_work", True))
+
+    def work_awaited_by(self, thread: int) -> list[Work]:
+        """By its open call."""
+        return list(self._ask("awaited_work", thread))
+
+    def conflicts_with_host(self, access: Event) -> list[Access]:
+        """The unfinished uses of the bytes that a host access touches, unless both only read."""
+        return list(self._ask("conflicts_with_host", *words_of(access)))
 
     def still_running(self, works: list[Work]) -> list[Work]:
         """Work whose times were reported ran to its end. If that is all of it, nothing can be told."""
-        timed = np.isin([work.event.correlation for work in works], self.timed_calls)
+        timed = np.isin([work.event.correlation for work in works], np.concatenate([[], *self.timed_calls]))
         return [work for work, has_run in zip(works, timed, strict=True) if not has_run] or works
+
+    def line_of(self, stack: int) -> Hashable:
+        """The same for all stacks that point at one line, however the program got there."""
+        location = self.catalog.location(stack)
+        return location and ((location.file, location.line) if location.line else (location.module, location.offset))
+
+    def passes_through(self, stack: int, role: Role) -> bool:
+        if stack not in self._stack_roles:
+            roles = Role.NONE
+            for frame in self.catalog.frames(stack):
+                roles |= roles_of_frame(frame)
+            self._stack_roles[stack] = roles
+        return role in self._stack_roles[stack]
 
     def is_library_cache(self, buffer: Buffer) -> bool:
         """Whether a pool or a library allocated the buffer for itself."""
-        stack = buffer.allocated.stack
-        if stack not in self._cache_stacks:
-            frames = self.catalog.frames(stack)
-            self._cache_stacks[stack] = any(_CACHING_CODE.search(f"{f.module} {f.file} {f.function}") for f in frames)
-        return self._cache_stacks[stack]
+        return self.passes_through(buffer.allocated.stack, Role.CACHES)
 
     def inside_cuda_library(self, event: Event) -> bool:
-        if event.stack not in self._library_stacks:
-            frames = self.catalog.frames(event.stack)
-            self._library_stacks[event.stack] = any(_CUDA_LIBRARY.search(frame.module) for frame in frames)
-        return self._library_stacks[event.stack]
+        return self.passes_through(event.stack, Role.OWN_BUFFERS)
 
     def is_framework_kernel(self, work: Work) -> bool:
         """One that the user did not write."""
@@ -154,9 +177,12 @@ class ProcessState:
             return False
         if work.signature.is_frameworks or self.inside_cuda_library(work.event):
             return True
-        caller = next((frame for frame in self.catalog.frames(work.event.stack) if frame.owner != "cuda"), None)
-        return caller is not None and "/libtorch" in caller.module
+        caller = self._caller(work.event)
+        return caller is not None and Role.OWN_KERNELS in roles_of_frame(caller)
 
     def called_by_library(self, event: Event) -> bool:
-        caller = next((frame for frame in self.catalog.frames(event.stack) if frame.owner != "cuda"), None)
+        caller = self._caller(event)
         return caller is not None and caller.owner == "library"
+
+    def _caller(self, event: Event) -> Frame | None:
+        return next((frame for frame in self.catalog.frames(event.stack) if frame.owner != "cuda"), None)

@@ -1,4 +1,4 @@
-"""The loop that tails the spools, samples NVML, runs the analysis and appends to the trace."""
+"""The loop that watches the program, empties its spools into the pipeline, and samples NVML."""
 
 from __future__ import annotations
 
@@ -13,28 +13,24 @@ from dataclasses import astuple, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pyarrow as pa
-
-from gpuinspect.analysis.analyzer import ANALYSIS_VERSION
-from gpuinspect.capture.backlog import Backlog
+from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.launch.output import Piece, ProgramOutput
 from gpuinspect.capture.launch.program import Launch, Program
 from gpuinspect.capture.launch.scratch import Scratch
+from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
 from gpuinspect.capture.toolkit.nvml import Nvml
 from gpuinspect.capture.trace_file import TraceFile
-from gpuinspect.trace.chunks import pack
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.schema import TABLES, from_rows
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.04
 SAMPLE_NANOSECONDS = 100_000_000
 # How long to wait for background processes that have not started CUDA yet, once the program itself has ended.
 STRAGGLER_NANOSECONDS = 2_000_000_000
-_BUSY_SLOTS, _KEPT_UNPACKED = 200_000, 1000
+_BUSY_SLOTS = 50_000
 
 
 def record(launch: Launch, path: Path) -> Ending:
@@ -64,9 +60,7 @@ class _Collector:
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
         self._clock_origin, self._started_ns = time.monotonic_ns(), time.time_ns()
         self._definitions = Definitions()
-        self._backlog = Backlog(trace, self._now)
         self._running: dict[Spool, RecordedProcess] = {}
-        self._devices: set[str] = set()
         self._next_sample = 0
         self._stop_reason = ""
         self._interrupted = False
@@ -82,17 +76,20 @@ class _Collector:
         with self._handling_signals():
             self._program = Program(self._launch, self._folder, output)
             self._trace.begin(replace(manifest, started_ns=self._started_ns))
+            self._pipeline = Pipeline(self._trace, self._definitions, self._now)
             try:
                 status = self._follow(output)
+                self._collect(output.finish(), last=True)
+                if self._interrupted and status in (-signal.SIGINT, 128 + signal.SIGINT):
+                    self._stop_reason = self._stop_reason or "interrupted"
+                ending = Ending(128 - status if status < 0 else status, max(0, -status), self._stop_reason, self._now())
             except BaseException:
-                while not self._program.stop(self._helpers()):
+                while not self._program.stop(self._helpers):
                     time.sleep(POLL_SECONDS)
                 raise
-            self._collect(output.finish(), last=True)
-            if self._interrupted and status in (-signal.SIGINT, 128 + signal.SIGINT):
-                self._stop_reason = self._stop_reason or "interrupted"
-            ending = Ending(128 - status if status < 0 else status, max(0, -status), self._stop_reason, self._now())
-            self._backlog.finish(quietly=self._launch.supervised)
+            finally:
+                self._pipeline.finish(quietly=self._launch.supervised)
+            self._pipeline.check()
             self._trace.finish(ending)
             return ending
 
@@ -104,11 +101,11 @@ class _Collector:
             if self._launch.timeout is not None and self._now() > self._launch.timeout * 1e9:
                 self._request_stop("timed out")
             if self._stop_reason:
-                if self._program.stop(self._helpers()) and status is not None:
+                if self._program.stop(self._helpers) and status is not None:
                     return status
             elif status is not None and not self._running:
                 ended_at = ended_at or self._now()
-                if not self._program.family(self._helpers()) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
+                if not self._program.family(self._helpers) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
                     return status
             self._wait_for_requests(0 if busy else POLL_SECONDS)
 
@@ -121,12 +118,12 @@ class _Collector:
             self._request_stop("stopped")
         for request in requests.split():
             if request in (b"pause", b"resume"):
-                self._program.set_paused(request == b"pause", self._helpers())
+                self._program.set_paused(request == b"pause", self._helpers)
 
     def _request_stop(self, reason: str) -> None:
         if not self._stop_reason:
             self._stop_reason = reason
-            self._backlog.stopping()
+            self._pipeline.stopping()
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -153,44 +150,35 @@ class _Collector:
         for piece in output:
             self._definitions.add_row("output", *piece)
         self._sample()
-        busy = False
-        for spool, process in list(self._running.items()):
-            alive = not last and spool.writer_is_alive()
-            while True:
-                tables = process.convert(spool.read(alive))
-                self._devices |= process.device_uuids
-                self._publish(tables)
-                if alive or not spool.backlog:
-                    break
-                self._backlog.work(0)
-            busy |= alive and spool.backlog > _BUSY_SLOTS
-            if not alive:
-                process.end(self._now(), spool.lost)
-                self._publish({})
-                self._backlog.end_process(process.row.id)
-                del self._running[spool]
-                spool.close()
-        self._publish({})
-        self._backlog.work(0 if busy else POLL_SECONDS)
-        self._trace.keep_small()
-        return busy or bool(self._backlog)
+        self._pipeline.check()
+        return any([self._empty(spool, last) for spool in list(self._running)])  # noqa: C419
 
-    def _publish(self, tables: dict[str, pa.Table]) -> None:
-        tables = {**tables, **{name: from_rows(name, rows) for name, rows in self._definitions.take_rows().items()}}
-        for name in TABLES:
-            if name in tables and tables[name].num_rows:
-                packed = pack(name, tables[name])
-                self._trace.append(name, packed)
-                self._backlog.add(name, packed if packed.num_rows > _KEPT_UNPACKED else tables[name])
+    def _empty(self, spool: Spool, last: bool) -> bool:
+        """A batch at a time, so that every spool gets its turn. True if more is waiting."""
+        process, is_alive = self._running[spool], not last and spool.writer_is_alive()
+        while True:
+            while self._pipeline.is_full:
+                if not last:
+                    return False
+                time.sleep(POLL_SECONDS)
+            self._pipeline.add(process, spool.read(is_alive))
+            if not (last and spool.backlog):
+                break
+        if is_alive or spool.backlog:
+            return spool.backlog > _BUSY_SLOTS or not is_alive
+        self._pipeline.end(process, spool.lost)
+        del self._running[spool]
+        spool.close()
+        return False
 
     def _adopt_spools(self, last: bool) -> None:
         for path in sorted(self._folder.glob("*.spool"), key=lambda path: path.stem.partition("-")[2].zfill(20)):
             try:
-                spool = Spool(path)
+                spool = Spool(path, self._clock_origin)
             except (OSError, ValueError):
                 self._definitions.add_row("gaps", 0, "one process was not recorded: its spool could not be read", True)
             else:
-                self._running[spool] = RecordedProcess(self._definitions, self._symbolizer, self._clock_origin)
+                self._running[spool] = RecordedProcess(self._definitions, self._symbolizer)
         for path in self._folder.glob("*.failed") if last else ():
             pid = path.stem.partition("-")[0]
             self._definitions.add_row(
@@ -202,7 +190,7 @@ class _Collector:
             return
         self._next_sample = self._now() + SAMPLE_NANOSECONDS
         pids = {process.row.pid for process in self._running.values()}
-        for uuid in sorted(self._devices):
+        for uuid in sorted({uuid for process in self._running.values() for uuid in process.device_uuids}):
             if before := self._usage_before.pop(uuid, None):
                 self._definitions.add_row("samples", 0, uuid, *astuple(before))
             if usage := self._nvml.usage(uuid, pids):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import struct
 import uuid
-from collections.abc import Callable
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -18,76 +17,70 @@ from gpuinspect.capture.spool import Batch
 from gpuinspect.capture.symbols import frames
 from gpuinspect.capture.symbols.symbolizer import UNKNOWN, Symbolizer
 from gpuinspect.trace.catalog import Frame, Process
-from gpuinspect.trace.events import FIRST_EVENT, INSTANT_OPS, PYTHON_FRAME, Flag, Op, Origin
-from gpuinspect.trace.schema import TABLES
+from gpuinspect.trace.columns import Columns
+from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin
+from gpuinspect.trace.schema import from_columns
 
-_GPU_SPAN = np.dtype([("start", "<i8"), ("end", "<i8"), ("correlation", "<u4"), ("op", "<u4")])
-# For these, what other threads do between entry and return matters.
-_WAITING_OPS = [Op.SYNC_STREAM, Op.SYNC_EVENT, Op.SYNC_CONTEXT, Op.FREE, Op.HOST_FUNCTION]
-_INSTANT_OPS = list(INSTANT_OPS)
+_UNRESOLVED = 2**32 - 1
+_MOST_IDS = 1 << 24  # far more than the recorder gives out
 
 
 def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def _translate(ids: NDArray[Any], translate: Callable[[int], int]) -> NDArray[Any]:
-    distinct, places = np.unique(ids, return_inverse=True)
-    translated: NDArray[Any] = np.array([translate(value) for value in distinct.tolist()], ids.dtype)[places]
-    return translated
+class _IdMap:
+    """From the recorder's ids, which count from 1, to the trace's. One that was never defined gives `missing`."""
 
+    def __init__(self, missing: int = 0) -> None:
+        self._missing, self._ids = missing, np.full(1024, missing, np.uint32)
 
-def _needless_entries(records: NDArray[Any]) -> NDArray[np.bool_]:
-    """Entry records that say nothing once their call has returned."""
-    calls = np.flatnonzero(~np.isin(records["op"], _INSTANT_OPS))
-    by_thread = calls[np.argsort(records["thread"][calls], kind="stable")]
-    first, second = by_thread[:-1], by_thread[1:]
-    entries = records["flags"] & Flag.ENTRY != 0
-    returned = entries[first] & ~entries[second] & (records["thread"][first] == records["thread"][second])
-    overlapped = np.isin(records["op"][first], _WAITING_OPS) & (second != first + 1)
-    needless = np.zeros(len(records), np.bool_)
-    needless[first[returned & ~overlapped]] = True
-    return needless
+    def __setitem__(self, local: int, trace_id: int) -> None:
+        if local < _MOST_IDS:
+            if local >= len(self._ids) - 1:  # the last place stays free, for all ids beyond
+                self._ids = np.pad(self._ids, (0, local + 2), constant_values=self._missing)
+            self._ids[local] = trace_id
+
+    def __getitem__(self, local: NDArray[Any]) -> NDArray[np.uint32]:
+        return np.asarray(self._ids[np.minimum(local, len(self._ids) - 1)])
 
 
 class RecordedProcess:
-    def __init__(self, definitions: Definitions, symbolizer: Symbolizer, clock_origin: int) -> None:
+    def __init__(self, definitions: Definitions, symbolizer: Symbolizer) -> None:
         self._definitions = definitions
         self._symbolizer = symbolizer
-        self._clock_origin = clock_origin
         self.row = Process(definitions.id_of("processes", self)[0], 0, 0, None, [], 0, None, False)
-        self.device_uuids: set[str] = set()
+        self.device_uuids: frozenset[str] = frozenset()  # replaced, since the thread that samples NVML reads it
         self._directory = "/"
-        self._names: dict[int, int] = {}  # names and kernels, from the recorder's ids to the trace's
+        self._names = _IdMap()  # and kernels
         self._modules: list[tuple[int, int, int, str]] = []  # begin, end, load bias, path
         self._python_frames: dict[int, Frame] = {}
         self._stack_words: dict[int, bytes] = {}
-        self._stacks: dict[int, int] = {}
+        self._stacks = _IdMap(_UNRESOLVED)  # each twice: for a driver call, and for a runtime call
+        self._thread_ids = _IdMap()
         self._threads: dict[int, tuple[int, int, int]] = {}  # id in the trace, number for display, start
         self._inherited_names: set[str] = set()
-        self._has_events = False
+        self._has_events = self._has_main_thread = False
 
     def convert(self, batch: Batch) -> dict[str, pa.Table]:
-        """The events and GPU times. Other rows go to the definitions."""
-        spans = []
-        for index in np.flatnonzero(batch.records["op"] < FIRST_EVENT).tolist():
-            record, payload = batch.records[index], batch.payloads[index].as_py()
-            if record["op"] == Op.GPU_TIME:
-                spans.append(np.frombuffer(payload, _GPU_SPAN, len(payload) // _GPU_SPAN.itemsize))
-            else:
-                self._define(dict(zip(batch.records.dtype.names or (), record.tolist(), strict=True)), payload)
-        is_event = np.flatnonzero(batch.records["op"] >= FIRST_EVENT)
-        kept = is_event[~_needless_entries(batch.records[is_event])]
-        exits = batch.records["op"][kept] == Op.PROCESS_EXIT
+        """The events, GPU times and ranges. Other rows go to the definitions."""
+        values = zip(*(column.tolist() for column in batch.definitions.values()), strict=True)
+        for row, payload in zip(values, batch.definition_payloads.to_pylist(), strict=True):
+            self._define(dict(zip(batch.definitions, row, strict=True)), payload or b"")
+        exits = batch.events["op"] == Op.PROCESS_EXIT
         if exits.any():
             self._update(exited=True)
         # An exit alone, as when CUPTI was not to be had, must not pass for a process that was checked.
         self._has_events |= not exits.all()
-        kept = kept if self._has_events else kept[:0]
-        return {
-            "gpu_times": self._gpu_times(np.concatenate(spans) if spans else np.empty(0, _GPU_SPAN)),
-            "events": self._events(batch.records[kept], batch.payloads.take(kept)),
-        }
+        tables = {}
+        if len(batch.gpu_times["op"]):
+            tables["gpu_times"] = self._table("gpu_times", batch.gpu_times)
+        if len((ranges := batch.ranges)["name"]):
+            names, threads = self._names[ranges["name"]], self._thread_ids[ranges["thread"]]
+            tables["ranges"] = self._table("ranges", ranges, name=names, thread=threads)
+        if len(exits) and self._has_events:
+            tables["events"] = self._events(batch.events, batch.payloads)
+        return tables
 
     def end(self, time: int, lost_records: int) -> None:
         self._update(end=time)
@@ -128,24 +121,20 @@ class RecordedProcess:
                 self._directory, *command = _text(payload).removesuffix("\0").split("\0")
                 self._inherited_names = {os.path.basename(word)[:15] for word in command[:2]}
                 rank = record["value"] - 1 if 0 < record["value"] < 2**31 else None
-                start = self._time(record["start"])
+                start = record["start"]
                 self._update(
                     pid=handle % 2**32, parent_pid=record["source"] % 2**32, rank=rank, command=command, start=start
                 )
             case Op.DEFINE_THREAD:
-                self._define_thread(record["thread"], handle % 2**32, _text(payload), self._time(record["start"]))
+                self._define_thread(record["thread"], handle % 2**32, _text(payload), record["start"])
             case Op.DEFINE_DEVICE:
                 identity = f"GPU-{uuid.UUID(bytes=payload[:16].ljust(16, bytes(1)))}"
-                self.device_uuids.add(identity)
+                self.device_uuids |= {identity}
                 row = (handle % 2**32, identity, _text(payload[16:]), record["size"], record["value"] % 2**32)
                 self._definitions.add_row("devices", self.row.id, *row)
-            case Op.RANGE:
-                times = self._time(record["start"]), self._time(record["end"])
-                name, depth = self._names.get(record["api"], 0), min(record["value"], 255)
-                self._definitions.add_row("ranges", self.row.id, self._thread(record["thread"]), name, depth, *times)
             case Op.THREAD_STATE:
                 state, _, detail = _text(payload).partition("\n")
-                time = self._time(record["start"])
+                time = record["start"]
                 self._definitions.add_row("thread_states", self._thread(record["thread"]), time, state, detail)
             case Op.GAP:
                 self._definitions.add_row("gaps", self.row.id, _text(payload), bool(record["flags"] & Flag.FATAL))
@@ -153,17 +142,16 @@ class RecordedProcess:
     def _thread(self, local_id: int) -> int:
         return self._threads.get(local_id, (0,))[0]
 
-    def _time(self, clock: int) -> int:
-        return max(0, clock - self._clock_origin)
-
     def _define_thread(self, local_id: int, tid: int, name: str, time: int) -> None:
         thread_id = self._definitions.id_of("threads", (self, local_id))[0]
+        self._thread_ids[local_id] = thread_id
         # The main thread goes by its name, and the others count from 1.
-        others = sum(1 for _, number, _ in self._threads.values() if number)
+        others = len(self._threads) - self._has_main_thread
         _, number, start = self._threads.setdefault(
             local_id, (thread_id, 0 if tid == self.row.pid else others + 1, time)
         )
         if tid == self.row.pid:
+            self._has_main_thread = True
             self._inherited_names.add(name)
             name = "main"
         elif name in self._inherited_names or not name:
@@ -184,49 +172,41 @@ class RecordedProcess:
             ]
         return [Frame("", "", None, "", address, "")]
 
-    def _stack(self, key: int) -> int:
+    def _resolve_stack(self, key: int) -> int:
+        local_id, runtime_call = divmod(key, 2)
+        words = self._stack_words.get(local_id, b"")
+        found: list[Frame] = []
+        for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
+            if not word & PYTHON_FRAME:
+                found += self._native_frames(word)
+            elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
+                found.append(frame)
+        return self._definitions.stack(frames.assign_owners(found, bool(runtime_call)))
+
+    def _stack_ids(self, local: NDArray[Any], runtime_calls: NDArray[np.bool_]) -> NDArray[np.uint32]:
         """Resolved on first use: the recorder also defines stacks for calls that turn out not to matter."""
-        if key not in self._stacks:
-            local_id, runtime_call = divmod(key, 2)
-            words = self._stack_words.get(local_id, b"")
-            found: list[Frame] = []
-            for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
-                if not word & PYTHON_FRAME:
-                    found += self._native_frames(word)
-                elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
-                    found.append(frame)
-            self._stacks[key] = self._definitions.stack(frames.assign_owners(found, bool(runtime_call)))
-        return self._stacks[key]
+        keys = np.where(local < _MOST_IDS // 2, local, 0) * 2 + runtime_calls
+        ids = self._stacks[keys]
+        if not (is_new := ids == _UNRESOLVED).any():
+            return ids
+        for key in np.unique(keys[is_new]).tolist():
+            self._stacks[key] = self._resolve_stack(key)
+        return self._stacks[keys]
 
-    def _table(self, name: str, records: NDArray[Any], **replaced: Any) -> pa.Table:
-        schema = TABLES[name].schema
-        replaced["process"] = np.full(len(records), self.row.id, np.uint32)
-        for column in ("start", "end"):
-            replaced[column] = records[column].clip(self._clock_origin, 2**62) - self._clock_origin
-        columns = [replaced[column] if column in replaced else records[column] for column in schema.names]
-        return pa.table(columns, schema=schema)
+    def _table(self, name: str, columns: Columns, /, **replaced: Any) -> pa.Table:
+        replaced["process"] = np.full(len(columns["start"]), self.row.id, np.uint32)
+        return from_columns(name, columns | replaced)
 
-    def _gpu_times(self, spans: NDArray[Any]) -> pa.Table:
-        return self._table("gpu_times", spans, op=spans["op"].astype(np.uint8))
-
-    def _events(self, records: NDArray[Any], payloads: pa.Array[Any]) -> pa.Table:
-        ops = records["op"]
-        handles = records["handle"].copy()
-        named = (ops == Op.LAUNCH) | ((ops == Op.ALLOCATE) & (records["value"] == Origin.SYMBOL))
-        handles[named] = _translate(handles[named], lambda local: self._names.get(local, 0))
-        stacks = {
-            column: _translate(
-                records[column].astype(np.uint64) * 2 + (records["flags"] & Flag.RUNTIME != 0), self._stack
-            )
-            for column in ("stack", "node_stack")
-        }
+    def _events(self, events: Columns, payloads: pa.Array[Any]) -> pa.Table:
+        ops, handles, runtime_calls = events["op"], events["handle"], events["flags"] & Flag.RUNTIME != 0
+        is_named = (ops == Op.LAUNCH) | ((ops == Op.ALLOCATE) & (events["value"] == Origin.SYMBOL))
         return self._table(
             "events",
-            records,
-            seq=records["stamp"],
-            thread=_translate(records["thread"], self._thread),
-            api=_translate(records["api"], lambda local: self._names.get(local, 0)),
-            handle=handles,
+            events,
+            thread=self._thread_ids[events["thread"]],
+            api=self._names[events["api"]],
+            stack=self._stack_ids(events["stack"], runtime_calls),
+            node_stack=self._stack_ids(events["node_stack"], runtime_calls),
+            handle=np.where(is_named, self._names[handles], handles),
             payload=payloads,
-            **{column: ids.astype(np.uint32) for column, ids in stacks.items()},
         )

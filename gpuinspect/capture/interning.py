@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import defaultdict
 from dataclasses import astuple
 from pathlib import Path
@@ -15,54 +16,63 @@ _LARGEST_SOURCE, _LONGEST_LINE = 8 << 20, 400
 
 
 class Definitions:
+    """The threads of all processes share it. An id is never handed out before its rows are there to be taken."""
+
     def __init__(self) -> None:
+        self._lock = threading.RLock()
         self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._ids: dict[str, dict[object, int]] = defaultdict(dict)
         self._source_files: dict[str, list[str]] = {}
         self._saved_lines: set[tuple[str, int]] = set()
 
     def add_row(self, table: str, *row: object) -> None:
-        self._rows[table].append(row)
+        with self._lock:
+            self._rows[table].append(row)
 
     def take_rows(self) -> dict[str, list[tuple[Any, ...]]]:
-        rows, self._rows = self._rows, defaultdict(list)
-        return rows
+        with self._lock:
+            rows, self._rows = self._rows, defaultdict(list)
+            return rows
 
     def id_of(self, table: str, key: object) -> tuple[int, bool]:
         """The id, and whether it is new."""
-        ids = self._ids[table]
-        new = key not in ids
-        return ids.setdefault(key, len(ids) + 1), new
+        with self._lock:
+            ids = self._ids[table]
+            new = key not in ids
+            return ids.setdefault(key, len(ids) + 1), new
 
     def name(self, text: str) -> int:
-        name_id, new = self.id_of("names", text)
-        if new:
-            self.add_row("names", name_id, text)
-        return name_id
+        with self._lock:
+            name_id, new = self.id_of("names", text)
+            if new:
+                self.add_row("names", name_id, text)
+            return name_id
 
     def kernel(self, description: str) -> int:
         """From the recorder's text: the name, then a line of size and type for each parameter."""
-        kernel_id, new = self.id_of("kernels", description)
-        if new:
-            name, *lines = description.split("\n")
-            parameters = [line.partition(" ") for line in lines]
-            sizes = [int(size) % 2**32 if size.isascii() and size.isdigit() else 0 for size, _, _ in parameters]
-            self.add_row("kernels", kernel_id, name, sizes, [kind for _, _, kind in parameters])
-        return kernel_id
+        with self._lock:
+            kernel_id, new = self.id_of("kernels", description)
+            if new:
+                name, *lines = description.split("\n")
+                parameters = [line.partition(" ") for line in lines]
+                sizes = [int(size) % 2**32 if size.isascii() and size.isdigit() else 0 for size, _, _ in parameters]
+                self.add_row("kernels", kernel_id, name, sizes, [kind for _, _, kind in parameters])
+            return kernel_id
 
     def stack(self, frames: list[Frame]) -> int:
-        if not frames:
-            return 0
-        stack_id, new = self.id_of("frames", tuple(frames))
-        if new:
-            for frame in frames:
-                self.add_row("frames", stack_id, *astuple(frame))
-            # An installed application has no frame of the user's own, and its findings point into it.
-            outside_cuda = [frame for frame in frames if frame.owner != "cuda" and frame.line]
-            for frame in [frame for frame in frames if frame.owner == "user"] or outside_cuda[:1]:
-                if frame.line:
-                    self._save_source(frame.file, frame.line)
-        return stack_id
+        with self._lock:
+            if not frames:
+                return 0
+            stack_id, new = self.id_of("frames", tuple(frames))
+            if new:
+                for frame in frames:
+                    self.add_row("frames", stack_id, *astuple(frame))
+                # An installed application has no frame of the user's own, and its findings point into it.
+                outside_cuda = [frame for frame in frames if frame.owner != "cuda" and frame.line]
+                for frame in [frame for frame in frames if frame.owner == "user"] or outside_cuda[:1]:
+                    if frame.line:
+                        self._save_source(frame.file, frame.line)
+            return stack_id
 
     def _save_source(self, file: str, middle: int) -> None:
         if file not in self._source_files:

@@ -88,7 +88,7 @@ class Side(IntEnum):
     UNMAPPED = 6
 
 
-class Oddity(IntEnum):
+class ProbeKind(IntEnum):
     STRAY = 0
     MISALIGNED = 1
     EARLY_READ = 2

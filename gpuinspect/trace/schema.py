@@ -166,7 +166,9 @@ def from_columns(name: str, columns: Mapping[str, Any], only: Sequence[str] = ()
             blank: Any = next((value for kind, value in blanks.items() if _TYPES[kind] == field.type), 0)
             return pa.repeat(pa.scalar(blank, field.type), count)
         values = columns[field.name]
-        return values.cast(field.type) if isinstance(values, pa.ChunkedArray) else pa.array(values, field.type)
+        return (
+            values.cast(field.type) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
+        )
 
     return pa.table([column(field) for field in schema], schema=schema)
 

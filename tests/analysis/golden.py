@@ -8,7 +8,7 @@ After a change that is meant to alter results, write them anew and read the diff
 import hashlib
 from pathlib import Path
 
-from gpuinspect.analysis import analyze
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.schema import TABLES, to_rows
 
@@ -44,6 +44,7 @@ def result_of(name):
     recording = analyze(read_trace(RECORDINGS[name]))
     lines = [line for finding in recording.stored_findings for line in _finding(recording, finding)]
     lines += [f"{'gap' if gap else 'remark'}: {text}" for *_, gap, text in to_rows(recording.table("remarks")) if text]
+    lines += [f"interrupted: {text}" for text in recording.interruptions if " failed with " in text]
     lines += [f"open call: {call.waits_for}" for call in recording.open_calls]
     tables = [table for table, spec in TABLES.items() if spec.derived and table != "findings"]
     lines += [_table(recording, table) for table in tables if recording.count(table)]

@@ -4,10 +4,12 @@ Each call gets a line of its own in `main.cu`, unless `line` names one. Keyword 
 """
 
 from collections import defaultdict
+from unittest import mock
 
 import pyarrow as pa
 
-from gpuinspect.analysis import analyze
+from gpuinspect.analysis.offline import analyze
+from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import (
     ARGUMENT,
     DIMENSIONS,
@@ -120,12 +122,12 @@ class Program:
         return self.call(Op.LAUNCH, "cudaLaunchKernel", stream=stream, handle=kernel, payload=payload, **fields)
 
     def observed_launch(self, name, *pointers, reads=(), writes=(), atomics=(), odd=(), flags=0, fault=0, **fields):
-        """A launch of a deep run. Stretches are (begin, width) or (begin, width, pitch, rows); `odd` holds (oddity,
+        """A launch of a deep run. Stretches are (begin, width) or (begin, width, pitch, rows); `odd` holds (kind,
         address) of 4-byte writes. Returns the launch's line."""
         number = self.launch(name, *pointers, value=len(self.rows["events"]) + 1, **fields)
         line = self.line
-        for oddity, address in odd:
-            access = {"value": oddity, "address": address, "size": 4, "payload": POSITION.pack(3, 0, 0, 7, 0, 0)}
+        for kind, address in odd:
+            access = {"value": kind, "address": address, "size": 4, "payload": POSITION.pack(3, 0, 0, 7, 0, 0)}
             self.call(Op.KERNEL_ACCESS, "", handle=number, flags=Flag.WRITE, **access)
         payload = b"".join(
             STRETCH.pack(*(*stretch, 0, 1)[:4], mode, True)
@@ -161,9 +163,39 @@ class Program:
         sent.update({name: len(self.rows[name]) for name in tables})
         return tables
 
-    def analyzed(self, **ending):
+    def recorded(self, **ending):
         chunks = {name: [table] for name, table in self.take_tables({}).items()}
-        return analyze(Recording(Manifest(["main"]), chunks, Ending(duration=self.time + 1000, **ending)))
+        return Recording(Manifest(["main"]), chunks, Ending(duration=self.time + 1000, **ending))
+
+    def analyzed(self, **ending):
+        recording = analyze(self.recorded(**ending))
+        assert failures(recording) == []
+        return recording
+
+
+def with_rules(*rules):
+    """A context in which the analysis has just these."""
+    return mock.patch("gpuinspect.analysis.incidents.RULES", rules)
+
+
+def ask_at_failures(program, look):
+    """What `look` makes of the state at each failed call."""
+    answers = []
+
+    class Probe(Rule):
+        name = "probe"
+
+        def explain_failure(self, event):
+            answers.append(look(self.state))
+
+    with with_rules(Probe):
+        program.analyzed()
+    return answers
+
+
+def failures(recording):
+    """The analysis survives its own exceptions, which a test must not."""
+    return [gap for gap in recording.interruptions if " failed with " in gap]
 
 
 def lines(recording, finding):

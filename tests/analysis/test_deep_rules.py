@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import PAGEABLE, Program, verdicts
 
-from gpuinspect.analysis import Analyzer
-from gpuinspect.trace.events import Flag, Oddity, Op, Origin
+from gpuinspect.analysis.analyzer import Analyzer
+from gpuinspect.trace.events import Flag, Op, Origin, ProbeKind
 from gpuinspect.trace.schema import Mode
 
 MODES = ("reads", "writes", "atomics")
@@ -72,7 +72,7 @@ def test_the_uses_table_holds_the_bytes_read_and_written(program):
 )
 def test_crossing_into_the_next_block_is_judged_by_the_arguments(program, declared, given_both, expected):
     first, second = blocks(program, 2)
-    footprint = {"reads": [(filled(program), 8)], "writes": [(first, 520)], "odd": [(Oddity.SPILL_UP, second)]}
+    footprint = {"reads": [(filled(program), 8)], "writes": [(first, 520)], "odd": [(ProbeKind.SPILL_UP, second)]}
     line = program.observed_launch("k", first, *[second] * given_both, declared=declared, **footprint)
     assert verdicts(program.analyzed()) == [(severity, "out-of-bounds", line) for severity in expected]
 
@@ -81,7 +81,7 @@ def test_crossing_into_the_next_block_is_judged_by_the_arguments(program, declar
 def test_a_framework_may_use_a_block_that_it_has_just_dropped(program, kernel, rules):
     [block] = blocks(program, 1)
     program.call(Op.BLOCK_FREE, "", address=block)
-    program.observed_launch(kernel, block, writes=[(block, 512)], odd=[(Oddity.STRAY, block)])
+    program.observed_launch(kernel, block, writes=[(block, 512)], odd=[(ProbeKind.STRAY, block)])
     assert [rule for _, rule, _ in verdicts(program.analyzed())] == rules
 
 
@@ -89,7 +89,7 @@ def test_a_framework_may_use_a_block_that_it_has_just_dropped(program, kernel, r
 def test_an_unknown_address_is_a_mistake_only_if_the_gpu_faults(program, faults):
     ending = {"flags": Flag.UNFINISHED | Flag.FAULTED, "fault": 700} if faults else {}
     data = filled(program, 1 << 30)
-    line = program.observed_launch("k", data, odd=[(Oddity.STRAY, data + (3 << 29) * (1 + faults))], **ending)
+    line = program.observed_launch("k", data, odd=[(ProbeKind.STRAY, data + (3 << 29) * (1 + faults))], **ending)
     program.synchronize(result=700 * faults)
     assert verdicts(program.analyzed()) == [("error", "invalid-pointer", line)] * faults
 
@@ -120,6 +120,6 @@ def test_a_launch_waits_for_its_footprint_but_not_for_ever(program):
 
     assert changes(10**9)["allocations"].num_rows == 1
     assert changes(60 * 10**9)["allocations"]["id"].to_pylist() == [2]
-    program.call(Op.KERNEL_ACCESS, "", handle=number, value=Oddity.STRAY, address=0xBAD0)
+    program.call(Op.KERNEL_ACCESS, "", handle=number, value=ProbeKind.STRAY, address=0xBAD0)
     program.call(Op.FOOTPRINT, "", handle=number)
     assert "0xbad0" in changes(61 * 10**9)["remarks"]["text"][0].as_py()

@@ -1,12 +1,11 @@
 """Extents and the address map, against sets of bytes."""
 
-from types import SimpleNamespace
-
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from synthetic import Program, ask_at_failures
 
-from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.memory import AddressMap
+from gpuinspect.analysis.model import Extent
+from gpuinspect.trace.events import Op
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
@@ -32,7 +31,6 @@ def bytes_of(extent):
 def test_an_extent_holds_its_rows_and_not_their_padding(extent):
     held = bytes_of(extent)
     assert extent.end == max(held) + 1
-    assert extent.is_contiguous == (len(held) == extent.end - extent.begin)
     for address in range(extent.end + 2):
         assert extent.first_byte_from(address) == min((byte for byte in held if byte >= address), default=None)
 
@@ -44,17 +42,21 @@ def test_two_extents_meet_at_their_lowest_common_byte(first, second):
 
 
 @seeded
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 8)), max_size=12))
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(1, 8)), max_size=12))
 def test_the_address_map_finds_what_a_table_of_bytes_does(ranges):
-    buffers, owners = AddressMap(), {}
-    for address, size in ranges:
-        wanted = range(address, address + size)
-        overlapped = buffers.overlapping(address, address + size)
-        assert [buffer.address for buffer in overlapped] == sorted(
-            {owners[at].address for at in wanted if at in owners}
+    program, owners, expected = Program(), {}, []
+    for number, (address, size) in enumerate(ranges, 1):
+        program.allocate(size, address=address)
+        program.call(Op.OTHER_CALL, result=1)
+        overlapped = {owners.get(at) for at in range(address, address + size)}
+        owners = {at: owner for at, owner in owners.items() if owner not in overlapped}
+        owners |= dict.fromkeys(range(address, address + size), number)
+        expected.append(
+            ([owners.get(at) for at in range(50)], [*dict.fromkeys(filter(None, map(owners.get, range(9, 30))))])
         )
-        for buffer in overlapped:
-            buffers.remove(buffer)
-        buffers.add(added := SimpleNamespace(address=address, size=size, end=address + size))
-        owners = {at: owner for at, owner in owners.items() if owner not in overlapped} | dict.fromkeys(wanted, added)
-        assert [buffers.find(at) for at in range(50)] == [owners.get(at) for at in range(50)]
+
+    def look(state):
+        found = [buffer and buffer.id for buffer in map(state.memory.allocation_at, range(50))]
+        return found, [buffer.id for buffer in state.memory.allocations(9, 30)]
+
+    assert ask_at_failures(program, look) == expected

@@ -7,8 +7,9 @@ from dataclasses import replace
 import labelled
 import pyarrow as pa
 import pytest
+from synthetic import failures
 
-from gpuinspect.analysis import analyze
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.report.formats.as_json import build_report
 from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.suppressions import apply_suppressions
@@ -125,5 +126,6 @@ def test_nonsense_from_a_program_that_overwrote_its_spool_still_gives_a_report(s
         row[name] = chance.choice(choices[name])
     chunks = {**original.chunks, "events": [pa.Table.from_pylist(rows, events.schema)]}
     recording = analyze(replace(original, chunks=chunks))
+    assert failures(recording) == []
     verdict = apply_suppressions(recording, [])
     assert len(build_report(recording, verdict)["findings"]) == render_text(recording, verdict).count("\n  fix: ")

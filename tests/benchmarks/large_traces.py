@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuinspect.analysis import ANALYSIS_VERSION, analyze
+from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.file.reader import read_trace
@@ -120,6 +121,15 @@ class LongRun:
         self._paces = np.append(np.random.default_rng(0).uniform(1, 1.05 if count else 1, self._repeats), 1)
         self._delays = np.append(0, np.cumsum(self._paces * self._period)).astype(np.int64)
         self.ending = replace(recording.ending, duration=recording.duration + int(self._delays[-2]))
+
+    @property
+    def calls_in_loop(self):
+        return self._steps["correlation"]
+
+    def parts(self):
+        """The recorded tables before the loop, in it, and after it."""
+        beginning = {name: tables[0] for name, tables in self._parts.items()}
+        return beginning, self._loop, {name: pa.concat_tables(tables[1:]) for name, tables in self._parts.items()}
 
     def recorded(self):
         """Chunks of what the recorder would have seen."""

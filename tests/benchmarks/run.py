@@ -12,8 +12,9 @@ import sys
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parents[1]))  # for the stand-in driver in conftest.py
+sys.path.insert(1, str(Path(__file__).parents[1] / "capture"))
 
-import analysis_rate
+import collector_rate
 import live_runs
 import other_tools
 import saved_traces
@@ -24,13 +25,12 @@ BENCHMARKS = {
     "size": saved_traces.size,
     "open-1m": lambda: saved_traces.open_and_move(1_000_000, seconds=2, gigabytes=0.6, frame_milliseconds=20),
     "open-10m": lambda: saved_traces.open_and_move(10_000_000, seconds=6, gigabytes=2.5, frame_milliseconds=40),
-    "analysis": analysis_rate.real_programs,
-    "analysis-wide": analysis_rate.many_streams_and_blocks,
+    "collector": collector_rate.beside_the_release,
     "other-tools": other_tools.export_and_import,
     "latency": live_runs.latency,
     "soak": live_runs.soak,
 }
-ON_REQUEST = {"analysis-10m": analysis_rate.ten_million}  # takes many minutes
+ON_REQUEST = {"collector-50m": collector_rate.long_runs}  # takes many minutes
 
 
 def main():

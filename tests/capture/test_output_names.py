@@ -59,5 +59,5 @@ def test_ranks_cannot_share_a_file(monkeypatch, variable):
 
 
 def test_the_recorder_reads_the_same_variables_in_the_same_order():
-    source = (Path(recorder.__file__).parent / "process.cpp").read_text()
+    source = (Path(recorder.__file__).parent / "core/process.cpp").read_text()
     assert tuple(re.findall(r'"(\w*RANK|SLURM_\w+)"', source)) == RANK_VARIABLES

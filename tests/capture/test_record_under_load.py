@@ -9,10 +9,10 @@ import zipfile
 
 import psutil
 import pytest
+from spool_records import HEADER_BYTES, RECORD
 
 from gpuinspect import recorder
 from gpuinspect.capture.launch.output import KEPT_AT_END, KEPT_AT_START
-from gpuinspect.capture.spool import HEADER_BYTES, RECORD
 from gpuinspect.capture.trace_file import TraceFile
 from gpuinspect.trace.file.reader import TraceReader, read_trace
 from gpuinspect.trace.header import Ending, Manifest
@@ -126,13 +126,13 @@ def test_fuzzed_spools_still_give_a_report(stand_in, record, tmp_path_factory, s
     run = record("sh", "-c", 'for spool in "$0"/*.spool; do mv "$spool" "$GPUINSPECT_SPOOL"; done', folder)
     assert (run.exit_code, run.report["complete"]) == (0, False), run.stderr[:500]
     assert any("spool could not be read" in gap for gap in run.report["gaps"])
-    assert [gap for gap in run.report["gaps"] if "analysis failed" in gap] == []
+    assert [gap for gap in run.report["gaps"] if " failed with " in gap] == []
     assert run.report["summary"]["kernels"] > 100
 
 
 def test_the_recording_outlives_a_failed_analysis(on_stand_in, tmp_path):
-    script = """import sys, gpuinspect.analysis, gpuinspect.cli
-gpuinspect.analysis.Analyzer.take_changes = lambda *_: 1 / 0
+    script = """import sys, gpuinspect.analysis.incidents, gpuinspect.cli
+gpuinspect.analysis.incidents.Incidents.review = lambda *_: 1 / 0
 sys.exit(gpuinspect.cli.main())"""
     words = ["record", "-o", tmp_path / "run.gputrace", "--", on_stand_in.program("races"), "early_read"]
     run = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpuinspect.recorder import build
+from gpuinspect import build
 
 PROBE = Path(__file__).with_name("python_layout_probe.c")
 HEADER = """\

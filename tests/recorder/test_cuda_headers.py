@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuinspect.recorder import build
+from gpuinspect import build
 
 
 @pytest.mark.skipif(bool(build.obstacle()), reason="needs g++")

@@ -4,8 +4,8 @@ import re
 import subprocess
 
 import pytest
+from spool_records import RECORD
 
-from gpuinspect.capture.spool import RECORD
 from gpuinspect.recorder import RECORDER, SHIM
 from gpuinspect.trace import events
 

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpuinspect.analysis import ANALYSIS_VERSION, analyze
+from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.opening import open_trace, refresh_trace
 from gpuinspect.report.formats.as_json import build_report

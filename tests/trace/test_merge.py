@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import gpuinspect
-from gpuinspect.analysis import analyze
+from gpuinspect.analysis.offline import analyze
 from gpuinspect.samples import find_sample
 from gpuinspect.trace.file.merge import merge
 from gpuinspect.trace.file.reader import read_trace

@@ -2,22 +2,50 @@
 
 from __future__ import annotations
 
-from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.model import Access, Buffer, Observation, Offence, Trespass, Work
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpuinspect.analysis.deep.reorder_buffer import Observation
+from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
-from gpuinspect.trace.events import POSITION, Event, Flag, Oddity, Origin
+from gpuinspect.trace.events import POSITION, Event, Flag, Origin, ProbeKind
 
 _ALIGNMENT = 512  # of the driver and of pools: this close to a buffer there is nothing else
 _NEARBY, _VECTOR = 4096, 16
 _ROWS_BY_CHANCE = 16  # small buffers of one size are evenly spaced too
 
 
+class ViolationKind(Enum):
+    OVERRUN = auto()
+    LIKELY_OVERRUN = auto()  # into another of the kernel's own arguments
+    STALE = auto()
+    WILD = auto()
+    MISALIGNED = auto()
+    UNINITIALIZED = auto()  # unless something else has written there
+
+
+class BadAccess(NamedTuple):
+    """An access inside a kernel that should not have been made."""
+
+    kind: ViolationKind
+    event: Event
+    buffer: Buffer | None
+    faults: bool = False
+    neighbour: Buffer | None = None  # the live buffer that an overrun hit
+    reach: int = 0  # how far an overrun goes, if that is known
+
+
+class Footprint(NamedTuple):
+    work: Work  # with the accesses that were seen; its buffers are as they were before it
+    bad_accesses: list[BadAccess]
+
+
 def _distance(buffer: Buffer, event: Event) -> int:
     return max(event.address - buffer.end, buffer.address - event.address - event.size, 0)
 
 
-class Trespasses:
+class BadAccesses:
     def __init__(
         self, state: ProcessState, work: Work, observation: Observation, extents: list[Extent], seen: list[Access]
     ) -> None:
@@ -29,35 +57,37 @@ class Trespasses:
         self._given = {access.buffer: access.parameter for access in work.accesses}
         self._faulted = observation.footprint.value == cuda_errors.ILLEGAL_ADDRESS
 
-    def judge(self) -> tuple[list[Trespass], list[Access]]:
+    def judge(self) -> tuple[list[BadAccess], list[Access]]:
         """Also the accesses that remain, without those that only hit a neighbour."""
         judges = {
-            Oddity.STRAY: self._stray,
-            Oddity.MISALIGNED: self._misaligned,
-            Oddity.EARLY_READ: self._early_read,
-            Oddity.SPILL_UP: self._spill,
-            Oddity.SPILL_DOWN: self._spill,
+            ProbeKind.STRAY: self._stray,
+            ProbeKind.MISALIGNED: self._misaligned,
+            ProbeKind.EARLY_READ: self._early_read,
+            ProbeKind.SPILL_UP: self._spill,
+            ProbeKind.SPILL_DOWN: self._spill,
         }
-        found: dict[tuple[Offence, Buffer | None], Trespass] = {}
+        found: dict[tuple[ViolationKind, Buffer | None], BadAccess] = {}
         for event in self._observation.accesses:
             judge = judges.get(event.value) if len(event.payload) == POSITION.size else None  # type: ignore[call-overload]
-            if judge and (trespass := judge(event)):
-                known = found.get((trespass.offence, trespass.buffer))
+            if judge and (bad := judge(event)):
+                known = found.get((bad.kind, bad.buffer))
                 if not known or (event.flags & Flag.WRITE) > (known.event.flags & Flag.WRITE):
-                    found[trespass.offence, trespass.buffer] = trespass
-        trespasses = list(found.values())
+                    found[bad.kind, bad.buffer] = bad
+        bad_accesses = list(found.values())
         # A wild pointer is only inferred from the fault, which anything else explains better.
-        if explained := [t for t in trespasses if t.offence not in (Offence.WILD, Offence.UNINITIALIZED)]:
-            trespasses = explained
-        victims = {t.neighbour for t in trespasses if t.neighbour not in self._given}
-        return trespasses, [access for access in self._seen if access.buffer not in victims]
+        if explained := [
+            bad for bad in bad_accesses if bad.kind not in (ViolationKind.WILD, ViolationKind.UNINITIALIZED)
+        ]:
+            bad_accesses = explained
+        victims = {bad.neighbour for bad in bad_accesses if bad.neighbour not in self._given}
+        return bad_accesses, [access for access in self._seen if access.buffer not in victims]
 
-    def _misaligned(self, event: Event) -> Trespass:
-        return Trespass(Offence.MISALIGNED, event, self._state.memory.resolve(event.address)[0], faults=True)
+    def _misaligned(self, event: Event) -> BadAccess:
+        return BadAccess(ViolationKind.MISALIGNED, event, self._state.memory.resolve(event.address)[0], faults=True)
 
-    def _early_read(self, event: Event) -> Trespass | None:
+    def _early_read(self, event: Event) -> BadAccess | None:
         buffer = self._state.memory.resolve(event.address)[0]
-        return Trespass(Offence.UNINITIALIZED, event, buffer) if buffer and not buffer.freed else None
+        return BadAccess(ViolationKind.UNINITIALIZED, event, buffer) if buffer and not buffer.freed else None
 
     def _run_from(self, buffer: Buffer, event: Event) -> Extent | None:
         """Evenly spaced accesses that lead from inside the buffer to this one."""
@@ -71,17 +101,17 @@ class Trespasses:
             None,
         )
 
-    def _overrun(self, event: Event, buffer: Buffer, neighbour: Buffer | None = None) -> Trespass:
+    def _overrun(self, event: Event, buffer: Buffer, neighbour: Buffer | None = None) -> BadAccess:
         run = self._run_from(buffer, event)
         reach = max(run.end - buffer.end, buffer.address - run.begin) if run else 0
-        return Trespass(Offence.OVERRUN, event, buffer, self._faulted, neighbour, reach)
+        return BadAccess(ViolationKind.OVERRUN, event, buffer, self._faulted, neighbour, reach)
 
-    def _stray(self, event: Event) -> Trespass | None:
+    def _stray(self, event: Event) -> BadAccess | None:
         state, work = self._state, self._work
         there, address = state.memory.resolve(event.address)
         if there and not there.freed and (address + event.size <= there.end or not there.id):
             return None
-        segment = state.memory.live.find(event.address)
+        segment = state.memory.allocation_at(event.address)
         in_pool = bool(segment and segment.pool)
         # A graph's own pool keeps its freed blocks for it. Frameworks drop temporaries just before they launch, and
         # their kernels count on the padding that their pool adds.
@@ -93,18 +123,18 @@ class Trespasses:
         may_be_unknown = event.flags & Flag.DOUBTFUL or (work.signature and work.signature.signals)
         certain = in_pool or self._faulted or not may_be_unknown
         if there and there.freed:
-            is_given = any(stale is there for _, stale in work.dangling)
+            is_given = any(stale == there for _, stale in work.stale_arguments)
             run = nearest and self._run_from(nearest, event)
             if nearest and run and not is_given and (run.height == 1 or run.height > _ROWS_BY_CHANCE):
                 return self._overrun(event, nearest)
-            return Trespass(Offence.STALE, event, there, self._faulted) if certain or is_given else None
+            return BadAccess(ViolationKind.STALE, event, there, self._faulted) if certain or is_given else None
         # Some systems let a GPU reach all host memory, and what surrounds a registered buffer is that.
         nearest = nearest if nearest and (nearest.origin != Origin.REGISTERED or self._faulted) else None
         if nearest and _distance(nearest, event) < self._reach(nearest, event, certain):
             is_padding = not event.flags & Flag.WRITE and not self._faulted and state.is_framework_kernel(work)
             return None if is_padding and _distance(nearest, event) < _VECTOR else self._overrun(event, nearest)
         # Without a fault it is the device heap, or other memory that no call announces.
-        return Trespass(Offence.WILD, event, None, faults=True) if self._faulted else None
+        return BadAccess(ViolationKind.WILD, event, None, faults=True) if self._faulted else None
 
     def _reach(self, buffer: Buffer, event: Event, certain: bool) -> int:
         """How far from a buffer an access is still put down to it."""
@@ -112,20 +142,20 @@ class Trespasses:
             return max(buffer.size, _NEARBY)
         return _NEARBY if certain else _ALIGNMENT
 
-    def _spill(self, event: Event) -> Trespass | None:
+    def _spill(self, event: Event) -> BadAccess | None:
         """Both buffers are live, so only the kernel's arguments can tell that it did not mean to cross over."""
-        state, work, upwards = self._state, self._work, event.value == Oddity.SPILL_UP
+        state, work, upwards = self._state, self._work, event.value == ProbeKind.SPILL_UP
         hit = state.memory.resolve(event.address)[0]
         source = state.memory.resolve(event.address - 1 if upwards else event.address + event.size)[0]
-        if not hit or not source or hit is source or hit.freed or source not in self._given or not work.launch:
+        if not hit or not source or hit == source or hit.freed or source not in self._given or not work.launch:
             return None
         if Origin.VIRTUAL in (hit.origin, source.origin) or not hit.id or state.is_framework_kernel(work):
             return None
         run = self._run_from(source, event)
         if hit in self._given:
             in_struct = any((parameter := self._given[end]) and parameter.is_struct for end in (hit, source))
-            return None if in_struct else Trespass(Offence.LIKELY_OVERRUN, event, source, False, hit)
-        if not run or any(a.extent.end > run.end or a.extent.begin < run.begin for a in self._seen if a.buffer is hit):
+            return None if in_struct else BadAccess(ViolationKind.LIKELY_OVERRUN, event, source, False, hit)
+        if not run or any(a.extent.end > run.end or a.extent.begin < run.begin for a in self._seen if a.buffer == hit):
             return None
         stops_inside = run.end < hit.end if upwards else run.begin > hit.address
         signature = work.launch.signature

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from gpuinspect.analysis.deep.bad_accesses import Trespasses
-from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.kernel_code.signatures import SOME_BYTES
-from gpuinspect.analysis.model import Access, Buffer, Observation, Work
+from gpuinspect.analysis.core.process import Core
+from gpuinspect.analysis.deep.bad_accesses import BadAccesses, Footprint, ViolationKind
+from gpuinspect.analysis.deep.reorder_buffer import Observation
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.kernel_code.signatures import SOME_BYTES, Signature
+from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import STRETCH, Flag
-from gpuinspect.trace.schema import Mode
 
 _READ, _ATOMIC = 0, 2
 _MOST_NAMED = 3
@@ -37,70 +39,79 @@ def _clipped(extent: Extent, begin: int, end: int) -> Extent | None:
     return Extent(start, min(row_end, end) - start)
 
 
+def _words(access: Access, signature: Signature) -> tuple[int, ...]:
+    """As the core's `observe` reads an access."""
+    extent, parameters = access.extent, map(signature.index_of, (access.parameter, access.given_as))
+    place = access.buffer.address, extent.begin, extent.width, extent.height, extent.pitch
+    return *place, access.writes, *parameters, access.atomic
+
+
 class Footprints:
-    def __init__(self, state: ProcessState) -> None:
-        self._state = state
+    def __init__(self, core: Core, state: ProcessState, findings: Findings) -> None:
+        self._core, self._state, self._findings = core, state, findings
+        self._expected: dict[int, Observation] = {}  # by the launch's number
         self._short: dict[str, dict[str, None]] = {}  # names of kernels, by what went wrong
 
-    def apply(self, work: Work, observation: Observation, last_opaque_launch: int) -> None:
-        """`last_opaque_launch` is the one before this."""
-        state, flags = self._state, observation.footprint.flags
-        self._name_shortfall(work, flags)
+    def expect(self, launch: int, observation: Observation) -> None:
+        self._expected[launch] = observation
+
+    def apply(self, launch: Work) -> Footprint | None:
+        """Tells the core what the kernel read and wrote. None if that was not seen."""
+        observation = self._expected.pop(launch.event.value, None)
+        if not observation or not launch.signature:
+            return None
+        flags = observation.footprint.flags
+        self._name_shortfall(launch, flags)
         if flags & Flag.UNSEEN:
-            return
-        given = {access.buffer: access for access in work.accesses}
-        extents, seen = [], []
-        payload = observation.footprint.payload
-        for begin, width, pitch, rows, mode, exact in STRETCH.iter_unpack(
-            payload[: len(payload) - len(payload) % STRETCH.size]
-        ):
-            if not width or not rows or (rows > 1 and pitch < width):
-                continue
-            extents += [Extent(begin, width, rows, 1, pitch)] * bool(exact)
-            for buffer, part in self._parts(Extent(begin, width, rows, 1, pitch)):
-                access = Access(work, buffer, part, mode != _READ, None if exact else SOME_BYTES)
-                access.atomic = mode == _ATOMIC
-                access.given_as = given[buffer].parameter if buffer in given else None
-                seen.append(access)
-        work.trespasses, seen = Trespasses(state, work, observation, extents, seen).judge()
-        work.is_observed = not flags & (Flag.PARTIAL | Flag.UNFINISHED)
-        touched, possible = {access.buffer for access in seen}, work.accesses
-        self._write_rows(work, seen)
-        work.arguments = list(given.values())
-        if work.is_observed:
-            work.dangling = []
+            return None
+        is_whole = not flags & (Flag.PARTIAL | Flag.UNFINISHED)
+        work = replace(launch, is_observed=is_whole, accesses=[])
+        extents, seen = self._read_stretches(observation.footprint.payload, launch, work)
+        bad_accesses, seen = BadAccesses(self._state, launch, observation, extents, seen).judge()
+        possible, reached_nothing_else = [access._replace(work=work) for access in launch.accesses], False
+        if is_whole:
             # No patch sees a tensor copy, whose descriptor is passed as a large struct.
+            touched = {access.buffer for access in seen}
             possible = [a for a in possible if a.parameter and a.parameter.is_large and a.buffer not in touched]
             # A library may keep such descriptors in device memory too.
-            if any(access.writes for access in (*seen, *possible)) or not state.is_framework_kernel(work):
-                state.last_opaque_launch = last_opaque_launch
-        elif work.trespasses:
-            work.dangling = []
-        work.seen = [*seen, *possible]
+            writes = any(access.writes for access in (*seen, *possible))
+            reached_nothing_else = writes or not self._state.is_framework_kernel(work)
+        work.accesses.extend([*seen, *possible])
+        erred = any(bad.kind is not ViolationKind.UNINITIALIZED for bad in bad_accesses)
+        facts = is_whole, is_whole or bool(bad_accesses), reached_nothing_else, erred, len(seen)
+        words = (word for access in work.accesses for word in _words(access, launch.signature))
+        self._core.ask("observe", *facts, *words)
+        return Footprint(work, bad_accesses)
 
-    def _parts(self, extent: Extent) -> Iterator[tuple[Buffer, Extent]]:
+    def _read_stretches(self, payload: bytes, launch: Work, work: Work) -> tuple[list[Extent], list[Access]]:
+        """The stretches in which every byte was touched, and all of them cut up by buffer."""
+        given = {access.buffer: access.parameter for access in launch.accesses}
+        extents, seen = [], []
+        whole_stretches = payload[: len(payload) - len(payload) % STRETCH.size]
+        for begin, width, pitch, rows, mode, exact in STRETCH.iter_unpack(whole_stretches):
+            if not width or not rows or (rows > 1 and pitch < width):
+                continue
+            stretch, parameter = Extent(begin, width, rows, 1, pitch), None if exact else SOME_BYTES
+            extents += [stretch] * bool(exact)
+            for buffer, part in self._parts(stretch, given.keys()):
+                seen.append(Access(work, buffer, part, mode != _READ, parameter, given.get(buffer), mode == _ATOMIC))
+        return extents, seen
+
+    def _parts(self, extent: Extent, given: Iterable[Buffer]) -> Iterator[tuple[Buffer, Extent]]:
+        # Most lie within one of the kernel's arguments, which saves asking the core.
+        if home := next(
+            (buffer for buffer in given if buffer.address <= extent.begin < extent.end <= buffer.end), None
+        ):
+            if part := _clipped(extent, home.address, home.end):
+                yield home, part
+            return
         memory = self._state.memory
         extent = extent._replace(begin=memory.resolve(extent.begin)[1])
-        for allocation in memory.live.overlapping(extent.begin, extent.end):
+        for allocation in memory.allocations(extent.begin, extent.end):
             begin, end = max(extent.begin, allocation.address), min(extent.end, allocation.end)
-            for buffer in memory.live_blocks(begin, end) if allocation.pool else [allocation]:
+            for buffer in memory.blocks(begin, end) if allocation.pool else [allocation]:
                 if part := _clipped(extent, max(begin, buffer.address), min(end, buffer.end)):
                     yield buffer, part
-
-    def _write_rows(self, work: Work, seen: list[Access]) -> None:
-        bounds: dict[tuple[Buffer, int], tuple[int, int]] = {}
-        for access in seen:
-            key = (
-                access.buffer,
-                Mode.READ | Mode.WRITTEN if access.atomic else Mode.WRITTEN if access.writes else Mode.READ,
-            )
-            begin, end = bounds.get(key, (access.extent.begin, 0))
-            bounds[key] = min(begin, access.extent.begin), max(end, access.extent.end)
-        self._state.ledger.rows["uses"] += [
-            (work.id, buffer.id, mode, begin - buffer.address, end - buffer.address)
-            for (buffer, mode), (begin, end) in bounds.items()
-            if buffer.id
-        ]
 
     def _name_shortfall(self, work: Work, flags: int) -> None:
         what = next((text for flag, text in _SHORTFALLS if flags & flag), None)
@@ -110,4 +121,4 @@ class Footprints:
             listed = ", ".join(list(names)[:_MOST_NAMED])
             more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
             text = f"some kernels {what}: {listed}{more}"
-            self._state.ledger.remark((self._state.process, what), work.event.start, text, gap=True)
+            self._findings.remark((self._state.process, what), work.event.start, text, gap=True)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gpuinspect.analysis.explain.story_builder import Teller, either_api
-from gpuinspect.analysis.model import Stream, Wait, Work
-from gpuinspect.analysis.ordering import Mode, covers
+from gpuinspect.analysis.explain.story_builder import StoryBuilder, either_api
+from gpuinspect.analysis.model import Stream, StreamMode, Wait, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.trace.findings import Place
@@ -22,32 +21,32 @@ def noun(work: Work) -> str:
 
 
 def _non_blocking_remark(waited: Stream | None, work: Work) -> str:
-    if waited and waited.queue.mode is Mode.LEGACY and work.stream.queue.mode is Mode.NON_BLOCKING:
+    if waited and waited.mode is StreamMode.LEGACY and work.stream.mode is StreamMode.NON_BLOCKING:
         return ", a non-blocking stream, which the default stream does not wait for"
     return ""
 
 
-def _explain(tell: Teller, wait: Wait, work: Work, waiter: Stream | None) -> Reason | None:
-    call, missed, mark = f"{tell.api(wait.event)} at {tell.line(wait.event)}", f"the {noun(work)}", wait.mark
+def _explain(tell: StoryBuilder, wait: Wait, work: Work, waiter: Stream | None) -> Reason | None:
+    call, missed, record = f"{tell.api(wait.event)} at {tell.line(wait.event)}", f"the {noun(work)}", wait.record
     step = tell.step(wait.event, f"{tell.api(wait.event)} does not cover {missed}")
-    if wait.waiter and wait.waiter is not waiter:
-        if not waiter or not covers(wait.frontier, work.point):
+    if wait.waiter and wait.waiter != waiter:
+        if not waiter or not work.point.is_covered_by(wait.covers):
             return None
         return Reason(f"{call} makes {wait.waiter.phrase} wait, not {waiter.phrase}.", (step,))
-    if mark and not mark.recorded:
+    if record and not record.recorded:
         return Reason(f"{call} waits for an event that had not been recorded, and so for nothing.", (step,))
-    if mark and mark.recorded:
-        recorded = tell.step(mark.recorded, "the event is recorded here")
-        if mark.stream is work.stream:
-            early = f"was recorded too early: at {tell.line(mark.recorded)}, before {missed} was queued"
+    if record and record.recorded:
+        recorded = tell.step(record.recorded, "the event is recorded here")
+        if record.stream == work.stream:
+            early = f"was recorded too early: at {tell.line(record.recorded)}, before {missed} was queued"
             return Reason(f"{call} waits for an event that {early}.", (step, recorded))
         elsewhere = (
-            f"{mark.stream.phrase if mark.stream else 'another context'}, but {missed} is on {work.stream.phrase}"
+            f"{record.stream.phrase if record.stream else 'another context'}, but {missed} is on {work.stream.phrase}"
         )
         return Reason(
-            f"{call} waits for an event on {elsewhere}{_non_blocking_remark(mark.stream, work)}.", (step, recorded)
+            f"{call} waits for an event on {elsewhere}{_non_blocking_remark(record.stream, work)}.", (step, recorded)
         )
-    if wait.stream is work.stream or wait.event.seq < work.event.seq:
+    if wait.stream == work.stream or wait.event.seq < work.event.seq:
         return Reason(f"{call} began before {missed} was queued.", (step,))
     if wait.stream:
         elsewhere = f"{wait.stream.phrase}, but {missed} is on {work.stream.phrase}"
@@ -57,11 +56,11 @@ def _explain(tell: Teller, wait: Wait, work: Work, waiter: Stream | None) -> Rea
 
 def why_unordered(state: ProcessState, work: Work, later: Event, waiter: Stream | None = None) -> Reason:
     """`waiter` is the stream that should have waited for the work, or None for the host."""
-    tell = Teller(state)
-    for wait in reversed(state.waits):
+    tell = StoryBuilder(state)
+    for wait in reversed(state.recent_waits()):
         own = wait.event.thread == later.thread and not wait.event.flags & Flag.NODE
         # A stream's wait for an event is often written before the work that it was meant to cover.
-        relevant = wait.event.seq > work.event.seq or (waiter is not None and wait.waiter is waiter)
+        relevant = wait.event.seq > work.event.seq or (waiter is not None and wait.waiter == waiter)
         if own and relevant and (reason := _explain(tell, wait, work, waiter)):
             return reason
     if work.event.flags & later.flags & Flag.NODE and work.event.correlation == later.correlation:
@@ -70,7 +69,7 @@ def why_unordered(state: ProcessState, work: Work, later: Event, waiter: Stream 
         return Reason(f"{tell.api(work.event)} returns before the GPU has done the work, and nothing waits for it.")
     if remark := _non_blocking_remark(waiter, work):
         return Reason(f"The {noun(work)} is on {work.stream.phrase}{remark}.")
-    if work.stream.queue.mode is Mode.LEGACY and waiter.queue.mode is Mode.NON_BLOCKING:
+    if work.stream.mode is StreamMode.LEGACY and waiter.mode is StreamMode.NON_BLOCKING:
         return Reason(
             f"{tell.api(work.event)} can return before the device is written, and {waiter.phrase} is non-blocking: "
             "it does not wait for the default stream."
@@ -89,7 +88,7 @@ def host_wait(state: ProcessState, work: Work, later: Event) -> str:
         return f"synchronize {work.stream.phrase} (stream.synchronize(), or the whole device)"
     stream = either_api(work.event, "cudaStreamSynchronize", "cuStreamSynchronize")
     device = either_api(work.event, "cudaDeviceSynchronize()", "cuCtxSynchronize()")
-    if work.stream.queue.mode is Mode.LEGACY:
+    if work.stream.mode is StreamMode.LEGACY:
         return f"call {stream}(0) or {device}"
     made = f" (created at {state.catalog.place(work.stream.created.stack)})" if work.stream.created else ""
     return f"call {stream} on {work.stream.phrase}{made} or {device}"
@@ -97,7 +96,7 @@ def host_wait(state: ProcessState, work: Work, later: Event) -> str:
 
 def stream_wait(state: ProcessState, work: Work, later: Event, waiter: Stream) -> str:
     """The calls that make another stream wait for the work."""
-    tell = Teller(state)
+    tell = StoryBuilder(state)
     record, wait = (
         ("record()", "wait_event()")
         if is_python(state, later)

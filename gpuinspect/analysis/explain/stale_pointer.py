@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import ClassVar
 
-from gpuinspect.analysis.model import Buffer, Offence, Work
+from gpuinspect.analysis.deep.bad_accesses import Footprint, ViolationKind
+from gpuinspect.analysis.model import Buffer, Operand, StaleArgument, Work
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Origin, Side
@@ -15,7 +15,7 @@ from gpuinspect.trace.findings import Place
 def _is_by_design(work: Work, buffer: Buffer) -> bool:
     """A graph's own pool keeps its freed blocks for it, and frameworks drop temporaries just before they launch."""
     by_framework = work.launch is not None and work.launch.signature.is_frameworks
-    return buffer.segment is not None and bool(work.event.flags & Flag.NODE or by_framework)
+    return buffer.is_block and bool(work.event.flags & Flag.NODE or by_framework)
 
 
 class StalePointer(Rule):
@@ -27,34 +27,31 @@ class StalePointer(Rule):
     def is_gone(self, buffer: Buffer) -> bool:
         return buffer.freed is not None and buffer.died_with_context == self.with_context
 
-    def on_work(self, work: Work) -> None:
-        for trespass in work.trespasses:
-            if trespass.offence is Offence.STALE and trespass.buffer and self.is_gone(trespass.buffer):
-                self.report_use("error", self.tell.trespass(work, trespass), trespass.buffer)
-        for index, buffer in work.dangling:
-            if self.is_gone(buffer) and work.launch and not _is_by_design(work, buffer):
-                declared = work.launch.signature.parameters[index].is_pointer
-                if declared or (buffer.address, index) in work.launch.arguments:
-                    self._report_argument("warning", work, index, buffer)
-        for role, stale in self._stale_operands(work):
-            use = self.tell.work(work, f"has {stale.describe()} as its {role}")
+    def on_footprint(self, footprint: Footprint) -> None:
+        for bad in footprint.bad_accesses:
+            if bad.kind is ViolationKind.STALE and bad.buffer and self.is_gone(bad.buffer):
+                self.report_use("error", self.tell.bad_access(footprint.work, bad), bad.buffer)
+
+    def on_stale_argument(self, work: Work, argument: StaleArgument) -> None:
+        index, buffer = argument
+        if self.is_gone(buffer) and work.launch and not _is_by_design(work, buffer):
+            declared = work.launch.signature.parameters[index].is_pointer
+            if declared or (buffer.address, index) in work.launch.arguments:
+                self._report_argument("warning", work, index, buffer)
+
+    def on_stale_operand(self, work: Work, operand: Operand) -> None:
+        if stale := self._misused(work, operand):
+            use = self.tell.work(work, f"has {stale.describe()} as its {operand.role}")
             self.report_use("error", [use, *self.tell.node(work)], stale)
 
-    def _stale_operands(self, work: Work) -> Iterator[tuple[str, Buffer]]:
-        for operand in work.operands:
-            # Where the driver accepts a freed address, it has usually gone to something that was never announced.
-            # But a pool keeps its memory mapped, and a graph does not check its nodes again.
-            stale = operand.buffer
-            if (
-                stale
-                and stale.freed
-                and stale.freed.seq < work.event.seq
-                and self.is_gone(stale)
-                and (stale.origin in (Origin.STREAM_ORDERED, Origin.BLOCK) or work.event.flags & Flag.NODE)
-                and not _is_by_design(work, stale)
-                and operand.actual != Side.HOST
-            ):
-                yield operand.role, stale
+    def _misused(self, work: Work, operand: Operand) -> Buffer | None:
+        stale = operand.buffer
+        if not stale or operand.live or not self.is_gone(stale) or operand.actual == Side.HOST:
+            return None
+        # Where the driver accepts a freed address, it has usually gone to something that was never announced.
+        # But a pool keeps its memory mapped, and a graph does not check its nodes again.
+        is_still_there = stale.origin in (Origin.STREAM_ORDERED, Origin.BLOCK) or work.event.flags & Flag.NODE
+        return stale if is_still_there and not _is_by_design(work, stale) else None
 
     def explain_failure(self, event: Event) -> bool:
         if event.result in cuda_errors.STICKY:
@@ -70,15 +67,15 @@ class StalePointer(Rule):
     def _explain_fault(self) -> bool:
         """The GPU faulted while a kernel with a stale argument was in flight, which removes the doubt."""
         for work in self.state.unfinished_work():
-            stale = work.dangling or [(-1, buffer) for _, buffer in self._stale_operands(work)]
-            for index, buffer in stale:
-                if self.is_gone(buffer) and not buffer.segment:
-                    self.state.context_lost = True
-                    return index < 0 or self._report_argument("error", work, index, buffer)
+            for index, buffer in work.stale_arguments:
+                if self.is_gone(buffer) and not buffer.is_block:
+                    return self._report_argument("error", work, index, buffer)
+            if any((stale := self._misused(work, operand)) and not stale.is_block for operand in work.operands):
+                return True  # reported when it was queued
         return False
 
     def explain_crash(self, event: Event) -> bool:
-        buffer = self.state.memory.freed.find(event.address)
+        buffer = self.state.memory.freed_allocation_at(event.address)
         if not buffer or not self.is_gone(buffer):
             return False
         who = self.tell.api(event) if event.api else self.tell.thread(event)

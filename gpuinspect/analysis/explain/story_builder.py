@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuinspect.analysis.deep.bad_accesses import BadAccess, ViolationKind
 from gpuinspect.analysis.kernel_code.signatures import shape
-from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
+from gpuinspect.analysis.model import Buffer, Operand, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import POSITION, Event, Flag, Op, Origin, Side
 from gpuinspect.trace.findings import Place
-from gpuinspect.wording import format_bytes
+from gpuinspect.wording import format_bytes, listed
 
 PUT_INTO_GRAPH = "was put into the graph here"
+_MOST_USERS_NAMED = 3
 _FREE_CALLS = {
     Origin.PINNED: ("cudaFreeHost", "cuMemFreeHost"),
     Origin.REGISTERED: ("cudaHostUnregister", "cuMemHostUnregister"),
@@ -58,7 +61,7 @@ def what_is_at(operand: Operand) -> str:
     )
 
 
-class Teller:
+class StoryBuilder:
     def __init__(self, state: ProcessState) -> None:
         self._state = state
         self._catalog = state.catalog
@@ -74,7 +77,7 @@ class Teller:
 
     def step(self, event: Event, label: str) -> Place:
         context = self._state.contexts.get(event.context)
-        stream = self._state.known_stream(event) if event.stream else None
+        stream = self._state.known_stream(event)
         return Place(
             label, event.stack, event.thread, context.id if context else 0, stream.id if stream else 0, 0, event.start
         )
@@ -103,15 +106,23 @@ class Teller:
     def node(self, work: Work) -> list[Place]:
         return [self.work(work, PUT_INTO_GRAPH, where_defined=True)] if work.event.node_stack else []
 
-    def trespass(self, work: Work, trespass: Trespass) -> list[Place]:
+    def bad_access(self, work: Work, bad: BadAccess) -> list[Place]:
         """The launch, and the line inside the kernel if it has lines."""
-        event, position = trespass.event, POSITION.unpack(trespass.event.payload)
-        verb = "writes" if event.flags & Flag.WRITE and trespass.offence is not Offence.UNINITIALIZED else "reads"
+        event, position = bad.event, POSITION.unpack(bad.event.payload)
+        verb = "writes" if event.flags & Flag.WRITE and bad.kind is not ViolationKind.UNINITIALIZED else "reads"
         who = f"block {shape(position[:3], 0)}, thread {shape(position[3:], 0)}"
-        detail = f"{verb} {exact_bytes(event.size)} {_where(event, trespass.buffer)}, in {who}"
-        launch = self.work(work, detail + (", and the GPU faults" if trespass.faults else ""))
+        detail = f"{verb} {exact_bytes(event.size)} {_where(event, bad.buffer)}, in {who}"
+        launch = self.work(work, detail + (", and the GPU faults" if bad.faults else ""))
         inside = [replace(launch, label="the access is here, in the kernel", stack=event.node_stack)]
         return [launch, *(inside if event.node_stack else []), *self.node(work)]
+
+    def handover(self, allocating_thread: int, users: Sequence[int]) -> str:
+        names = [self._catalog.thread(user).phrase for user in users]
+        names[_MOST_USERS_NAMED:] = ["others"] if names[_MOST_USERS_NAMED:] else []
+        return (
+            f"allocated on {self._catalog.thread(allocating_thread).phrase} and used on {listed(names)}, in the same "
+            "context: legal since CUDA 4.0"
+        )
 
     def allocated(self, buffer: Buffer) -> Place:
         if buffer.origin == Origin.SYMBOL:
@@ -125,7 +136,7 @@ class Teller:
             return [self.allocated(buffer)]
         if buffer.died_with_context:
             label = f"{self.api(end)} destroys {buffer.context.label}, and {buffer.label} with it"
-        elif buffer.segment:
+        elif buffer.is_block:
             label = f"{buffer.label} goes back to its pool here"
         else:
             label = f"{buffer.label} is freed here by {self.api(end)}"

@@ -6,14 +6,13 @@ import struct
 from collections.abc import Hashable
 from typing import ClassVar
 
-from gpuinspect.analysis.derived_tables import combined
 from gpuinspect.analysis.explain.advice import host_wait, noun
-from gpuinspect.analysis.host.host_accesses import Episode, Touch
+from gpuinspect.analysis.findings import Findings, combined
+from gpuinspect.analysis.host.host_accesses import HostAccess, HostConflict
 from gpuinspect.analysis.model import Buffer
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.analysis.uses import unfinished_uses
-from gpuinspect.trace.events import Event, Flag
+from gpuinspect.trace.events import Flag
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import format_bytes
 
@@ -35,98 +34,107 @@ def _as_number(value: bytes) -> str:
     return f" ({real:g} as a {'float' if len(value) == 4 else 'double'})" if 1e-9 < abs(real) < 1e9 else ""
 
 
-def _is_signal(episode: Episode) -> bool:
+def _is_signal(conflict: HostConflict) -> bool:
     """A flag that the host sets for a running kernel, or what it hands over along with one."""
-    access, signature = episode.access, episode.access.work.signature
-    if not episode.writes or not access.work.is_observed or not signature:
-        return episode.writes and access.signals
+    use, signature = conflict.use, conflict.use.work.signature
+    if not conflict.writes or not use.work.is_observed or not signature:
+        return conflict.writes and use.signals
     # An extern "C" kernel's name does not say what is volatile.
-    is_untyped_word = access.given_as and not access.given_as.type and access.extent.width <= 8 and not access.writes
+    is_untyped_word = use.given_as and not use.given_as.type and use.extent.width <= 8 and not use.writes
     return signature.signals or bool(is_untyped_word)
 
 
-def _severity(episode: Episode) -> str | None:
-    access, touches = episode.access, episode.touches
-    if episode.is_polling:
+def _severity(conflict: HostConflict) -> str | None:
+    use, host_accesses = conflict.use, conflict.host_accesses
+    if conflict.is_polling:
         return "note"
-    if _is_signal(episode):
+    if _is_signal(conflict):
         return "note"
-    if not access.parameter or not access.work.launch:
+    if not use.parameter or not use.work.launch:
         return "error"
-    if any(touch.changed_by_gpu for touch in touches):
+    if any(host_access.changed_by_gpu for host_access in host_accesses):
         return "error"
-    if not episode.writes and any(touch.baseline == touch.seen and touch.stayed_the_same for touch in touches):
+    if not conflict.writes and any(
+        host_access.baseline == host_access.seen and host_access.stayed_the_same for host_access in host_accesses
+    ):
         return None
-    return "warning" if access.work.launch.seems_to_cover(access.parameter, access.extent.width) else "note"
+    return "warning" if use.work.launch.seems_to_cover(use.parameter, use.extent.width) else "note"
 
 
 class HostRace(Rule):
     writes: ClassVar[bool]
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.HOST_GUARD
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
-        self._open: list[Episode] = []
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
+        self._open: list[HostConflict] = []
         self._settled: dict[Hashable, Finding] = {}
         self._provisional: set[Hashable] = set()
 
-    def on_episode(self, episode: Episode) -> None:
-        if episode.writes == self.writes:
-            self._open.append(episode)
+    def on_host_conflict(self, conflict: HostConflict) -> None:
+        if conflict.writes == self.writes:
+            self._open.append(conflict)
 
     def review(self, time: int, final: bool) -> None:
-        episodes, self._open = self._open, []
+        conflicts, self._open = self._open, []
         shown: dict[Hashable, Finding | None] = dict.fromkeys(self._provisional)
         self._provisional = set()
-        for index, episode in enumerate(episodes):
-            settled = final or episode.is_settled or index < len(episodes) - _MOST_OPEN
-            severity = _severity(episode)
+        for index, conflict in enumerate(conflicts):
+            settled = final or self._is_settled(conflict) or index < len(conflicts) - _MOST_OPEN
+            severity = _severity(conflict)
             if not settled:
-                self._open.append(episode)
+                self._open.append(conflict)
             # What is merely unknown so far may yet be cleared, so it waits.
             if not severity or (not settled and severity != "error"):
                 continue
             # Everything that is read too early after one missing wait has that one cause.
-            key = self.key(episode.first.stack)
-            key = self._keys_by_cause.setdefault((self.key(episode.access.work.event.stack), severity), key)
-            finding = self._tell(episode, severity)
+            key = self.key(conflict.first.stack)
+            key = self._keys_by_cause.setdefault((self.key(conflict.use.work.event.stack), severity), key)
+            finding = self._tell(conflict, severity)
             if settled:
                 self._settled[key] = combined(self._settled[key], finding) if key in self._settled else finding
                 shown.setdefault(key, None)
             else:
                 self._provisional.add(key)
                 shown[key] = combined(known, finding) if (known := shown.get(key)) else finding
-            if severity != "note" or episode.is_polling:
-                self.state.explained_buffers.add(episode.access.buffer.id)
+            if severity != "note" or conflict.is_polling:
+                self.findings.explained_buffers.add(conflict.use.buffer.id)
         for key, provisional in shown.items():
             known = self._settled.get(key)
-            self.state.ledger.put(key, combined(known, provisional) if known and provisional else known or provisional)
+            self.findings.put(key, combined(known, provisional) if known and provisional else known or provisional)
 
-    def _describe_access(self, touch: Touch, buffer: Buffer) -> str:
-        event, offset = touch.event, touch.event.address - buffer.address
+    def _is_settled(self, conflict: HostConflict) -> bool:
+        return all(access.is_settled for access in conflict.host_accesses) and self.state.is_finished(conflict.use.work)
+
+    def _describe_access(self, host_access: HostAccess, buffer: Buffer) -> str:
+        event, offset = host_access.event, host_access.event.address - buffer.address
         verb = "writes" if self.writes else "reads"
         if event.flags & Flag.SYSTEM_CALL:
             return (
                 f"{self.tell.api(event)}() {verb} {format_bytes(event.size)} from byte {offset:,} of "
                 f"{buffer.describe()}"
             )
-        value = "" if self.writes else f" and gets {_shown(touch.seen)}"
+        value = "" if self.writes else f" and gets {_shown(host_access.seen)}"
         return f"{self.tell.thread(event)} {verb} byte {offset:,} of {buffer.describe()}{value}"
 
-    def _tell(self, episode: Episode, severity: str) -> Finding:
-        access, tell = episode.access, self.tell
-        work, buffer = access.work, access.buffer
-        touch = next((touch for touch in episode.touches if touch.changed_by_gpu), episode.touches[0])
-        verb = "was given" if access.parameter else "writes to" if access.writes else "reads from"
-        detail, cause = f"{verb} that buffer on {work.stream.phrase}", episode.reason.cause
-        if touch.left is not None:
-            detail += f"; those bytes later held {_shown(touch.left)}"
-        elif touch.changed_by_gpu and touch.baseline is not None:
-            detail += f"; those bytes held {_shown(touch.baseline)} before it"
+    def _tell(self, conflict: HostConflict, severity: str) -> Finding:
+        use, tell = conflict.use, self.tell
+        work, buffer = use.work, use.buffer
+        host_access = next(
+            (host_access for host_access in conflict.host_accesses if host_access.changed_by_gpu),
+            conflict.host_accesses[0],
+        )
+        verb = "was given" if use.parameter else "writes to" if use.writes else "reads from"
+        detail, cause = f"{verb} that buffer on {work.stream.phrase}", conflict.reason.cause
+        if host_access.left is not None:
+            detail += f"; those bytes later held {_shown(host_access.left)}"
+        elif host_access.changed_by_gpu and host_access.baseline is not None:
+            detail += f"; those bytes held {_shown(host_access.baseline)} before it"
             cause += " The GPU happened to be first this time."
         action = "wrote to" if self.writes else "read"
         message = f"the host {action} {buffer.kind.label} memory that a {noun(work)} had not finished with"
-        fix = f"{host_wait(self.state, work, touch.event)} before {tell.line(touch.event)}"
-        if episode.is_polling or _is_signal(episode):
+        fix = f"{host_wait(self.state, work, host_access.event)} before {tell.line(host_access.event)}"
+        if conflict.is_polling or _is_signal(conflict):
             message = f"the host {'signals to' if self.writes else 'polls'} the GPU through {buffer.kind.label} memory"
             cause = "That is synchronization by hand, which cannot be checked."
             fix = (
@@ -137,32 +145,10 @@ class HostRace(Rule):
             cause += " Whether the kernel touches these very bytes is unknown: a launch shows pointers, not their use."
             fix = f"if it does, {fix}"
         places = [
-            tell.step(touch.event, self._describe_access(touch, buffer)),
+            tell.step(host_access.event, self._describe_access(host_access, buffer)),
             tell.work(work, detail),
             *tell.node(work),
-            *(() if episode.is_polling else episode.reason.places),
+            *(() if conflict.is_polling else conflict.reason.places),
             tell.allocated(buffer),
         ]
         return self.finding(severity, message, places, cause, fix, buffer)
-
-
-class GuardBudget:
-    """Names the buffers that the guard stopped watching while work still had them."""
-
-    def __init__(self, state: ProcessState) -> None:
-        self._state = state
-        self._buffers: dict[int, Buffer] = {}
-
-    def lifted(self, event: Event) -> None:
-        buffer = self._state.memory.resolve(event.address)[0]
-        if buffer and len(self._buffers) < _MOST_OPEN and unfinished_uses(buffer):
-            self._buffers[buffer.id] = buffer
-
-    def review(self, time: int) -> None:
-        names = [buffer.label for buffer in self._buffers.values() if buffer.id not in self._state.explained_buffers]
-        text = (
-            f"not every host access to {', '.join(names[:3])}{' and others' if names[3:] else ''} was "
-            "checked: the host "
-            "kept using pages with bytes in flight, so their guard was lifted to keep the program fast"
-        )
-        self._state.ledger.remark((self._state.process, "lifted"), time, text if names else "", gap=True)

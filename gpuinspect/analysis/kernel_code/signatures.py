@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuinspect.analysis.libraries import Role, roles_of_kernel
 from gpuinspect.trace.catalog import Catalog, Kernel
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
 
@@ -20,18 +21,13 @@ _SCALAR_SIZES = {
 _VECTOR = re.compile(r"([a-z]+|__half)([1-4])")
 _QUALIFIERS = re.compile(r" (const|volatile|restrict|__restrict)\b")
 _POINTER_ARRAY = re.compile(r"^[\w:]*[aA]rray<char\*")  # how PyTorch passes an elementwise kernel's tensors
-_FRAMEWORK_KERNEL = re.compile(
-    r"\b(at|at_cuda_detail|c10|cutlass|cub|cudnn|flash|pytorch_flash)::"
-    r"|cublas|cudnn|nccl|gemm|gemv|splitK|nvjet|xmma|^fmha_"
-)
 # Types in which programs keep addresses.
 _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 
 
-class Trait:
-    """Bits for what the rules ask about a parameter. One that cannot hold a pointer has none."""
-
-    ANY, STRUCT, WRITABLE, EXACT, POINTER, SIGNALS = (1 << bit for bit in range(6))
+# `Trait` in the core's model.h.
+_POINTER, _STRUCT, _WRITABLE, _EXACT, _LARGE = (1 << bit for bit in range(5))
+_NO_PARAMETER, _SCATTERED = -1, -2
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +47,8 @@ class Parameter:
 
     @property
     def traits(self) -> int:
-        bits = Trait.STRUCT * self.is_struct | Trait.WRITABLE * self.writable | Trait.EXACT * self.is_exact
-        bits |= Trait.POINTER * self.is_pointer | Trait.SIGNALS * self.signals
-        return Trait.ANY | bits if self.may_be_pointer else 0
+        bits = _STRUCT * self.is_struct | _WRITABLE * self.writable | _EXACT * self.is_exact | _LARGE * self.is_large
+        return _POINTER | bits if self.may_be_pointer else 0
 
 
 def shape(sizes: tuple[int, ...], unused: int = 1) -> str:
@@ -103,14 +98,31 @@ class Signature:
     is_plain: bool
     signals: bool
     is_frameworks: bool
-    traits: bytes  # of each parameter
 
     @staticmethod
     def of(kernel: Kernel) -> Signature:
         parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
         is_plain, signals = all(p.is_plain for p in parameters), any(p.signals for p in parameters)
-        traits = bytes(parameter.traits for parameter in parameters)
-        return Signature(kernel, parameters, is_plain, signals, bool(_FRAMEWORK_KERNEL.search(kernel.name)), traits)
+        return Signature(kernel, parameters, is_plain, signals, Role.OWN_KERNELS in roles_of_kernel(kernel.name))
+
+    @property
+    def traits(self) -> list[int]:
+        """For the core: each parameter's bits, and above them a number for its type."""
+        types: dict[Parameter, int] = {}
+        return [parameter.traits | types.setdefault(parameter, len(types)) << 8 for parameter in self.parameters]
+
+    def parameter(self, index: int) -> Parameter | None:
+        """By the core's number for it."""
+        return None if index == _NO_PARAMETER else SOME_BYTES if index == _SCATTERED else self.parameters[index]
+
+    def index_of(self, parameter: Parameter | None) -> int:
+        return (
+            _NO_PARAMETER
+            if not parameter
+            else _SCATTERED
+            if parameter is SOME_BYTES
+            else self.parameters.index(parameter)
+        )
 
 
 class Signatures(dict[int, Signature]):

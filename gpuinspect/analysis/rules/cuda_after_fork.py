@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Flag
 
 
@@ -10,7 +10,8 @@ class CudaAfterFork(Rule):
     """
 
     name = "cuda-after-fork"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 10
     faulty = """
         cudaGetDeviceCount(&devices);
         if (fork() == 0) cudaMalloc(&data, bytes);

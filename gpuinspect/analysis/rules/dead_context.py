@@ -14,6 +14,7 @@ class DeadContext(StalePointer):
     """
 
     name = "dead-context"
+    precedence = 30
     with_context = True
     faulty = """
         cudaMalloc(&data, bytes);
@@ -35,17 +36,17 @@ class DeadContext(StalePointer):
             return True
         if event.result in cuda_errors.STICKY:
             return False
-        buffer = self.state.memory.freed.find(event.address) if event.op == Op.FREE else None
+        buffer = self.state.memory.freed_allocation_at(event.address) if event.op == Op.FREE else None
         if buffer and buffer.died_with_context:
             return self.report_use("error", [self.tell.failure(event, f"is given {buffer.describe()}")], buffer)
-        stream = self.state.known_stream(event) if event.stream else None
+        stream = self.state.known_stream(event)
         context = stream.context if stream and stream.context.destroyed else self.state.contexts.get(event.context)
         if event.result == cuda_errors.CONTEXT_IS_DESTROYED and not (context and context.destroyed):
-            context = next((known for known in reversed(self.state.contexts.values()) if known.destroyed), None)
+            context = next((known for known in reversed([*self.state.contexts.values()]) if known.destroyed), None)
         expected = (cuda_errors.CONTEXT_IS_DESTROYED, cuda_errors.INVALID_CONTEXT, cuda_errors.INVALID_HANDLE)
         if not context or not context.destroyed or event.result not in expected:
             return False
-        used = f"{stream.phrase} of " if stream and stream.created and stream.context is context else ""
+        used = f"{stream.phrase} of " if stream and stream.created and stream.context == context else ""
         places = [
             self.tell.failure(event, f"uses {used}{context.label}"),
             self.tell.step(context.destroyed, f"{self.tell.api(context.destroyed)} destroys {context.label} here"),

@@ -10,6 +10,7 @@ class DoubleFree(Rule):
     """
 
     name = "double-free"
+    precedence = 110
     faulty = """
         cudaFree(image.pixels);
         // ~Image() calls cudaFree(pixels) again
@@ -23,7 +24,9 @@ class DoubleFree(Rule):
         if event.op != Op.FREE or event.handle == Side.HOST:
             return False
         memory = self.state.memory
-        buffer = memory.arrays.get(event.address) if event.value == Origin.ARRAY else memory.freed.find(event.address)
+        buffer = (
+            memory.array(event.address) if event.value == Origin.ARRAY else memory.freed_allocation_at(event.address)
+        )
         if not buffer or not buffer.freed or buffer.address != event.address:
             return False
         return self.report(

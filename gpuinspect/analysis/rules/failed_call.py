@@ -1,6 +1,6 @@
 import math
 
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.wording import format_bytes
@@ -35,7 +35,8 @@ class FailedCall(Rule):
     """
 
     name = "failed-call"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = Rule.precedence + 1  # what no other rule explains
     faulty = """
         increment<<<n / 256, 256>>>(data, n);  // no blocks at all if n < 256
     """

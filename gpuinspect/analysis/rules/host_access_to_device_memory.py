@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Flag
 from gpuinspect.trace.schema import Kind
 
@@ -11,6 +11,8 @@ class HostAccessToDeviceMemory(Rule):
     """
 
     name = "host-access-to-device-memory"
+    needs = Needs.HISTORY | Needs.HOST_GUARD
+    precedence = 50
     faulty = """
         cudaMalloc(&settings, sizeof *settings);
         settings->steps = 50;
@@ -23,7 +25,7 @@ class HostAccessToDeviceMemory(Rule):
 
     def explain_crash(self, event: Event) -> bool:
         memory = self.state.memory
-        buffer = next(iter(memory.live_blocks(event.address, event.address + 1)), memory.live.find(event.address))
+        buffer = next(iter(memory.blocks(event.address, event.address + 1)), memory.allocation_at(event.address))
         if not buffer or buffer.kind != Kind.DEVICE:
             return False
         who = self.tell.api(event) if event.api else self.tell.thread(event)

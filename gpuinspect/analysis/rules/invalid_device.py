@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.wording import counted
@@ -12,7 +12,8 @@ class InvalidDevice(Rule):
     """
 
     name = "invalid-device"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 70
     faulty = """
         cudaSetDevice(rank);
     """

@@ -12,6 +12,7 @@ class InvalidFree(Rule):
     """
 
     name = "invalid-free"
+    precedence = 120
     faulty = """
         cudaMallocHost(&staging, bytes);
         cudaFree(staging);
@@ -51,6 +52,6 @@ class InvalidFree(Rule):
             detail = f"is given {event.address:#x}, which is in no buffer"
             cause, fix = "The pointer was probably never set.", "initialize it to null, which is safe to free"
         if buffer:
-            self.state.explained_buffers.add(buffer.id)
+            self.findings.explained_buffers.add(buffer.id)
         places = [self.tell.failure(event, detail), *(self.tell.life(buffer) if buffer else [])]
         return self.report("error", message, places, cause, fix, buffer)

@@ -1,6 +1,7 @@
+from gpuinspect.analysis.deep.bad_accesses import Footprint, ViolationKind
 from gpuinspect.analysis.explain.story_builder import exact_bytes, what_is_at
-from gpuinspect.analysis.model import Offence, Operand, Work
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.model import Operand
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Op, Side
 from gpuinspect.trace.schema import Kind
 
@@ -19,6 +20,8 @@ class InvalidPointer(Rule):
     """
 
     name = "invalid-pointer"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.DEEP_FOR_KERNELS
+    precedence = 150
     faulty = """
         void allocate(float *data) { cudaMalloc(&data, bytes); }
     """
@@ -26,22 +29,23 @@ class InvalidPointer(Rule):
         void allocate(float *&data) { cudaMalloc(&data, bytes); }
     """
 
-    def on_work(self, work: Work) -> None:
-        for trespass in work.trespasses:
-            is_null = trespass.event.address < _NULL_PLUS_OFFSET
+    def on_footprint(self, footprint: Footprint) -> None:
+        work = footprint.work
+        for bad in footprint.bad_accesses:
+            is_null = bad.event.address < _NULL_PLUS_OFFSET
             # The pointer that a failed allocation never set is no second mistake.
-            if trespass.offence is Offence.WILD and not (is_null and self.state.failed_allocation):
+            if bad.kind is ViolationKind.WILD and not (is_null and self.state.failed_allocation):
                 self.report(
                     "error",
                     f"a kernel uses {'a null pointer' if is_null else 'an address where there is no memory'}",
-                    self.tell.trespass(work, trespass),
+                    self.tell.bad_access(work, bad),
                     ("" if is_null else "It is ordinary host memory, a pointer that was never set, or a wild index. ")
                     + "The context is lost, and every later call returns an illegal address.",
                     "check that every pointer that the kernel follows, in structs and tables too, is device memory",
                 )
 
     def explain_failure(self, event: Event) -> bool:
-        if event.op == Op.ALIAS and not self.state.memory.live.find(event.address):
+        if event.op == Op.ALIAS and not self.state.memory.allocation_at(event.address):
             return bool(self.state.failed_allocation) or self.report(
                 "error",
                 "a device pointer was asked for memory that is not mapped",
@@ -65,7 +69,7 @@ class InvalidPointer(Rule):
         return False
 
     def explain_crash(self, event: Event) -> bool:
-        call = self.state.open_calls.get(event.thread)
+        call = self.state.open_calls().get(event.thread)
         if not call or call.op != Op.COPY:
             return False
         for operand in self.state.operands(call):
@@ -107,10 +111,10 @@ class InvalidPointer(Rule):
             wanted_on_host = operand.declared == Side.HOST
             fitting = [
                 b
-                for b in self.state.memory.live
+                for b in self.state.memory.allocations()
                 if b.size == event.size and b.id and b not in others and (b.kind != Kind.DEVICE) == wanted_on_host
             ]
-            if twin := fitting[-1] if fitting else None:
+            if twin := max(fitting, key=lambda buffer: buffer.id, default=None):
                 places.append(self.tell.allocated(twin))
                 cause = (
                     f"{twin.label.capitalize()} is live and has exactly this size, so this pointer is "

@@ -1,7 +1,9 @@
 from collections.abc import Hashable
 
-from gpuinspect.analysis.model import Offence, Work
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.deep.bad_accesses import Footprint, ViolationKind
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.model import Work
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event
@@ -37,7 +39,8 @@ class KernelFault(Rule):
     """
 
     name = "kernel-fault"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 40
     faulty = """
         fill<<<1, 64>>>((float4 *)(packet + sizeof(int)));
     """
@@ -45,22 +48,23 @@ class KernelFault(Rule):
         fill<<<1, 64>>>((float4 *)(packet + sizeof(float4)));
     """
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
         self._key: Hashable = None
 
-    def on_work(self, work: Work) -> None:
-        for trespass in work.trespasses:
-            if trespass.offence is Offence.MISALIGNED:
-                address, size = trespass.event.address, trespass.event.size or 1
+    def on_footprint(self, footprint: Footprint) -> None:
+        work = footprint.work
+        for bad in footprint.bad_accesses:
+            if bad.kind is ViolationKind.MISALIGNED:
+                address, size = bad.event.address, bad.event.size or 1
                 self._key = self.key(work.event.stack)
                 self.report(
                     "error",
                     f"a kernel faulted with {cuda_errors.describe(cuda_errors.MISALIGNED_ADDRESS)}",
-                    [*self.tell.trespass(work, trespass), *(self.tell.allocated(b) for b in [trespass.buffer] if b)],
+                    [*self.tell.bad_access(work, bad), *(self.tell.allocated(b) for b in [bad.buffer] if b)],
                     f"The address is {address % size} past a multiple of {size}. {_LOST}",
                     _FIXES[cuda_errors.MISALIGNED_ADDRESS],
-                    trespass.buffer,
+                    bad.buffer,
                 )
 
     def explain_failure(self, event: Event) -> bool:
@@ -68,11 +72,10 @@ class KernelFault(Rule):
         if event.result not in cuda_errors.STICKY:
             return False
         if state.context_lost:
-            state.ledger.repeat(self._key)
+            self.findings.repeat(self._key)
             return True
-        state.context_lost = True
         in_flight = [w for w in state.unfinished_work() if w.launch and w.stream.context.number == event.context]
-        in_flight = sorted(state.still_running(in_flight), key=lambda work: work.id)
+        in_flight = sorted(state.still_running(in_flight), key=lambda work: (work.id, work.step))
         flawed = self._flawed(in_flight, event.result)
         if flawed and state.failed_allocation and "null" in flawed[0][1]:
             return True  # the pointer that the failed allocation never set
@@ -113,16 +116,17 @@ class KernelFault(Rule):
 
     def _flawed(self, in_flight: list[Work], result: int) -> list[tuple[Work, str]]:
         """Less what the same kernel has survived before, such as null for an optional argument."""
-        recent = {work for stream in self.state.streams.values() for work in stream.recent if work.launch}
-        survived = {(work.event.handle, self._flaw(work, result)) for work in recent.difference(in_flight)}
-        flaws = ((work, self._flaw(work, result)) for work in in_flight)
-        return [(work, flaw) for work, flaw in flaws if flaw and (work.event.handle, flaw) not in survived]
+        flawed = [(work, flaw) for work in in_flight if (flaw := self._flaw(work, result))]
+        kernels = {work.event.handle for work, _ in flawed}
+        others = {*self.state.finished_work(), *self.state.unfinished_work()}.difference(in_flight) if flawed else ()
+        survived = {(w.event.handle, self._flaw(w, result)) for w in others if w.launch and w.event.handle in kernels}
+        return [(work, flaw) for work, flaw in flawed if (work.event.handle, flaw) not in survived]
 
     def _flaw(self, work: Work, result: int) -> str | None:
         """The most damning of the launch's pointer arguments, in words."""
         assert work.launch is not None
         for value, index in work.launch.arguments:
-            parameter, buffer = work.launch.signature.parameters[index], self.state.memory.resolve(value)[0]
+            parameter = work.launch.signature.parameters[index]
             if not parameter.is_pointer:
                 continue
             argument = f"as argument {index + 1} ({parameter.type})"
@@ -135,7 +139,8 @@ class KernelFault(Rule):
                 continue
             if not value:
                 return f"is given a null pointer {argument}"
-            if not buffer and not self.state.memory.live.find(value - 1):
+            buffer = self.state.memory.resolve(value)[0]
+            if not buffer and not self.state.memory.allocation_at(value - 1):
                 return (
                     f"is given {value:#x}, which is in no CUDA allocation and may be ordinary host memory, {argument}"
                 )

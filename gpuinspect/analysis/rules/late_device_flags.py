@@ -24,6 +24,7 @@ class LateDeviceFlags(Rule):
     """
 
     name = "late-device-flags"
+    precedence = 90
     faulty = """
         cudaMalloc(&input, bytes);
         cudaSetDeviceFlags(cudaDeviceMapHost);

@@ -1,11 +1,12 @@
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from itertools import pairwise
 
 from gpuinspect.analysis.explain.story_builder import free_call
-from gpuinspect.analysis.model import Buffer, Work
-from gpuinspect.analysis.ordering import Point
-from gpuinspect.analysis.rule import Rule
-from gpuinspect.analysis.rules.block_piles import BlockPiles
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.libraries import Role
+from gpuinspect.analysis.model import Buffer, Pile
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Origin
 from gpuinspect.trace.findings import Finding
@@ -13,6 +14,8 @@ from gpuinspect.wording import counted, format_bytes
 
 _ABANDONED_AT_EXIT = 3
 _ABANDONED_WHILE_RUNNING = 16
+_LEAST_BLOCKS, _LEAST_BLOCK_BYTES = 16, 1 << 20
+_SUCCESSORS_THAT_MAY_USE_IT = 2  # `x = step(x)` uses an array once more after its successor exists
 _WARM_UP = 2_000_000_000
 _REVIEW_PERIOD = 1_000_000_000
 _PAUSE_PER_BUFFER = 100_000  # a review walks whole piles, and must not take ever more of the time as they grow
@@ -41,6 +44,7 @@ class Leak(Rule):
     """
 
     name = "leak"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT
     faulty = """
         cudaMalloc(&scratch, bytes);
         if (frame.is_blank) return;
@@ -52,57 +56,69 @@ class Leak(Rule):
         cudaFree(scratch);
     """
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
-        self._unfreed: dict[Hashable, dict[Buffer, None]] = {}  # by line, in order of allocation
-        self._changed: set[Hashable] = set()
-        self._work_before: dict[Buffer, int] = {}
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
+        self._versions: dict[int, int] = {}  # of each stack's pile of allocations, when it was last judged
         self._next_review = 0
-        self._piles = BlockPiles(state, _WARM_UP)
-
-    def on_work(self, work: Work) -> None:
-        self._piles.on_work(work)
-
-    def on_block(self, block: Buffer) -> None:
-        self._piles.add(block)
-
-    def on_block_free(self, block: Buffer) -> None:
-        self._piles.remove(block)
-
-    def on_allocate(self, buffer: Buffer) -> None:
-        if not self.state.is_library_cache(buffer):
-            key = self.key(buffer.allocated.stack)
-            self._unfreed.setdefault(key, {})[buffer] = None
-            self._work_before[buffer] = self.state.work_count
-            self._changed.add(key)
-
-    def on_free(self, buffer: Buffer, point: Point | None) -> None:
-        # A reset at the end tidies up, but the buffers have piled up all the same.
-        if not buffer.died_with_context and self._work_before.pop(buffer, None) is not None:
-            key = self.key(buffer.allocated.stack)
-            del self._unfreed[key][buffer]
-            self._changed.add(key)
 
     def review(self, time: int, final: bool) -> None:
-        if self.state.skimmed or (not final and time < self._next_review):
-            return
-        walked = sum(len(self._unfreed[key]) for key in self._changed) + self._piles.count_large()
-        self._next_review = time + max(_REVIEW_PERIOD, walked * _PAUSE_PER_BUFFER)
+        if final or time >= self._next_review:
+            walked = self._review_allocations(final) + self._review_blocks(final)
+            self._next_review = time + max(_REVIEW_PERIOD, walked * _PAUSE_PER_BUFFER)
+
+    def _review_allocations(self, final: bool) -> int:
         state = self.state
+        piles = [
+            pile for pile in state.memory.piles(of_blocks=False) if not state.passes_through(pile.stack, Role.CACHES)
+        ]
+        keys = {pile.stack: self.key(pile.stack) for pile in piles}
+        by_line: dict[Hashable, list[Buffer]] = {
+            keys[pile.stack]: [] for pile in piles if final or self._versions.get(pile.stack) != pile.version
+        }
+        self._versions = {pile.stack: pile.version for pile in piles}
+        unfreed = state.memory.piled_buffers(False, (stack for stack, key in keys.items() if key in by_line))
+        for buffer in unfreed:
+            by_line[keys[buffer.allocated.stack]].append(buffer)
         ended_well = final and state.exit is not None and not (state.stopped or state.context_lost)
-        for key in self._unfreed if final else self._changed:
+        explained = self.findings.explained_buffers
+        for key, all_buffers in by_line.items():
+            # A reset at the end tidies up, but the buffers have piled up all the same.
             buffers = [
-                b
-                for b in self._unfreed[key]
-                if (b.id not in state.explained_buffers and not b.freed) or self._piled_before_reset(b)
+                b for b in all_buffers if (b.context == all_buffers[-1].context if b.freed else b.id not in explained)
             ]
-            state.ledger.put(key, self._judge(buffers, ended_well) if buffers and self.is_active else None)
-        self._changed.clear()
-        piles: dict[Hashable, list[Buffer]] = {}
-        for stack, pile in self._piles.review(final):
-            piles.setdefault(self.key(stack, "blocks"), []).extend(pile or ())
-        for key, blocks in piles.items():
-            state.ledger.put(key, self._tell_pile(blocks) if blocks and self.is_active else None)
+            self.findings.put(key, self._judge(buffers, ended_well) if buffers and self.is_active else None)
+        return len(unfreed)
+
+    def _review_blocks(self, final: bool) -> int:
+        """Python frees everything in the end, so what counts is whether the program went on working afterwards."""
+        piles = self.state.memory.piles(of_blocks=True)
+        by_stack: dict[int, list[Buffer]] = defaultdict(list)
+        for block in self.state.memory.piled_buffers(True, self._suspect_stacks(piles)):
+            by_stack[block.allocated.stack].append(block)
+        by_line: dict[Hashable, list[Buffer]] = {self.key(pile.stack, "blocks"): [] for pile in piles}
+        for stack, blocks in by_stack.items():
+            by_line[self.key(stack, "blocks")] += blocks if self._are_abandoned(blocks, final) else []
+        for key, blocks in by_line.items():
+            self.findings.put(key, self._tell_pile(blocks) if blocks and self.is_active else None)
+        return sum(map(len, by_stack.values()))
+
+    def _suspect_stacks(self, piles: list[Pile]) -> Iterable[int]:
+        for pile in piles:
+            is_large = pile.buffers >= _LEAST_BLOCKS and pile.size >= _LEAST_BLOCK_BYTES and not pile.was_listed
+            if is_large and any(frame.owner == "user" for frame in self.state.catalog.frames(pile.stack)):
+                yield pile.stack
+
+    def _are_abandoned(self, blocks: list[Buffer], final: bool) -> bool:
+        # One pass through a deep model looks the same from inside its library, but does not last.
+        lasting = blocks[-1].allocated.start - blocks[0].allocated.start >= _WARM_UP
+        if not (lasting or (final and self.state.catalog.frames(blocks[0].allocated.stack)[0].owner == "user")):
+            return False
+        rounds = sum(first.work_before != second.work_before for first, second in pairwise(blocks))
+        later = blocks[_SUCCESSORS_THAT_MAY_USE_IT:]
+        abandoned = sum(
+            0 < block.last_use < next_one.allocated.seq for block, next_one in zip(blocks, later, strict=False)
+        )
+        return min(rounds, abandoned + _SUCCESSORS_THAT_MAY_USE_IT) >= max(_LEAST_BLOCKS - 1, len(blocks) * 3 // 4)
 
     def _tell_pile(self, blocks: list[Buffer]) -> Finding:
         first = min(blocks, key=lambda block: block.id)
@@ -116,22 +132,21 @@ class Leak(Rule):
             first,
         )
 
-    def _piled_before_reset(self, buffer: Buffer) -> bool:
-        latest = next(reversed(self._unfreed[self.key(buffer.allocated.stack)]))
-        return buffer.died_with_context and buffer.context is latest.context
-
-    def _is_abandoned(self, buffer: Buffer, successor: Buffer) -> bool:
+    def _is_abandoned(self, buffer: Buffer, successor: Buffer, last_opaque_launch: int) -> bool:
         """Work went on before the line allocated again, and the buffer was never used after that."""
-        if buffer.last_use > successor.allocated.seq or self._work_before[successor] == self._work_before[buffer]:
+        if buffer.last_use > successor.allocated.seq or successor.work_before == buffer.work_before:
             return False
         if buffer.origin == Origin.ARRAY or (not buffer.last_use and buffer.origin in (Origin.PINNED, Origin.MANAGED)):
             return False  # used through a texture, or by the host, neither of which shows
         # A kernel may reach it through a table of pointers.
-        return buffer.last_use > buffer.last_transfer or self.state.last_opaque_launch < successor.allocated.seq
+        return buffer.last_use > buffer.last_transfer or last_opaque_launch < successor.allocated.seq
 
     def _judge(self, buffers: list[Buffer], ended_well: bool) -> Finding | None:
         first, last = buffers[0], buffers[-1]
-        abandoned = sum(self._is_abandoned(buffer, successor) for buffer, successor in pairwise(buffers))
+        last_opaque_launch = self.state.last_opaque_launch
+        abandoned = sum(
+            self._is_abandoned(buffer, successor, last_opaque_launch) for buffer, successor in pairwise(buffers)
+        )
         amount, rate = _amount(buffers, "buffer"), _rate(buffers) if abandoned >= _ABANDONED_WHILE_RUNNING else ""
         place = self.tell.step(first.allocated, f"{self.tell.api(first.allocated)} here made {amount}, never freed")
         if rate or (ended_well and abandoned >= _ABANDONED_AT_EXIT):

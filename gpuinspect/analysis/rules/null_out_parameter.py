@@ -1,4 +1,4 @@
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.findings import Place
 
@@ -11,7 +11,8 @@ class NullOutParameter(Rule):
     """
 
     name = "null-out-parameter"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 60
     faulty = """
         cudaMallocHost((void **)lengths, bytes);
     """

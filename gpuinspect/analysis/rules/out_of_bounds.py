@@ -1,8 +1,9 @@
 import math
 
+from gpuinspect.analysis.deep.bad_accesses import BadAccess, Footprint, ViolationKind
 from gpuinspect.analysis.explain.story_builder import exact_bytes
-from gpuinspect.analysis.model import Buffer, Offence, Operand, Trespass, Work
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.model import Buffer, Operand, Work
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
 
 # Where the driver accepts a range that runs past one of these, what follows belongs to the program too.
@@ -22,6 +23,8 @@ class OutOfBounds(Rule):
     """
 
     name = "out-of-bounds"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.DEEP_FOR_KERNELS
+    precedence = 140
     faulty = """
         cudaMalloc(&masses, count);
         cudaMemcpy(masses, host, count * sizeof(double), cudaMemcpyHostToDevice);
@@ -31,56 +34,55 @@ class OutOfBounds(Rule):
         cudaMemcpy(masses, host, count * sizeof(double), cudaMemcpyHostToDevice);
     """
 
-    def on_work(self, work: Work) -> None:
-        for trespass in work.trespasses:
-            if trespass.offence in (Offence.OVERRUN, Offence.LIKELY_OVERRUN) and trespass.buffer:
-                self._report_kernel(work, trespass, trespass.buffer)
-        for operand in work.operands:
-            buffer = operand.live
-            # A pool rounds a block up, and tells the program so.
-            slack = max(0, buffer.allocated.handle - buffer.size) if buffer and buffer.segment else 0
-            if buffer and operand.extent.end > buffer.end + slack and buffer.origin not in _OPEN_ENDED:
-                self._report(work.event, operand, buffer)
+    def on_footprint(self, footprint: Footprint) -> None:
+        work = footprint.work
+        for bad in footprint.bad_accesses:
+            if bad.kind in (ViolationKind.OVERRUN, ViolationKind.LIKELY_OVERRUN) and bad.buffer:
+                self._report_kernel(work, bad, bad.buffer)
+
+    def on_out_of_range(self, work: Work, operand: Operand) -> None:
+        if operand.live and operand.live.origin not in _OPEN_ENDED:
+            self._report(work.event, operand, operand.live)
 
     def explain_failure(self, event: Event) -> bool:
         for operand in self.state.operands(event):
             buffer = operand.live
             if not buffer and operand.actual != Side.HOST and operand.declared != Side.ARRAY:
-                below = self.state.memory.live.at_or_below(operand.extent.begin)
+                below = self.state.memory.allocation_at_or_below(operand.extent.begin)
                 buffer = below if below and operand.extent.begin - below.end < max(below.size, _NEARBY) else None
             if buffer and buffer.origin != Origin.ARRAY and operand.extent.end > buffer.end:
                 return self._report(event, operand, buffer)
         return False
 
-    def _report_kernel(self, work: Work, trespass: Trespass, buffer: Buffer) -> None:
+    def _report_kernel(self, work: Work, bad: BadAccess, buffer: Buffer) -> None:
         assert work.launch is not None
-        event, neighbour, is_before = trespass.event, trespass.neighbour, trespass.event.address < buffer.address
+        event, neighbour, is_before = bad.event, bad.neighbour, bad.event.address < buffer.address
         edge = "before the start" if is_before else "past the end"
-        cause = [f"Its accesses go on to {exact_bytes(trespass.reach)} {edge}."] if trespass.reach > event.size else []
+        cause = [f"Its accesses go on to {exact_bytes(bad.reach)} {edge}."] if bad.reach > event.size else []
         fix = "check the index against the buffer's size in the kernel, or allocate what the kernel uses"
         threads, elements = math.prod(work.launch.grid) * math.prod(work.launch.block), buffer.size // (event.size or 1)
         if is_before:
             fix = "check the lowest index that the kernel computes, at the border of its data above all"
-        elif elements < threads and trespass.reach == (threads - elements) * event.size:
+        elif elements < threads and bad.reach == (threads - elements) * event.size:
             cause.append(f"The launch has {threads:,} threads for {elements:,} elements.")
             fix = "let the threads past the end return early: if (i >= n) return;"
-        elif trespass.reach == event.size:
+        elif bad.reach == event.size:
             cause.append("That is one element too many: is there a <= where < was meant?")
-        if trespass.offence is Offence.LIKELY_OVERRUN and neighbour:
+        if bad.kind is ViolationKind.LIKELY_OVERRUN and neighbour:
             cause.append(
                 f"It lands in {neighbour.label}, which the kernel was given too, so that could be meant. But the same "
                 f"instruction runs up to the edge of {buffer.label}, and then only part of the way on."
             )
-        elif not trespass.faults:
+        elif not bad.faults:
             there = f"{neighbour.label}, which the kernel was not given" if neighbour else "padding or another buffer"
             cause.append(f"The GPU does not fault, since there is memory there: {there}.")
-        places = [*self.tell.trespass(work, trespass), self.tell.allocated(buffer)]
+        places = [*self.tell.bad_access(work, bad), self.tell.allocated(buffer)]
         if neighbour:
             places.append(
                 self.tell.step(neighbour.allocated, f"its neighbour, {neighbour.describe()}, is what gets hit")
             )
         self.report(
-            "error" if trespass.offence is Offence.OVERRUN else "warning",
+            "error" if bad.kind is ViolationKind.OVERRUN else "warning",
             f"a kernel {'writes' if event.flags & Flag.WRITE else 'reads'} {edge} of a buffer",
             places,
             " ".join(cause),

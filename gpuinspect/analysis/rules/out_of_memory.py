@@ -1,11 +1,9 @@
 import struct
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import replace
 
 from gpuinspect.analysis.model import Buffer
-from gpuinspect.analysis.rule import Rule
-from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.schema import Kind
@@ -24,7 +22,8 @@ class OutOfMemory(Rule):
     """
 
     name = "out-of-memory"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 80
     faulty = """
         int rows = -1;  // the default
         cudaMalloc(&table, rows * row_bytes);
@@ -34,45 +33,31 @@ class OutOfMemory(Rule):
         cudaMalloc(&table, rows * row_bytes);
     """
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
-        self._unanswered: dict[int, tuple[Hashable, Event]] = {}  # by thread
-
-    def on_block(self, block: Buffer) -> None:
-        if self._unanswered:
-            self.on_allocate(block)
-
-    def on_allocate(self, buffer: Buffer) -> None:
-        if not self._unanswered or buffer.allocated.thread not in self._unanswered:
-            return
-        key, failure = self._unanswered.pop(buffer.allocated.thread)
-        # Where one helper makes all allocations, only its callers tell a second attempt from the next request.
-        before, now = ([f.place for f in self.state.catalog.frames(e.stack)] for e in (failure, buffer.allocated))
-        same_line, by_pool = self.key(buffer.allocated.stack) == key, self.state.is_library_cache(buffer)
-        large_enough = buffer.size >= failure.size
-        retried = before == now or (same_line and by_pool) or ((same_line or by_pool) and large_enough)
-        if retried and (finding := self.state.ledger.finding(key)):
+    def on_retry(self, failure: Event) -> None:
+        if finding := self.findings.get(key := self.key(failure.stack)):
             message = "an allocation ran out of memory, and a second attempt succeeded"
-            self.state.ledger.put(key, replace(finding, severity="note", message=message))
-            self.state.failed_allocation = None
+            self.findings.put(key, replace(finding, severity="note", message=message))
 
     def explain_failure(self, event: Event) -> bool:
         if event.result != cuda_errors.OUT_OF_MEMORY:
             return False
-        self._unanswered[event.thread] = self.key(event.stack), event
         asked = format_bytes(event.size)
         places = [self.tell.failure(event, f"asks for {asked}" if event.op == Op.ALLOCATE else "needs memory")]
         on_host = event.op == Op.ALLOCATE and event.value in (Origin.PINNED, Origin.REGISTERED)
         kinds = (Kind.PINNED, Kind.MAPPED) if on_host else (Kind.DEVICE,)
-        device = self.state.context(event.context).device
+        context = self.state.contexts.get(event.context)
+        device = context.device if context else -1
         held: Counter[int] = Counter()
         examples: dict[int, Buffer] = {}
         cached = 0
-        for buffer in (*self.state.memory.live, *self.state.memory.live_blocks()):
+        for buffer in (
+            *sorted(self.state.memory.allocations(), key=lambda buffer: buffer.id),
+            *self.state.memory.blocks(),
+        ):
             if not buffer.id or buffer.kind not in kinds or not (on_host or buffer.context.device == device):
                 continue
-            cached += 0 if not buffer.pool else -buffer.size if buffer.segment else buffer.size
-            if buffer.segment or not buffer.pool:
+            cached += 0 if not buffer.pool else -buffer.size if buffer.is_block else buffer.size
+            if buffer.is_block or not buffer.pool:
                 held[buffer.allocated.stack] += buffer.size
                 examples.setdefault(buffer.allocated.stack, buffer)
         for stack, size in held.most_common(_HOLDERS_SHOWN):

@@ -33,7 +33,7 @@ class PageableAsyncCopy(Rule):
         ):
             return
         pageable = next((operand for operand in work.operands if operand.kind == Kind.PAGEABLE), None)
-        if pageable and not self.state.called_by_library(event) and not self.state.ledger.repeat(self.key(event.stack)):
+        if pageable and not self.state.called_by_library(event) and not self.findings.repeat(self.key(event.stack)):
             self.report(
                 "note",
                 "an asynchronous copy uses pageable memory",

@@ -22,7 +22,7 @@ class StrayContext(Rule):
         contexts = self.state.contexts.values()
         if not final or not any(context.did_work and not context.destroyed for context in contexts):
             return
-        holding = {buffer.context for buffer in self.state.memory.live if buffer.last_use}
+        holding = {buffer.context for buffer in self.state.memory.allocations() if buffer.last_use}
         for context in contexts:
             made = context.created
             if made and not context.did_work and not context.destroyed and context not in holding:

@@ -1,25 +1,18 @@
 from dataclasses import replace
 
 from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
-from gpuinspect.analysis.model import Access, Work
-from gpuinspect.analysis.rule import Rule
-from gpuinspect.analysis.uses import inherited_uses, unfinished_copies, unfinished_kernels
-from gpuinspect.trace.events import Flag, Op, Origin
+from gpuinspect.analysis.model import Access, Stream, Work
+from gpuinspect.analysis.rule import Needs, Rule
+from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.schema import Kind
 
 _LARGEST_FLAG = 16
 
 
-def _covers_buffer(copy: Access) -> bool:
-    extent, buffer = copy.extent, copy.buffer
-    if buffer.origin == Origin.PITCHED and extent.pitch == buffer.allocated.handle:
-        return extent.begin == buffer.address and buffer.end - extent.end < extent.pitch
-    return extent.begin <= buffer.address and extent.end >= buffer.end and extent.is_contiguous
-
-
-def _kernel_conflicts_with(kernel: Access, copy: Access) -> bool:
+def _may_conflict(kernel: Access, copy: Access) -> bool:
+    """For a kernel that is only known to have been given the buffer, all of which the copy uses."""
     parameter = kernel.parameter
-    if not parameter or parameter.is_struct or parameter.signals or not _covers_buffer(copy):
+    if not parameter or parameter.is_struct or parameter.signals or copy.work.launch:
         return False
     return copy.writes or (parameter.is_pointer and parameter.writable)
 
@@ -32,11 +25,6 @@ def _changes_nothing(first: Work, second: Work) -> bool:
     """The same bytes written twice, as bandwidth tests do."""
     fields = [(w.event.op, w.event.address, w.event.source, w.event.handle) for w in (first, second)]
     return fields[0] == fields[1] and first.launch == second.launch
-
-
-def _collide(first: Access, second: Access) -> bool:
-    conflicting = (first.writes or second.writes) and not (first.atomic and second.atomic)
-    return conflicting and first.extent.first_shared_byte(second.extent) is not None
 
 
 def _synchronize_by_hand(first: Work, second: Work) -> bool:
@@ -67,6 +55,7 @@ class StreamRace(Rule):
     """
 
     name = "stream-race"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.DEEP_FOR_KERNELS
     faulty = """
         produce<<<grid, block, 0, compute>>>(data);
         cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
@@ -78,39 +67,13 @@ class StreamRace(Rule):
         cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
     """
 
-    def on_overlap(self, work: Work) -> None:
-        for access in work.accesses:
-            if access.buffer.replaced and self._check_reuse(access):
-                return
-            if access.buffer.rivals and (earlier := self._rival(access)):
-                self._report_race(earlier, access)
-                return
-            ready = access.buffer.ready
-            if ready and ready.may_race_with(work.point) and not (access.parameter and access.parameter.is_struct):
-                self._report_early_use(access)
-                return
-
-    def _rival(self, access: Access) -> Access | None:
-        buffer, point = access.buffer, access.work.point
-        if access.parameter and (access.parameter.is_struct or not buffer.last_transfer):
-            return None
-        for earlier in unfinished_copies(buffer, point.queue):
-            if not earlier.work.point.may_race_with(point):
-                continue
-            if access.parameter:
-                if _kernel_conflicts_with(access, earlier):
-                    return earlier
-            elif _collide(earlier, access):
-                return earlier
-        for earlier in () if access.parameter else unfinished_kernels(buffer, point.queue):
-            if not earlier.work.point.may_race_with(point):
-                continue
-            if earlier.parameter:
-                if not access.work.launch and _kernel_conflicts_with(earlier, access):
-                    return earlier
-            elif _collide(earlier, access) and not self.state.inside_cuda_library(buffer.allocated):
-                return earlier
-        return None
+    def on_unordered_access(self, earlier: Access, later: Access) -> None:
+        if earlier.parameter or later.parameter:
+            is_race = _may_conflict(earlier, later) or _may_conflict(later, earlier)
+        else:
+            is_race = not (earlier.work.launch and self.state.inside_cuda_library(later.buffer.allocated))
+        if is_race:
+            self._report_race(earlier, later)
 
     def _report_race(self, earlier: Access, later: Access) -> None:
         first, second, buffer = earlier.work, later.work, later.buffer
@@ -161,41 +124,33 @@ class StreamRace(Rule):
             root=(self.key(places[1].stack), second.stream, severity == "note"),
         )
 
-    def _check_reuse(self, access: Access) -> bool:
+    def on_block_reuse(self, earlier: Access, later: Access) -> None:
         """A block's first use fills it, so that is a write even if the launch does not say so."""
-        work, block = access.work, access.buffer
-        on_own_stream = work.event.stream == block.allocated.stream
-        if work.event.flags & Flag.NODE or (access.parameter and not access.parameter.is_exact and not on_own_stream):
-            return False
-        inherited, block.replaced = inherited_uses(block), ()
-        for earlier in inherited:
-            first, previous = earlier.work, earlier.buffer
-            if first.event.flags & Flag.NODE or (earlier.parameter and not earlier.parameter.is_exact):
-                continue
-            if first.point.may_race_with(work.point):
-                is_torch = self.state.catalog.name(block.pool) == "PyTorch"
-                return self.report(
-                    "warning" if earlier.parameter else "error",
-                    f"a pool reused a block while a {noun(first)} on another stream still had it",
-                    [
-                        self.tell.work(work, f"fills {block.describe()} on {work.stream.phrase}"),
-                        self.tell.work(
-                            first, f"{_verb(earlier)} the same memory, as {previous.label}, on {first.stream.phrase}"
-                        ),
-                        *self.tell.life(previous),
-                    ],
-                    "A pool hands a dropped array's memory on at once. It trusts the next owner to be on the same "
-                    "stream, and knows nothing of work on others.",
-                    f"keep the array alive until {first.stream.phrase} is done with it"
-                    + (", or call tensor.record_stream(stream) before dropping it" if is_torch else ""),
-                    block,
-                )
-        return False
+        first, previous, work, block = earlier.work, earlier.buffer, later.work, later.buffer
+        if first.event.flags & Flag.NODE or (earlier.parameter and not earlier.parameter.is_exact):
+            return
+        is_torch = self.state.catalog.name(block.pool) == "PyTorch"
+        self.report(
+            "warning" if earlier.parameter else "error",
+            f"a pool reused a block while a {noun(first)} on another stream still had it",
+            [
+                self.tell.work(work, f"fills {block.describe()} on {work.stream.phrase}"),
+                self.tell.work(
+                    first, f"{_verb(earlier)} the same memory, as {previous.label}, on {first.stream.phrase}"
+                ),
+                *self.tell.life(previous),
+            ],
+            "A pool hands a dropped array's memory on at once. It trusts the next owner to be on the same stream, "
+            "and knows nothing of work on others.",
+            f"keep the array alive until {first.stream.phrase} is done with it"
+            + (", or call tensor.record_stream(stream) before dropping it" if is_torch else ""),
+            block,
+        )
 
-    def _report_early_use(self, access: Access) -> None:
-        work, buffer = access.work, access.buffer
-        assert buffer.ready is not None
-        origin = self.state.streams[buffer.ready.queue]
+    def on_early_use(self, access: Access, allocated_on: Stream) -> None:
+        if access.parameter and access.parameter.is_struct:
+            return
+        work, buffer, origin = access.work, access.buffer, allocated_on
         self.report(
             "warning" if access.parameter else "error",
             "stream-ordered memory is used on a stream that does not wait for its allocation",

@@ -1,13 +1,10 @@
+from gpuinspect.analysis.deep.bad_accesses import BadAccess, Footprint
 from gpuinspect.analysis.explain.story_builder import exact_bytes
-from gpuinspect.analysis.extent import Extent
-from gpuinspect.analysis.model import Access, Buffer, Offence, Trespass, Work
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.model import Access, Buffer, Extent, Work
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.findings import Place
-from gpuinspect.trace.schema import Direction, Kind
-
-_TRACKED = (Origin.DEVICE, Origin.PITCHED, Origin.STREAM_ORDERED, Origin.BLOCK)
 
 
 class UninitializedRead(Rule):
@@ -22,6 +19,7 @@ class UninitializedRead(Rule):
     """
 
     name = "uninitialized-read"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.DEEP_FOR_KERNELS
     faulty = """
         if (smoothing) smooth<<<grid, block>>>(input, output);
         cudaMemcpy(host, output, bytes, cudaMemcpyDeviceToHost);
@@ -31,43 +29,25 @@ class UninitializedRead(Rule):
         cudaMemcpy(host, smoothing ? output : input, bytes, cudaMemcpyDeviceToHost);
     """
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
-        self._last_mistake = 0  # what a failed call or a wild kernel should have written is no second one
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
         self._doubted: dict[Buffer, tuple[Work, list[Place]]] = {}  # a kernel's read, until no write can race with it
 
-    def on_failure(self, event: Event) -> None:
-        self._last_mistake = event.seq
-
-    def _written(self, buffer: Buffer) -> tuple[int, int] | None:
-        """The span that may have been written. None if that is everything."""
-        if buffer.may_be_written or self.state.skimmed or buffer.allocated.seq < self._last_mistake:
-            return None
-        is_tracked = buffer.kind == Kind.DEVICE and buffer.origin in _TRACKED
-        return buffer.written or (buffer.end, buffer.address) if is_tracked else None
+    def on_footprint(self, footprint: Footprint) -> None:
+        self.on_work(footprint.work)
+        if footprint.work.is_observed:
+            self._check_kernel(footprint)
 
     def on_work(self, work: Work) -> None:
-        if self._doubted:
-            self._excuse_races(work)
-        if any(trespass.offence is not Offence.UNINITIALIZED for trespass in work.trespasses):
-            self._last_mistake = work.event.seq
-        elif work.is_observed:
-            self._check_kernel(work)
+        """A write that may come first after all is a race, or synchronization by hand."""
         for access in work.accesses:
-            if (span := self._written(access.buffer)) is None:
-                continue
-            if access.parameter and access.writes:
-                access.buffer.may_be_written = True
-            elif access.writes:
-                access.buffer.written = min(span[0], access.extent.begin), max(span[1], access.extent.end)
-            elif work.direction == Direction.DEVICE_TO_HOST and not (
-                access.extent.begin < span[1] and span[0] < access.extent.end
-            ):
-                self._check(access)
+            doubted = self._doubted.get(access.buffer)
+            if doubted and access.writes and not self.state.precedes(doubted[0], work):
+                del self._doubted[access.buffer]
 
     def review(self, time: int, final: bool) -> None:
         for buffer, (work, places) in list(self._doubted.items()):
-            if final or work.point.is_done:
+            if final or self.state.is_finished(work):
                 del self._doubted[buffer]
                 self.report(
                     "warning",
@@ -79,37 +59,29 @@ class UninitializedRead(Rule):
                     root=buffer,
                 )
 
-    def _excuse_races(self, work: Work) -> None:
-        """A write that may come first after all is a race, or synchronization by hand."""
-        for access in work.accesses:
-            doubted = self._doubted.get(access.buffer)
-            if doubted and access.writes and not doubted[0].point.precedes(work.point):
-                del self._doubted[access.buffer]
-
-    def _is_watched(self, buffer: Buffer) -> bool:
-        return not (buffer.segment or buffer).shared_outside and self.state.last_opaque_launch < buffer.allocated.seq
-
-    def _check_kernel(self, work: Work) -> None:
+    def _check_kernel(self, footprint: Footprint) -> None:
+        work, early = footprint.work, {bad.buffer: bad for bad in footprint.bad_accesses}
         by_framework = self.state.is_framework_kernel(work)
-        early = {trespass.buffer: trespass for trespass in work.trespasses}
+        # What a failed call or a wild kernel should have written is no second mistake.
+        last_unseen_write = max(self.state.last_opaque_launch, self.state.last_mistake)
         for read in work.accesses:
-            buffer, span = read.buffer, self._written(read.buffer)
-            if span is None or read.parameter or (read.writes and not read.atomic) or not self._is_watched(buffer):
+            buffer, span = read.buffer, read.buffer.written
+            if not span or read.parameter or (read.writes and not read.atomic):
                 continue
-            own = [access.extent for access in work.accesses if access.buffer is buffer and access.writes]
+            if buffer.allocated.seq <= last_unseen_write:
+                continue
+            own = [access.extent for access in work.accesses if access.buffer == buffer and access.writes]
             # Libraries read padding and scratch memory, and then discard it.
             if by_framework and (own or span[0] < span[1] or read.extent.width < buffer.size):
                 continue
             if buffer not in self._doubted and (places := self._tell_read(read, span, own, early.get(buffer))):
                 self._doubted[buffer] = work, places
-        # A tensor copy may have written what no patch sees.
-        for argument in work.arguments:
-            if argument.parameter and argument.parameter.is_large and argument.buffer not in self._doubted:
-                argument.buffer.may_be_written = True
 
-    def _tell_read(self, read: Access, span: tuple[int, int], own: list[Extent], early: Trespass | None) -> list[Place]:
+    def _tell_read(
+        self, read: Access, span: tuple[int, int], own: list[Extent], early: BadAccess | None
+    ) -> list[Place]:
         if early and not span[0] <= early.event.address < span[1]:
-            return self.tell.trespass(read.work, early)
+            return self.tell.bad_access(read.work, early)
         begin, end = min([span[0], *(e.begin for e in own)]), max([span[1], *(e.end for e in own)])
         address = read.extent.begin if read.extent.begin < begin else read.extent.first_byte_from(end)
         if address is None:
@@ -117,10 +89,8 @@ class UninitializedRead(Rule):
         offset = address - read.buffer.address
         return [self.tell.work(read.work, f"reads {read.buffer.describe()} from byte {offset:,} on")]
 
-    def _check(self, access: Access) -> None:
+    def on_unwritten_read(self, access: Access) -> None:
         buffer = access.buffer
-        if not self._is_watched(buffer):
-            return
         offset = access.extent.begin - buffer.address
         amount = exact_bytes(access.work.event.size) + (f" from byte {offset:,}" if offset else "")
         self.report(

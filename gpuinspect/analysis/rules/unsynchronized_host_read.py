@@ -1,6 +1,9 @@
-from gpuinspect.analysis.host.race_rule import GuardBudget, HostRace
+from gpuinspect.analysis.findings import Findings
+from gpuinspect.analysis.host.race_rule import HostRace
+from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import Event
+
+_MOST_UNGUARDED = 500
 
 
 class UnsynchronizedHostRead(HostRace):
@@ -26,13 +29,19 @@ class UnsynchronizedHostRead(HostRace):
         printf("%d\\n", *mapped);
     """
 
-    def __init__(self, state: ProcessState) -> None:
-        super().__init__(state)
-        self._budget = GuardBudget(state)
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
+        self._unguarded: dict[int, Buffer] = {}
 
-    def on_guard_lifted(self, event: Event) -> None:
-        self._budget.lifted(event)
+    def on_guard_lifted(self, buffer: Buffer) -> None:
+        if len(self._unguarded) < _MOST_UNGUARDED:
+            self._unguarded[buffer.id] = buffer
 
     def review(self, time: int, final: bool) -> None:
         super().review(time, final)
-        self._budget.review(time)
+        names = [buffer.label for key, buffer in self._unguarded.items() if key not in self.findings.explained_buffers]
+        text = (
+            f"not every host access to {', '.join(names[:3])}{' and others' if names[3:] else ''} was checked: the "
+            "host kept using pages with bytes in flight, so their guard was lifted to keep the program fast"
+        )
+        self.findings.remark((self.state.process, "lifted"), time, text if names else "", gap=True)

@@ -12,6 +12,7 @@ class UnsynchronizedHostWrite(HostRace):
     """
 
     name = "unsynchronized-host-write"
+    precedence = HostRace.precedence - 1  # the rule on reads names no gap for a buffer that this one explains
     writes = True
     faulty = """
         cudaMemcpyAsync(device, staging, bytes, cudaMemcpyHostToDevice, stream);

@@ -1,10 +1,9 @@
 from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
 from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.explain.story_builder import PUT_INTO_GRAPH
-from gpuinspect.analysis.model import Buffer
-from gpuinspect.analysis.ordering import Point
-from gpuinspect.analysis.uses import unfinished_uses
-from gpuinspect.trace.events import Flag
+from gpuinspect.analysis.model import Access, Buffer, Stream
+from gpuinspect.analysis.rule import Needs
+from gpuinspect.trace.events import Event
 from gpuinspect.trace.findings import Place
 
 
@@ -20,6 +19,8 @@ class UseAfterFree(StalePointer):
     """
 
     name = "use-after-free"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT | Needs.DEEP_FOR_KERNELS
+    precedence = 20
     with_context = False
     faulty = """
         cudaFree(data);
@@ -32,7 +33,7 @@ class UseAfterFree(StalePointer):
 
     def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
         assert buffer.freed is not None
-        if buffer.segment:
+        if buffer.is_block:
             return self.report(
                 severity,
                 "an array's memory was used after it went back to its pool",
@@ -56,26 +57,22 @@ class UseAfterFree(StalePointer):
             root=buffer,
         )
 
-    def on_free(self, buffer: Buffer, point: Point | None) -> None:
-        free = buffer.freed
-        if not point or not free or free.flags & Flag.NODE:
+    def on_free_in_use(self, use: Access, free: Event, stream: Stream) -> None:
+        if use.parameter and use.parameter.is_struct:
             return
-        for use in unfinished_uses(buffer, point.queue):
-            if use.work.point.may_race_with(point) and not (use.parameter and use.parameter.is_struct):
-                work, stream = use.work, self.state.streams[point.queue]
-                reason = why_unordered(self.state, work, free, stream)
-                self.report(
-                    "warning" if use.parameter else "error",
-                    f"memory is freed on one stream while a {noun(work)} on another may still use it",
-                    [
-                        self.tell.step(free, f"{self.tell.api(free)} frees {buffer.describe()} on {stream.phrase}"),
-                        self.tell.work(work, f"has that buffer on {work.stream.phrase}, and may still be running"),
-                        *reason.places,
-                        self.tell.allocated(buffer),
-                    ],
-                    reason.cause,
-                    stream_wait(self.state, work, free, stream),
-                    buffer,
-                    root=buffer,
-                )
-                return
+        work, buffer = use.work, use.buffer
+        reason = why_unordered(self.state, work, free, stream)
+        self.report(
+            "warning" if use.parameter else "error",
+            f"memory is freed on one stream while a {noun(work)} on another may still use it",
+            [
+                self.tell.step(free, f"{self.tell.api(free)} frees {buffer.describe()} on {stream.phrase}"),
+                self.tell.work(work, f"has that buffer on {work.stream.phrase}, and may still be running"),
+                *reason.places,
+                self.tell.allocated(buffer),
+            ],
+            reason.cause,
+            stream_wait(self.state, work, free, stream),
+            buffer,
+            root=buffer,
+        )

@@ -1,4 +1,4 @@
-from gpuinspect.analysis.model import Work
+from gpuinspect.analysis.model import Access
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Origin
@@ -15,6 +15,7 @@ class WrongContext(Rule):
     """
 
     name = "wrong-context"
+    precedence = 100
     faulty = """
         std::thread([&] {
             cuMemcpyHtoD(matrix, values, bytes);
@@ -31,7 +32,7 @@ class WrongContext(Rule):
         if event.result == cuda_errors.INVALID_CONTEXT and not event.context:
             probing = event.op == Op.OTHER_CALL and self.state.called_by_library(event)
             return not probing and self._report_no_context(event)
-        stream = self.state.known_stream(event) if event.stream else None
+        stream = self.state.known_stream(event)
         if event.result != cuda_errors.INVALID_HANDLE or not stream or not stream.created or stream.destroyed:
             return False
         if stream.context.number == event.context:
@@ -68,24 +69,18 @@ class WrongContext(Rule):
             "error", "a thread called CUDA with no current context", places, cause, fix, buffer, root=event.thread
         )
 
-    def on_overlap(self, work: Work) -> None:
-        context = work.stream.context
-        for access in work.accesses:
-            buffer = access.buffer
-            if (
-                buffer.context is context
-                or buffer.kind != Kind.DEVICE
-                or buffer.origin not in (Origin.DEVICE, Origin.PITCHED)
-            ):
-                continue
-            certain = not (access.parameter and access.parameter.is_struct) and "Peer" not in self.tell.api(work.event)
-            if certain and buffer.context.device == context.device >= 0:
-                self.report(
-                    "note",
-                    "device memory of one context is used in another",
-                    [self.tell.work(work, f"uses {buffer.describe()} in {context.label}"), self.tell.allocated(buffer)],
-                    "On one GPU this works today, but the two contexts do not wait for each other, and the memory ends "
-                    "with its own.",
-                    f"make {buffer.context.label} current for this call, or allocate in {context.label}",
-                    buffer,
-                )
+    def on_other_context(self, access: Access) -> None:
+        work, buffer, context = access.work, access.buffer, access.work.stream.context
+        if buffer.kind != Kind.DEVICE or buffer.origin not in (Origin.DEVICE, Origin.PITCHED):
+            return
+        certain = not (access.parameter and access.parameter.is_struct) and "Peer" not in self.tell.api(work.event)
+        if certain and buffer.context.device == context.device >= 0:
+            self.report(
+                "note",
+                "device memory of one context is used in another",
+                [self.tell.work(work, f"uses {buffer.describe()} in {context.label}"), self.tell.allocated(buffer)],
+                "On one GPU this works today, but the two contexts do not wait for each other, and the memory ends "
+                "with its own.",
+                f"make {buffer.context.label} current for this call, or allocate in {context.label}",
+                buffer,
+            )

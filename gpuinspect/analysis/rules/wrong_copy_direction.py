@@ -1,6 +1,8 @@
+from collections.abc import Sequence
+
 from gpuinspect.analysis.explain.story_builder import what_is_at
 from gpuinspect.analysis.model import Operand, Work
-from gpuinspect.analysis.rule import Rule
+from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Flag, Op, Side
 
 
@@ -19,7 +21,8 @@ class WrongCopyDirection(Rule):
     """
 
     name = "wrong-copy-direction"
-    needs_history = False
+    needs = Needs.NOTHING
+    precedence = 130
     faulty = """
         cudaMemcpy(on_device, on_host, bytes, cudaMemcpyDeviceToHost);
     """
@@ -34,7 +37,7 @@ class WrongCopyDirection(Rule):
     def explain_failure(self, event: Event) -> bool:
         return event.op == Op.COPY and self._check(event, self.state.operands(event))
 
-    def _check(self, event: Event, operands: tuple[Operand, ...]) -> bool:
+    def _check(self, event: Event, operands: Sequence[Operand]) -> bool:
         destination, source = operands
         failed = bool(event.result)
         if not (_contradicts(destination, failed) or _contradicts(source, failed)):

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -91,12 +92,13 @@ class Program:
     def send(self, number: int) -> None:
         self._process.send_signal(number)
 
-    def family(self, strangers: set[int]) -> list[psutil.Process]:
-        """The program's processes that still run. `strangers` are the collector's own helpers."""
-        members = []
-        for child in psutil.Process().children(recursive=True):
+    def family(self, strangers: Callable[[], set[int]]) -> list[psutil.Process]:
+        """The program's processes that still run. `strangers` gives the collector's own helpers."""
+        members, children = [], psutil.Process().children(recursive=True)
+        helpers = strangers()  # afterwards, since another thread may be starting one
+        for child in children:
             with contextlib.suppress(psutil.Error, ChildProcessError):
-                if child.pid in strangers:
+                if child.pid in helpers:
                     continue
                 # A main thread that has ended looks like a zombie while other threads run on.
                 if child.status() != psutil.STATUS_ZOMBIE or child.num_threads() > 1:
@@ -105,13 +107,13 @@ class Program:
                     os.waitpid(child.pid, os.WNOHANG)
         return members
 
-    def set_paused(self, paused: bool, strangers: set[int]) -> None:
+    def set_paused(self, paused: bool, strangers: Callable[[], set[int]]) -> None:
         """Work that is already queued on the GPU runs on."""
         for member in self.family(strangers):
             with contextlib.suppress(psutil.Error):
                 member.suspend() if paused else member.resume()
 
-    def stop(self, strangers: set[int]) -> bool:
+    def stop(self, strangers: Callable[[], set[int]]) -> bool:
         """Asks first, and kills on a later call once the grace period is over. True when nothing is left."""
         first = self._kill_at is None
         self._kill_at = self._kill_at or time.monotonic() + GRACE_SECONDS

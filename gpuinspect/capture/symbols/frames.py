@@ -7,31 +7,22 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_module
 from gpuinspect.capture.symbols.kernel_lines import lines_before
 from gpuinspect.trace.catalog import Frame
 
-_TOOL_MODULE = re.compile(r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/python_hooks/")
-_CUDA_MODULE = re.compile(r"/libcuda(rt)?(-\w+)?\.so")
-_INSTALLED = re.compile(
-    r"/(site|dist)-packages/|/lib(64)?/python\d|/libpython\d|/bin/python[\d.]*$|^<frozen "
-    r"|^(/usr)?/lib(32|64|exec)?/|^/usr/(local/)?include/|/cuda(-[\d.]+)?/(bin|lib|lib64|include|targets|extras)/|^/opt/nvidia/"
-    r"|/include/(c\+\+|cccl|crt|thrust|cub|cuda)/|^linux-vdso"
-    r"|/lib(c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|mpi\w*|nccl|cu(blas|dnn|fft|rand|solver|sparse)\w*)\.so"
-)
-_CUDA_FUNCTION = re.compile(r"(libcudart_static_|__cudart|cudart::|__cuda[A-Z]|__nv_|__sti____cuda)")
 _RUNTIME_API = re.compile(r"cuda[A-Z]\w*$|cudaError cuda[A-Z]\w*<")  # the second are its header's templates
 _LAUNCH_STUB = re.compile(r"__(wrapper__)?device_stub_")
-_CUDA_FILE = re.compile(r"\.cudafe1\.stub\.c$|/(cuda_runtime|device_functions|host_runtime)\.h$")
 _LIBRARY_FUNCTION = re.compile(r"(\w+ )?(std|__gnu_cxx|thrust|cub|cuda)::|_start$|__libc_")
 
 
 def is_tool(module: str) -> bool:
-    return bool(_TOOL_MODULE.search(module))
+    return Role.TOOL in roles_of_module(module)
 
 
 def is_worth_resolving(module: str) -> bool:
     """Installed libraries have no lines, and reading the symbols of a large one takes seconds."""
-    return not (_CUDA_MODULE.search(module) or _INSTALLED.search(module))
+    return not roles_of_module(module) & (Role.CUDA | Role.INSTALLED)
 
 
 def _base_name(function: str) -> str:
@@ -39,14 +30,13 @@ def _base_name(function: str) -> str:
 
 
 def _owner(frame: Frame) -> str:
-    if _CUDA_MODULE.search(frame.module) or _CUDA_FILE.search(frame.file) or _LAUNCH_STUB.search(frame.function):
-        return "cuda"
+    roles = roles_of_frame(frame)
     # A statically linked runtime has no lines, which tells it from a user's own cudaCheck().
-    if _CUDA_FUNCTION.match(frame.function) or (not frame.line and _RUNTIME_API.match(frame.function)):
+    if Role.CUDA in roles or (not frame.line and _RUNTIME_API.match(frame.function)):
         return "cuda"
     if "/gpuinspect/assets/examples/" in frame.file:
         return "user"
-    if _INSTALLED.search(frame.file) or _INSTALLED.search(frame.module) or not (frame.file or frame.module):
+    if Role.INSTALLED in roles or not (frame.file or frame.module):
         return "library"
     return "library" if not frame.line and _LIBRARY_FUNCTION.match(frame.function) else "user"
 
@@ -70,7 +60,7 @@ def assign_owners(frames: list[Frame], runtime_call: bool) -> list[Frame]:
         if _LAUNCH_STUB.search(stub) and name and (f"{len(name)}{name}" in stub or f"stub_{name}<" in stub):
             owners[index] = "cuda"
     # In a stripped program, only its place in the stack gives the runtime's function away.
-    first = next((index for index, frame in enumerate(frames) if "/libcuda.so" not in frame.module), None)
+    first = next((index for index, frame in enumerate(frames) if Role.DRIVER not in roles_of_frame(frame)), None)
     if runtime_call and first is not None and frames[first].module and not frames[first].function:
         owners[first] = "cuda"
     return [replace(frame, owner=owner) for frame, owner in zip(frames, owners, strict=True)]

@@ -175,7 +175,7 @@ struct Stretch {
 };
 
 // Why an access inside a kernel was recorded.
-enum class Oddity : uint8_t {
+enum class ProbeKind : uint8_t {
     STRAY = 0,  // it is outside every allocation and block
     MISALIGNED = 1,
     EARLY_READ = 2,  // of bytes that neither the launch nor, it seems, anything before it has written

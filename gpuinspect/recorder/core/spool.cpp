@@ -17,21 +17,14 @@
 #include <string>
 #include <utility>
 
+#include "spool_layout.h"
+
 namespace gpuinspect::spool {
 namespace {
 
-constexpr uint64_t HEADER_BYTES = 4096, DEFAULT_SLOTS = 1 << 21, GROWTH_SLOTS = 1 << 14;
+constexpr uint64_t DEFAULT_SLOTS = 1 << 21, GROWTH_SLOTS = 1 << 14;
 
-// gpuinspect/capture/spool.py reads this.
-struct Header {
-    char magic[8];
-    uint64_t capacity;
-    alignas(64) std::atomic<uint64_t> head;
-    alignas(64) std::atomic<uint64_t> tail;  // advanced by the collector
-    alignas(64) std::atomic<uint64_t> lost;
-};
-
-Header* header;
+SpoolHeader* header;
 Record* slots;
 uint64_t capacity;
 int file = -1;
@@ -50,8 +43,8 @@ bool back(uint64_t needed) {
     if (needed <= have) return true;
     const uint64_t wanted = std::min(capacity, needed + GROWTH_SLOTS);
     const int saved_errno = errno;
-    const bool reserved =
-        !file_is_ours() || fallocate(file, 0, 0, HEADER_BYTES + wanted * sizeof(Record)) == 0 || errno == EOPNOTSUPP;
+    const bool reserved = !file_is_ours() || fallocate(file, 0, 0, SPOOL_HEADER_BYTES + wanted * sizeof(Record)) == 0 ||
+                          errno == EOPNOTSUPP;
     errno = saved_errno;
     while (reserved && have < wanted && !backed_slots.compare_exchange_weak(have, wanted)) {
     }
@@ -99,12 +92,12 @@ uint64_t choose_capacity() {
     uint64_t wanted = text ? strtoull(text, nullptr, 10) : DEFAULT_SLOTS;
     rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-        wanted = std::min(wanted, (std::max(limit.rlim_cur, HEADER_BYTES) - HEADER_BYTES) / sizeof(Record));
+        wanted = std::min(wanted, (std::max(limit.rlim_cur, SPOOL_HEADER_BYTES) - SPOOL_HEADER_BYTES) / sizeof(Record));
     return wanted < 64 ? 0 : 1ull << (63 - __builtin_clzll(wanted));
 }
 
 void* map_new_file(const std::string& path) {
-    const size_t bytes = HEADER_BYTES + capacity * sizeof(Record);
+    const size_t bytes = SPOOL_HEADER_BYTES + capacity * sizeof(Record);
     file = ::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     struct stat status;
     // The lock lives as long as the mapping does: it tells the collector that this process still runs.
@@ -132,9 +125,9 @@ bool open() {
         if (file >= 0) close(file);
         return false;
     }
-    header = static_cast<Header*>(memory);
-    slots = reinterpret_cast<Record*>(static_cast<char*>(memory) + HEADER_BYTES);
-    memcpy(header->magic, "GPUSPL01", sizeof header->magic);
+    header = static_cast<SpoolHeader*>(memory);
+    slots = reinterpret_cast<Record*>(static_cast<char*>(memory) + SPOOL_HEADER_BYTES);
+    memcpy(header->magic, SPOOL_MAGIC, sizeof header->magic);
     header->capacity = capacity;
     return rename((stem + ".failed").c_str(), (stem + ".spool").c_str()) == 0;
 }
@@ -154,6 +147,8 @@ bool write(const Record& record, const void* payload, size_t payload_size) {
     return false;
 }
 
+uint64_t lost() { return header ? header->lost.load(std::memory_order_relaxed) : 0; }
+
 bool write_text(const Record& record, const char* text) { return write(record, text, strlen(text)); }
 
 void write_gap(const char* text, uint16_t flags) {
@@ -168,7 +163,7 @@ void touch_ahead() {
     const uint64_t head = header ? header->head.load(std::memory_order_relaxed) : 0;
     const uint64_t end = std::min(capacity, head + 2 * (head - std::exchange(earlier_head, head)));
     if (touched >= end || !back(end)) return;
-    for (touched = std::max(touched, head); touched < end; touched += HEADER_BYTES / sizeof(Record))
+    for (touched = std::max(touched, head); touched < end; touched += SPOOL_HEADER_BYTES / sizeof(Record))
         __atomic_fetch_add(&slots[touched].stamp, 0, __ATOMIC_RELAXED);
 }
 

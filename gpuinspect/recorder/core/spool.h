@@ -15,6 +15,7 @@ bool is_open();
 
 // False if the ring was full. The loss is counted, and the program never waits.
 bool write(const Record& record, const void* payload = nullptr, size_t payload_size = 0);
+uint64_t lost();
 bool write_text(const Record& record, const char* text);
 // Tells the user, in words, what is not being observed. FATAL: nothing is, from here on.
 void write_gap(const char* text, uint16_t flags = 0);

@@ -47,19 +47,19 @@ void Footprint::add(const Item& item, bool doubtful) {
     const Kind kind = kind_of(item);
     if (kind == RUN || kind == SCATTERED) runs.push_back(item);
     if (kind == FIRST_BYTE || kind == LAST_BYTE) edges.push_back(item);
-    if (kind == STRAY) write_access(item, Oddity::STRAY, doubtful ? DOUBTFUL : 0);
-    if (kind == MISALIGNED) write_access(item, Oddity::MISALIGNED);
-    if (kind == EARLY_READ) write_access(item, Oddity::EARLY_READ);
+    if (kind == STRAY) write_access(item, ProbeKind::STRAY, doubtful ? DOUBTFUL : 0);
+    if (kind == MISALIGNED) write_access(item, ProbeKind::MISALIGNED);
+    if (kind == EARLY_READ) write_access(item, ProbeKind::EARLY_READ);
 }
 
-void Footprint::write_access(const Item& item, Oddity oddity, uint16_t flags) const {
+void Footprint::write_access(const Item& item, ProbeKind kind, uint16_t flags) const {
     Record record{};
     record.op = Op::KERNEL_ACCESS;
     record.flags = flags | (mode_of(item) == READ ? 0 : WRITE);
     record.context = context;
     record.start = record.end = spool::now();
     record.handle = number;
-    record.value = uint64_t(oddity);
+    record.value = uint64_t(kind);
     record.address = item.address;
     record.size = item.detail >> SIZE_SHIFT;
     record.node_stack = code ? modules::stack_at(*code, pc_of(item)) : 0;
@@ -90,7 +90,7 @@ void Footprint::write_spills() const {
         };
         if (!reaches_far_edge(from, 0) || !is_argument(*from)) continue;
         if (is_argument(*hit) && (!reaches_far_edge(from, pc_of(edge)) || reaches_far_edge(hit, pc_of(edge)))) continue;
-        if (written++ < MOST_SPILLS) write_access(edge, upwards ? Oddity::SPILL_UP : Oddity::SPILL_DOWN);
+        if (written++ < MOST_SPILLS) write_access(edge, upwards ? ProbeKind::SPILL_UP : ProbeKind::SPILL_DOWN);
     }
 }
 

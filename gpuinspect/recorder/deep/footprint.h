@@ -30,7 +30,7 @@ struct Footprint {
     void finish(uint16_t flags, int fault);
 
   private:
-    void write_access(const Item& item, Oddity oddity, uint16_t flags = 0) const;
+    void write_access(const Item& item, ProbeKind kind, uint16_t flags = 0) const;
     void write_spills() const;
     bool is_argument(const Range& range) const;
     std::vector<Stretch> stretches();

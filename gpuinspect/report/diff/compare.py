@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuinspect.analysis.derived_tables import MOST_FINDINGS
+from gpuinspect.analysis.rule import Needs
+from gpuinspect.analysis.rules import RULES
 from gpuinspect.report.diff.sites import Site, pair_sites
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.findings import MOST_FINDINGS, Finding
 from gpuinspect.trace.query.graphs import count_work
 from gpuinspect.trace.query.totals import is_unknown, live_bytes, sees_memory, summarize
 from gpuinspect.trace.recording import NO_TIME, Recording
@@ -20,10 +21,7 @@ from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind
 
 STATUSES = ("new", "fixed", "unconfirmed", "remaining")
 LINE_FIGURES = ("allocations", "bytes", "peak_bytes", "unfreed_bytes")
-_NEED_THE_GUARD = ("unsynchronized-host-read", "unsynchronized-host-write", "host-access-to-device-memory")
-_DEEP_FINDS_MORE = ("out-of-bounds", "stream-race", "uninitialized-read", "use-after-free", "invalid-pointer")
-# The others explain a failed call or a crash, which no blind spot hides.
-_NEED_FULL_SIGHT = (*_NEED_THE_GUARD[:2], *_DEEP_FINDS_MORE, "leak")
+_NEEDS = {rule.name: rule.needs for rule in RULES}
 Pair = tuple[int | None, int | None]  # before and after; None if that run cannot say
 
 
@@ -87,18 +85,23 @@ def _involves_kernel(recording: Recording, finding: Finding) -> bool:
 
 def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> str:
     """Why `run` cannot vouch for the absence of a finding that `other` has."""
-    rule, ending = finding.rule, run.ending
+    rule, ending, needs = finding.rule, run.ending, _NEEDS.get(finding.rule, Needs.NOTHING)
     if not run.observed_cuda:
         return "observed no CUDA call"
     if not run.manifest.was_checked_for(rule):
         return f"({run.manifest.source}) cannot be checked for this"
     if not run.complete:
         return "is incomplete: " + (run.interruptions[0] if run.interruptions else "it is still running")
-    if rule in _NEED_THE_GUARD and not run.manifest.host_guard:
+    if Needs.HOST_GUARD in needs and not run.manifest.host_guard:
         return "did not watch host accesses"
-    if other.manifest.deep and not run.manifest.deep and rule in _DEEP_FINDS_MORE and _involves_kernel(other, finding):
+    if (
+        other.manifest.deep
+        and not run.manifest.deep
+        and Needs.DEEP_FOR_KERNELS in needs
+        and _involves_kernel(other, finding)
+    ):
         return "was recorded without --deep"
-    if rule in _NEED_FULL_SIGHT and run.blind_spots:
+    if Needs.FULL_SIGHT in needs and run.blind_spots:
         return f"has a gap that may hide it: {run.blind_spots[0]}"
     if len(run.stored_findings) >= MOST_FINDINGS:
         return f"kept only its first {MOST_FINDINGS:,} findings"

@@ -23,6 +23,7 @@ from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, join_chunks
 
 CHUNK_ROWS = 250_000
+PARQUET_THREADS = min(8, os.cpu_count() or 1)
 
 
 class TraceWriter:

@@ -1,0 +1,177 @@
+// Follows each thread's calls, and gives each event to the part that keeps its books.
+#include "process.h"
+
+namespace gpuinspect::core {
+namespace {
+
+constexpr int32_t OUT_OF_MEMORY = 2, UNLOADING = 4, NOT_READY = 600, PEER_ALREADY_ENABLED = 704;
+constexpr uint64_t SYNC_MEMOPS_FLAG = 0x80;
+
+}  // namespace
+
+void Process::handle(const Event& event) {
+    if (is_instant(event.op)) return apply(event);
+    if (!graphs_being_defined_.empty() && add_graph_step(event)) return;
+    if (!watched_threads_.empty() && watched_threads_.erase(event.thread)) incidents_.send("next_call", event.thread);
+    if (event.flags & ENTRY) return enter(event);
+    if (!(event.flags & VOID) && !event.result) apply(event);
+    if (!open_calls_.empty()) open_calls_.erase(event.thread);
+    if (!(event.flags & VOID) && event.result) fail(event);
+}
+
+void Process::enter(const Event& event) {
+    // By the time that a free returns, another thread may have been given the same address.
+    open_calls_[event.thread] = {event, wait_of(event),
+                                 event.op == Op::FREE ? targets_of_free(event) : std::vector<BufferPtr>()};
+    if (event.op == Op::HOST_FUNCTION) queue_host_function(event);  // it may run before the call returns
+}
+
+void Process::apply(const Event& event) {
+    switch (event.op) {
+        case Op::LAUNCH:
+            return queue_launch(event);
+        case Op::COPY:
+        case Op::MEMSET:
+            return queue_transfer(event);
+        case Op::HOST_FUNCTION:
+            return queue_host_function(event);
+        case Op::HOST_FUNCTION_RUN:
+            if (const auto queued = host_functions_.extract(event.handle)) {
+                running_functions_[event.thread] = {queued.mapped(), event.seq};
+                ordering_.complete(queued.mapped()->point.with_itself());
+            }
+            return;
+
+        case Op::GRAPH_DEFINE:
+            (graphs_[event.handle] = {}).step_count = event.size;
+            if (event.size) graphs_being_defined_[event.thread] = event.handle;
+            return;
+        case Op::GRAPH_LAUNCH:
+            return launch_graph(event);
+        case Op::GRAPH_DESTROY:
+            return destroy_graph(event.handle);
+
+        case Op::ALLOCATE:
+            return allocate(event);
+        case Op::FREE:
+            return free(event);
+        case Op::BLOCK_ALLOCATE:
+            return allocate_block(event);
+        case Op::BLOCK_FREE:
+            if (const BufferPtr& block = memory_.blocks.find(event.address); block && !block->freed)
+                release(block, event);
+            return;
+        case Op::ALIAS:
+            if (const BufferPtr& buffer = memory_.live.find(event.address); buffer && event.handle != event.address)
+                memory_.add_alias(buffer, event.handle - (event.address - buffer->address));
+            return;
+        case Op::EXPORT:
+            if (const BufferPtr& buffer = memory_.live.find(event.address)) buffer->is_shared_outside = true;
+            return;
+        case Op::SYNC_MEMOPS:
+            return make_blocking_calls_finish(event.context, event.address);
+        case Op::SET_DEVICE_FLAGS:
+            if (event.value & SYNC_MEMOPS_FLAG) make_blocking_calls_finish(event.context, 0);
+            return void(incidents_.raise("device_flags", hash_of(event.stack, event.handle, event.value), event));
+
+        case Op::CONTEXT_CREATE:
+            context(event.context).created = event;
+            return context_changed(context(event.context), &event);
+        case Op::CONTEXT_DESTROY:
+            return destroy_context(event);
+        case Op::STREAM_CREATE:
+            return void(add_stream(event));
+        case Op::STREAM_DESTROY:
+            stream(event)->destroyed = event;
+            if (event.stream > PER_THREAD_STREAM) retire_stream({event.stream, 0, 0});
+            return;
+        case Op::THREAD_EXIT:
+            for (const auto& [number, own] : contexts_) retire_stream({PER_THREAD_STREAM, number, event.thread});
+            return void(running_functions_.erase(event.thread));
+
+        case Op::EVENT_RESET:
+            if (event.flags & INTERPROCESS) return void(shared_events_.insert(event.handle));
+            shared_events_.erase(event.handle);
+            return void(records_.erase(event.handle));
+        case Op::EVENT_RECORD:
+            return record_event(event);
+        case Op::STREAM_WAIT_EVENT:
+            return wait_for_event(event);
+        case Op::STREAM_WAIT_UNKNOWN:
+        case Op::STREAM_SIGNAL:
+            return order_invisibly(event, event.op == Op::STREAM_SIGNAL);
+        case Op::SYNC_STREAM:
+        case Op::SYNC_EVENT:
+        case Op::SYNC_CONTEXT:
+            return finish_wait(event);
+
+        case Op::HOST_ACCESS:
+            return access_from_host(event);
+        case Op::EVIDENCE:
+            if (event.flags & UNFINISHED ? awaited_evidence_.count(event.handle)
+                                         : awaited_evidence_.erase(event.handle))
+                incidents_.send("evidence", event);
+            return;
+        case Op::GUARD_LIFTED:
+            if (uint64_t address = event.address; const BufferPtr& buffer = memory_.resolve(address))
+                if (!unfinished_uses(*buffer).empty()) incidents_.raise("guard_lifted", buffer->serial, buffer);
+            return;
+        case Op::SEGFAULT:
+            // A handler may put things right, or only print a traceback before the process dies.
+            handled_segfault_ = event.flags & FATAL ? std::nullopt : std::optional<Call>(event);
+            return event.flags & FATAL ? crash(event) : void();
+        case Op::PROCESS_EXIT:
+            return void(incidents_.send("exit", event));
+        case Op::LOST:
+            return void(incidents_.raise("loss", 0));
+        default:
+            return;
+    }
+}
+
+void Process::fail(const Event& e) {
+    if (is_one_of(e.result, UNLOADING, NOT_READY, PEER_ALREADY_ENABLED)) return;  // answers rather than mistakes
+    last_mistake_ = e.seq;
+    if (e.result == OUT_OF_MEMORY) short_of_memory_.insert(e.thread);
+    if (e.result == OUT_OF_MEMORY || e.op == Op::ALLOCATE) return void(incidents_.send("failure", e));
+    const bool names_memory_or_stream = e.op != Op::OTHER_CALL || e.stream;
+    const uint64_t state = names_memory_or_stream ? hash_of(memory_.version, changes_) : 0;
+    incidents_.raise("failure",
+                     hash_of(state, e.op, e.flags, e.thread, e.context, e.stack, e.api, e.result, e.stream, e.address,
+                             e.source, e.size, e.handle, e.value, std::hash<std::string_view>()(e.payload)),
+                     e);
+}
+
+void Process::crash(const Call& segfault) {
+    if (incidents_.send("crash", segfault)) open_calls_.erase(segfault.thread);
+}
+
+// Most trapped accesses are to innocent bytes that share a page with some in flight.
+void Process::access_from_host(const Event& event) {
+    if (!watched_threads_.count(event.thread) && conflicts_with_host(event).empty()) return;
+    if (event.handle) awaited_evidence_.insert(event.handle);
+    incidents_.send("host_access", event);
+}
+
+std::vector<Use> Process::conflicts_with_host(const Call& access) const {
+    uint64_t address = access.address;
+    const BufferPtr& buffer = memory_.resolve(address);
+    if (!buffer) return {};
+    const auto running = access.value ? running_functions_.find(access.thread) : running_functions_.end();
+    // What was queued since a host function began counts too: the function passes for finished, so its edges are gone.
+    auto follows_host_function = [&](const Work& work) {
+        return running != running_functions_.end() &&
+               (work.call.seq > running->second.began ||
+                running->second.work->point.is_covered_by(work.point.with_itself()));
+    };
+    const Extent touched{access.address, std::max<uint64_t>(access.size, 1)};
+    std::vector<Use> conflicts;
+    for (const auto& uses : {unfinished_uses(*buffer), inherited_uses(*buffer)})
+        for (const Use& use : uses)
+            if ((use.access->writes || access.flags & WRITE) && use.access->extent.first_shared_byte(touched) &&
+                !follows_host_function(*use.work))
+                conflicts.push_back(use);
+    return conflicts;
+}
+
+}  // namespace gpuinspect::core

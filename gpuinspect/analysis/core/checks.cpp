@@ -1,0 +1,209 @@
+// The hot checks, which run for all work. Each is a few comparisons, and raises an incident for Python to judge.
+#include "process.h"
+
+namespace gpuinspect::core {
+namespace {
+
+// For each buffer and stream. A launch shows no extents, so later ones say much the same as those that are dropped.
+constexpr size_t MOST_CERTAIN_USES = 256, MOST_POSSIBLE_USES = 64, MOST_INHERITED_USES = 16;
+
+bool covers_buffer(const Access& access) {
+    const Extent& extent = access.extent;
+    const Buffer& buffer = *access.buffer;
+    if (buffer.origin == Origin::PITCHED && extent.pitch == buffer.allocated.handle)
+        return extent.begin == buffer.address && buffer.end() < saturating_add(extent.end(), extent.pitch);
+    return extent.begin <= buffer.address && extent.end() >= buffer.end() && extent.is_contiguous();
+}
+
+// Whether they have a byte in common, and one may write it. Which bytes a kernel uses behind a pointer is unknown, so
+// that meets only an access to the whole buffer.
+bool collide(const Access& first, const Access& second) {
+    if (!(first.writes || second.writes) || (first.atomic && second.atomic)) return false;
+    if (first.is_certain() && second.is_certain()) return first.extent.first_shared_byte(second.extent).has_value();
+    return (first.is_certain() && covers_buffer(first)) || (second.is_certain() && covers_buffer(second));
+}
+
+// Copies before kernels, since they are certain, and the latest of each first. Stops when `visit` returns true.
+template <typename Visit>
+bool find_use(const Buffer& buffer, Visit visit) {
+    for (const bool by_kernel : {false, true})
+        for (auto use = buffer.uses.rbegin(); use != buffer.uses.rend(); ++use)
+            if (use->by_kernel == by_kernel && visit(*use)) return true;
+    return false;
+}
+
+bool has_unordered_use(const Ordering& ordering, const Buffer& buffer, const Point& point) {
+    return std::any_of(buffer.uses.begin(), buffer.uses.end(),
+                       [&](auto& use) { return !ordering.precedes(use.clock, use.tick, point); });
+}
+
+uint64_t signature_of(const Buffer& buffer) {
+    return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.context->number,
+                   buffer.freed ? hash_of(buffer.freed->op, buffer.freed->stack) : 0);
+}
+
+uint64_t signature_of(const Use& use) {
+    const Access& a = *use.access;
+    return hash_of(use.node->signature, use.node->is_observed, a.writes, a.atomic, a.parameter,
+                   signature_of(*a.buffer));
+}
+
+// What lessens a race: both are nodes of one replay, or the same call. Kernels with atomics are judged anew each time.
+uint64_t signature_of_pair(const Use& earlier, const Use& later) {
+    const Call &first = earlier.node->call, &second = later.node->call;
+    const bool is_same_call = std::tie(first.address, first.source, first.handle, earlier.node->payload) ==
+                              std::tie(second.address, second.source, second.handle, later.node->payload);
+    const auto& accesses = later.node->accesses;
+    const bool has_atomics = std::any_of(accesses.begin(), accesses.end(), [](auto& access) { return access.atomic; });
+    return hash_of(signature_of(earlier), signature_of(later), later.work->stream->id, is_same_call,
+                   earlier.work->call.correlation == later.work->call.correlation, has_atomics ? second.seq : 0);
+}
+
+}  // namespace
+
+void Process::check(const WorkPtr& work) {
+    check_pointers(*work);
+    // In a deep run every transfer is of interest, since it may explain what a kernel was seen to read.
+    if (is_deep_ && work->call.op != Op::LAUNCH)
+        incidents_.send("work", work);
+    else
+        incidents_.raise("work", work->signature, work);
+    bool has_race = false;
+    for (const Access& access : work->accesses) {
+        const Use use{work, work.get(), &access};
+        check_contents(use);
+        if (access.buffer->context != work->stream->context)
+            incidents_.raise("other_context", hash_of(signature_of(use), work->stream->context->number), use);
+        if (is_contended(access, work->point))
+            has_race = has_race || check_order(use);  // one missing wait explains them all
+        else if (access.buffer->kind == Kind::DEVICE)
+            access.buffer->replaced.clear();  // the host may yet touch other memory too early
+    }
+    for (const Access& access : work->accesses) note({work, work.get(), &access});
+}
+
+void Process::check_pointers(const Work& work) {
+    for (const StaleArgument& argument : work.stale_arguments) {
+        const uint64_t signature =
+            hash_of(work.signature, argument.parameter, argument.is_base, signature_of(*argument.buffer));
+        incidents_.raise("stale_argument", signature, work, argument);
+    }
+    for (const Operand& operand : work.operands) {
+        if (!operand.buffer) continue;
+        const Buffer& buffer = *operand.buffer;
+        // A pool rounds a block up, and tells the program so.
+        const uint64_t capacity = buffer.segment ? std::max(buffer.size, buffer.allocated.handle) : buffer.size;
+        if (!operand.is_live || operand.extent.end() > buffer.address + capacity)
+            incidents_.raise(operand.is_live ? "out_of_range" : "stale_operand",
+                             hash_of(work.signature, operand.is_destination, signature_of(buffer)), work, operand);
+    }
+}
+
+void Process::check_contents(const Use& use) {
+    const Access& access = *use.access;
+    Buffer& buffer = *access.buffer;
+    if (access.writes && !access.is_certain()) {
+        buffer.may_be_written = true;
+    } else if (access.writes) {
+        buffer.written_begin = std::min(buffer.written_begin, access.extent.begin);
+        buffer.written_end = std::max(buffer.written_end, access.extent.end());
+    } else if (use.node->direction == Direction::DEVICE_TO_HOST && buffer.has_known_writes() &&
+               buffer.allocated.seq > std::max(last_opaque_launch_, last_mistake_) &&
+               (access.extent.begin >= buffer.written_end || access.extent.end() <= buffer.written_begin)) {
+        incidents_.raise("unwritten_read", signature_of(use), use);
+    }
+}
+
+// Whether `check_order` has anything to look at.
+bool Process::is_contended(const Access& access, const Point& point) const {
+    const Buffer& buffer = *access.buffer;
+    for (const Tenant& earlier : buffer.replaced)
+        if (has_unordered_use(ordering_, *earlier.get(), point)) return true;
+    for (const auto& use : buffer.uses)
+        if (!ordering_.precedes(use.clock, use.tick, point) && collide(*use.access, access)) return true;
+    return buffer.ready_on && ordering_.may_race(buffer.ready, point);
+}
+
+// True if a race is reported.
+bool Process::check_order(const Use& use) {
+    const Access& access = *use.access;
+    const Work& work = *use.work;
+    Buffer& buffer = *access.buffer;
+    // A block's first use fills it. A word in a struct, on another stream than the block's own, may be no use at all.
+    const bool takes_over =
+        !(work.call.flags & NODE) && (access.traits & EXACT || work.call.stream == buffer.allocated.stream);
+    if (takes_over && !buffer.replaced.empty()) {
+        const std::vector<Use> inherited = inherited_uses(buffer);
+        buffer.replaced.clear();
+        for (const Use& earlier : inherited)
+            if (ordering_.may_race(earlier.work->point, work.point) &&
+                incidents_.raise("block_reuse", hash_of(signature_of(earlier), signature_of(use)), earlier, use))
+                return true;
+    }
+    const bool is_reported = find_use(buffer, [&](const Use& earlier) {
+        return ordering_.may_race(earlier.work->point, work.point) && collide(*earlier.access, access) &&
+               incidents_.raise("unordered_access", signature_of_pair(earlier, use), earlier, use);
+    });
+    return is_reported || (buffer.ready_on && ordering_.may_race(buffer.ready, work.point) &&
+                           incidents_.raise("early_use", signature_of(use), use, buffer.ready_on));
+}
+
+void Process::check_free(const BufferPtr& buffer, const Call& call, const StreamPtr& on, const Point& point) {
+    find_use(*buffer, [&](const Use& use) {
+        return ordering_.may_race(use.work->point, point) &&
+               incidents_.raise("free_in_use", hash_of(signature_of(use), call.stack), use, call, on);
+    });
+}
+
+std::vector<Use> Process::unfinished_uses(const Buffer& buffer) const {
+    std::vector<Use> found;
+    find_use(buffer, [&](const Buffer::NotedUse& use) {
+        if (!ordering_.is_finished(use.clock, use.tick)) found.push_back(use);
+        return false;
+    });
+    return found;
+}
+
+// Unfinished uses of the blocks that were in this one's place.
+std::vector<Use> Process::inherited_uses(const Buffer& block) const {
+    std::vector<Use> found;
+    for (const Tenant& earlier : block.replaced) {
+        std::vector<Use> uses = unfinished_uses(*earlier.get());
+        uses.resize(std::min(uses.size(), MOST_INHERITED_USES));
+        for (const Use& use : uses)
+            if (use.access->extent.begin < block.end() && block.address < use.access->extent.end())
+                found.push_back(use);
+    }
+    return found;
+}
+
+void Process::note(const Use& use) {
+    const Access& access = *use.access;
+    const Work& work = *use.work;
+    Buffer& buffer = *access.buffer;
+    const bool by_kernel = use.node->call.op == Op::LAUNCH;
+    buffer.last_use = work.call.seq;
+    if (!by_kernel) buffer.last_transfer = work.call.seq;
+    if (work.call.thread != buffer.allocated.thread && !buffer.segment && buffer.context == work.stream->context)
+        add_user(access.buffer, work.call);
+    if (!by_kernel && !access.writes && use.node->call.flags & SOURCE_READ) return;  // over when the call returned
+
+    auto& uses = buffer.uses;
+    auto is_alike = [&](auto& other) { return other.clock == work.point.clock && other.by_kernel == by_kernel; };
+    size_t alike = 0;
+    auto is_obsolete = [&](const Buffer::NotedUse& other) {
+        if (ordering_.is_finished(other.clock, other.tick)) return true;
+        if (!is_alike(other)) return false;
+        const bool is_repeated = other.begin == access.extent.begin && other.access->writes == access.writes &&
+                                 other.access->extent.fields() == access.extent.fields();
+        alike += !is_repeated;
+        return is_repeated;
+    };
+    uses.erase(std::remove_if(uses.begin(), uses.end(), is_obsolete), uses.end());
+    const bool says_little = by_kernel && !is_deep_ && buffer.kind == Kind::DEVICE;
+    if (alike >= (says_little ? MOST_POSSIBLE_USES : MOST_CERTAIN_USES))
+        uses.erase(std::find_if(uses.begin(), uses.end(), is_alike));
+    uses.push_back({use, work.point.clock, by_kernel, work.point.tick, access.extent.begin});
+}
+
+}  // namespace gpuinspect::core

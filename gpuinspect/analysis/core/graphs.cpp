@@ -1,0 +1,156 @@
+// Graph replays. A graph's nodes go through the checks like any other work. If that finds nothing, later replays only
+// renew the uses of its buffers, until one of those is freed or contended.
+#include <set>
+
+#include "process.h"
+
+namespace gpuinspect::core {
+namespace {
+
+bool is_own_edge(const Call& step) {
+    return is_one_of(step.op, Op::EVENT_RECORD, Op::STREAM_WAIT_EVENT) && step.handle & GRAPH_BRANCH;
+}
+
+// Nothing outside can then tell one of the graph's nodes from another by waiting.
+bool is_self_contained(const Call& step) {
+    return is_one_of(step.op, Op::LAUNCH, Op::COPY, Op::MEMSET) || is_own_edge(step);
+}
+
+auto caller_of(const Call& call) { return std::tie(call.thread, call.context, call.stack, call.stream); }
+
+bool is_gone(const Buffer& buffer) { return buffer.freed || buffer.is_evicted; }
+
+void gather_buffers(CheckedGraph& graph) {
+    std::set<std::tuple<const Buffer*, bool, bool, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>> ranges;
+    std::unordered_set<const Buffer*> watched;
+    auto watch = [&](const BufferPtr& buffer) {
+        if (buffer && watched.insert(buffer.get()).second) graph.buffers.emplace_back(buffer, bool(buffer->freed));
+    };
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+        const Work& work = **node;
+        for (const Access& access : work.accesses) {
+            const std::tuple use(access.buffer.get(), work.call.op == Op::LAUNCH, access.writes);
+            if (ranges.insert(std::tuple_cat(use, access.extent.fields())).second)
+                graph.last_accesses.emplace_back(&work, &access);
+            if (access.traits & EXACT) watch(access.buffer);  // stray words in structs come and go
+        }
+        for (const Operand& operand : work.operands) watch(operand.buffer);
+        for (const StaleArgument& argument : work.stale_arguments) watch(argument.buffer);
+    }
+    std::reverse(graph.last_accesses.begin(), graph.last_accesses.end());
+}
+
+}  // namespace
+
+// False if the event is no part of a definition.
+bool Process::add_graph_step(const Event& event) {
+    const auto defining = graphs_being_defined_.find(event.thread);
+    if (defining == graphs_being_defined_.end()) return false;
+    Graph& graph = graphs_[defining->second];
+    const bool is_step = event.flags & NODE && event.flags & VOID;
+    if (is_step) graph.steps.emplace_back(event, event.payload);
+    if (!is_step || graph.steps.size() >= graph.step_count) graphs_being_defined_.erase(defining);
+    return is_step;
+}
+
+void Process::launch_graph(const Event& event) {
+    const auto known = graphs_.find(event.handle);
+    if (known == graphs_.end() || known->second.steps.size() != known->second.step_count ||
+        known->second.steps.size() < 2)
+        return void(incidents_.raise("undefined_graph", 0, event));
+    Graph& graph = known->second;
+    if (event.flags & NODES_TIMED) {
+        for (size_t i = 0; i < graph.steps.size(); i++) run_step(graph, i, event);
+        return;
+    }
+    // The first step waits for the previous replay, and the last one records the end of this one.
+    is_in_whole_replay_ = true;
+    last_work_id_++;
+    run_step(graph, 0, event);
+    const bool is_repeat = is_unchanged(graph, event);
+    if (!is_repeat) check_graph(graph, event);
+    const WorkPtr replay = begin_work(event);
+    if (is_repeat) repeat_graph(graph, replay);
+    write_row(*replay, graph.id);
+    run_step(graph, graph.steps.size() - 1, event);
+    is_in_whole_replay_ = false;
+    replayed_nodes_.clear();
+}
+
+void Process::run_step(const Graph& graph, size_t index, const Call& launch) {
+    const auto& [step, payload] = graph.steps[index];
+    if (!is_self_contained(step) && !is_one_of(step.op, Op::ALLOCATE, Op::FREE, Op::EVENT_RECORD, Op::STREAM_WAIT_EVENT,
+                                               Op::STREAM_WAIT_UNKNOWN, Op::STREAM_SIGNAL, Op::HOST_FUNCTION))
+        return;
+    Event event{launch, payload};
+    event.op = step.op;
+    event.flags = step.flags & ~(VOID | ENTRY);
+    event.stream = step.stream ? step.stream : launch.stream;
+    std::tie(event.address, event.source, event.size, event.handle, event.node_stack) =
+        std::tie(step.address, step.source, step.size, step.handle, step.node_stack);
+    event.value = step.op == Op::LAUNCH ? 0 : step.value;
+    step_ = index;
+    apply(event);
+    step_ = 0;
+}
+
+// Whether checking the nodes again would find nothing again.
+bool Process::is_unchanged(const Graph& graph, const Call& launch) {
+    const CheckedGraph* checked = graph.checked.get();
+    if (!checked || caller_of(checked->launch) != caller_of(launch) || checked->memory_version != memory_.version ||
+        checked->outcomes_version != incidents_.version())
+        return false;
+    for (const auto& [buffer, was_freed] : checked->buffers)
+        if (buffer->is_evicted || bool(buffer->freed) != was_freed) return false;
+    const Point point = ordering_.next_point(stream(launch)->clock);
+    return std::none_of(checked->last_accesses.begin(), checked->last_accesses.end(), [&](auto& last) {
+        return !is_gone(*last.second->buffer) && is_contended(*last.second, point);
+    });
+}
+
+void Process::repeat_graph(const Graph& graph, const WorkPtr& replay) {
+    replay->graph = graph.checked;
+    for (const auto& [node, access] : graph.checked->last_accesses)
+        if (!is_gone(*access->buffer)) note({replay, node, access});
+    if (graph.checked->has_opaque_kernel || has_pointers_in_symbols_) last_opaque_launch_ = replay->call.seq;
+}
+
+void Process::check_graph(Graph& graph, const Call& launch) {
+    const uint64_t reports = incidents_.reports();
+    for (size_t i = 1; i + 1 < graph.steps.size(); i++) run_step(graph, i, launch);
+    if (!graph.id) write_nodes(graph, *stream(launch));
+    graph.checked = nullptr;
+    // A graph with a finding is checked every time, so that each occurrence is counted.
+    if (reports != incidents_.reports() ||
+        !std::all_of(graph.steps.begin(), graph.steps.end(), [](auto& step) { return is_self_contained(step.first); }))
+        return;
+    CheckedGraph checked{
+        replayed_nodes_, {}, {}, launch, memory_.version, incidents_.version(), last_opaque_launch_ == launch.seq};
+    gather_buffers(checked);
+    graph.checked = std::make_shared<const CheckedGraph>(std::move(checked));
+}
+
+void Process::write_nodes(Graph& graph, const Stream& own) {
+    graph.id = std::max<uint32_t>(++ids_.graph, 1);
+    std::set<uint64_t> buffers;
+    for (const WorkPtr& node : replayed_nodes_) {
+        const Effect e = effect_of(*node);
+        rows.graph_nodes.add(graph.id, node->stream.get() == &own ? 0 : node->stream->id, node->call.op,
+                             node->call.node_stack, e.kernel, e.size, node->direction, e.source, e.source_kind,
+                             e.destination, e.destination_kind);
+        for (const Access& access : node->accesses) buffers.insert(access.buffer->id);
+    }
+    buffers.erase(0);
+    for (const uint64_t buffer : buffers) rows.graph_uses.add(graph.id, buffer);
+}
+
+void Process::destroy_graph(uint64_t number) {
+    const auto graph = graphs_.extract(number);
+    if (!graph) return;
+    for (const auto& [step, payload] : graph.mapped().steps) {
+        if (step.stream & GRAPH_BRANCH) retire_stream({step.stream, 0, 0});
+        if (is_own_edge(step)) records_.erase(step.handle);
+    }
+}
+
+}  // namespace gpuinspect::core

@@ -1,0 +1,84 @@
+// The core's way into Python. It stops while Python looks, so queries see the state as of that event.
+//
+// Most incidents have a signature: a hash of all that a rule's verdict may depend on, such as the operation, stack and
+// kernel, but no address or time. Python sees the first incident with each signature, and replies with an outcome: a
+// number for the findings that it counted towards, or 0 for none. The core then counts the repeats itself.
+#pragma once
+
+#include <initializer_list>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "json.h"
+
+namespace gpuinspect::core {
+
+// Leaves the reply negative if it failed.
+using Listener = void (*)(const char* name, const char* arguments, int64_t* reply);
+
+template <typename... Values>
+uint64_t hash_of(Values... values) {
+    uint64_t hash = 0;
+    for (const uint64_t value : {uint64_t(values)...}) {
+        hash = (hash ^ value) * 0x9E3779B97F4A7C15 + 1;
+        hash = (hash ^ hash >> 32) * 0xD6E8FEB86659FD93;
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+class Incidents {
+  public:
+    explicit Incidents(Listener listener) : listener_(listener) {}
+
+    // Always reaches Python.
+    template <typename... Arguments>
+    int64_t send(const char* name, const Arguments&... arguments) {
+        Json json;
+        json.list(arguments...);
+        int64_t reply = -1;
+        listener_(name, json.text().c_str(), &reply);
+        if (reply < 0) throw std::runtime_error("the listener failed");
+        reports_ += reply > 0;
+        return reply;
+    }
+
+    // True if a rule reports it.
+    template <typename... Arguments>
+    bool raise(const char* name, uint64_t signature, const Arguments&... arguments) {
+        signature = hash_of(signature, uintptr_t(name));
+        if (const auto known = outcomes_.find(signature); known != outcomes_.end()) {
+            if (known->second) repeats_[known->second]++, reports_++;
+            return known->second;
+        }
+        if (outcomes_.size() >= MOST_SIGNATURES) forget_outcomes();
+        const uint64_t version = version_;
+        const int64_t outcome = send(name, arguments...);
+        if (version == version_) outcomes_[signature] = outcome;
+        return outcome;
+    }
+
+    // For when something has changed that no signature holds, as when events were lost.
+    void forget_outcomes() {
+        outcomes_.clear();
+        version_++;
+    }
+    uint64_t version() const { return version_; }
+    uint64_t reports() const { return reports_; }
+
+    // Outcomes, each with its count.
+    std::vector<std::pair<int64_t, uint64_t>> take_repeats() {
+        const auto taken = std::exchange(repeats_, {});
+        return {taken.begin(), taken.end()};
+    }
+
+  private:
+    static constexpr size_t MOST_SIGNATURES = 1 << 20;
+
+    Listener listener_;
+    std::unordered_map<uint64_t, int64_t> outcomes_;
+    std::unordered_map<int64_t, uint64_t> repeats_;
+    uint64_t version_ = 0, reports_ = 0;
+};
+
+}  // namespace gpuinspect::core

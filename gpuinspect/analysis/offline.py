@@ -1,0 +1,56 @@
+"""Analyses a saved trace. One thread does it, so that the same trace always gets the same ids."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpuinspect.analysis import ANALYSIS_VERSION, core
+from gpuinspect.analysis.analyzer import Analyzer
+from gpuinspect.trace.catalog import CATALOG_TABLES
+from gpuinspect.trace.chunks import unpack
+from gpuinspect.trace.file.reader import OUTDATED
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import TABLES, from_rows
+
+STORED_FINDINGS = (
+    "these are the findings that were saved with the run, and it was not checked again: gpuinspect was installed "
+    "without a C++ compiler, so it has no analysis"
+)
+
+
+def analyze(recording: Recording) -> Recording:
+    """The same recording, with everything derived worked out afresh."""
+    manifest = replace(recording.manifest, analysis_version=ANALYSIS_VERSION)
+    if recording.manifest.source or recording.dropped:  # the rules need events that it lacks
+        return replace(recording, manifest=manifest)
+    if not core.is_built():
+        return _with_stored_findings(recording)
+    analyzer = Analyzer()
+    if recording.ending and recording.ending.stopped:
+        analyzer.stopping()
+    for name in CATALOG_TABLES:
+        analyzer.add(name, recording.table(name))
+    for times in recording.chunks.get("gpu_times", ()):
+        analyzer.add("gpu_times", times.select(["process", "correlation"]))
+    chunks = {name: [] if spec.derived else list(recording.chunks.get(name, ())) for name, spec in TABLES.items()}
+
+    def keep_changes(time: int) -> None:
+        for name, table in analyzer.take_changes(time).items():
+            chunks[name].append(table)
+
+    for events in map(unpack, recording.chunks.get("events", ())):
+        if events.num_rows:
+            analyzer.add("events", events)
+            keep_changes(events["start"][-1].as_py())
+    for process in recording.catalog.processes:
+        analyzer.end_process(process)
+    keep_changes(recording.duration)
+    damage = tuple(text for text in recording.damage if text != OUTDATED)
+    return replace(recording, manifest=manifest, chunks=chunks, damage=damage)
+
+
+def _with_stored_findings(recording: Recording) -> Recording:
+    """It says so in a derived row, which goes when a later analysis replaces the findings."""
+    last_id = int(recording.columns("remarks", "id")["id"].max(initial=0))
+    remark = from_rows("remarks", [((last_id + 1) % 2**32, 0, True, STORED_FINDINGS)])
+    return replace(recording, chunks={**recording.chunks, "remarks": [*recording.chunks.get("remarks", ()), remark]})

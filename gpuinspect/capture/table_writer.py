@@ -1,0 +1,106 @@
+"""Gathers the rows of all processes into chunks, encodes them on several threads, and appends them in order."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pyarrow as pa
+
+from gpuinspect.capture.trace_file import TraceFile
+from gpuinspect.trace.chunks import PackedChunk, pack
+from gpuinspect.trace.file.writer import CHUNK_ROWS, PARQUET_THREADS
+from gpuinspect.trace.schema import TABLES
+
+_SHORTEST_PAUSE, _IDLE_SECONDS = 0.02, 0.05
+# No window can follow a program that is busier than this. It gets large chunks, which need no compacting later.
+_BUSY_EVENTS_A_SECOND, _LONGEST_PAUSE = 250_000, 0.5
+_MOST_ROUNDS_UNWRITTEN = max(2, PARQUET_THREADS // 2)
+
+
+class TableWriter:
+    def __init__(self, trace: TraceFile, take_derived: Callable[[], Mapping[str, pa.Table]]) -> None:
+        self._trace, self._take_derived = trace, take_derived
+        self._changed = threading.Condition()
+        self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
+        self._events = 0
+        self._has_news = self._is_finishing = False
+        self._packers = ThreadPoolExecutor(PARQUET_THREADS, "parquet")
+        self._appender, self._gatherer = ThreadPoolExecutor(1, "append"), ThreadPoolExecutor(1, "gather")
+
+    def start(self) -> None:
+        self._outcome = self._gatherer.submit(self._run)
+
+    def check(self) -> None:
+        """Raises what has ended the writing, if anything has."""
+        if self._outcome.done():
+            self._outcome.result()
+
+    def add(self, name: str, table: pa.Table) -> None:
+        with self._changed:
+            self._waiting[name].append(table)
+            self._events += table.num_rows if name == "events" else 0
+
+    def write_soon(self) -> None:
+        """Waits if a whole chunk is already waiting, which bounds the memory that a slow disk can cost."""
+        with self._changed:
+            self._has_news = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._is_full or self._is_finishing)
+
+    def finish(self) -> None:
+        self._set_finishing()
+        for threads in (self._gatherer, self._appender, self._packers):
+            threads.shutdown()
+
+    @property
+    def _is_full(self) -> bool:
+        return self._events >= 0.8 * CHUNK_ROWS
+
+    def _set_finishing(self) -> None:
+        with self._changed:
+            self._is_finishing = True
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        unwritten: deque[Future[None]] = deque()
+        pause, last_round, is_last = 0.0, time.monotonic(), False
+        try:
+            while not is_last:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._is_full or self._is_finishing, pause)
+                    self._changed.wait_for(lambda: self._has_news or self._is_finishing, _IDLE_SECONDS)
+                    is_last, self._has_news = self._is_finishing, False
+                tables, events = self._gather()
+                unwritten.append(self._appender.submit(self._append, self._pack(tables)))
+                while unwritten and (unwritten[0].done() or len(unwritten) > _MOST_ROUNDS_UNWRITTEN or is_last):
+                    unwritten.popleft().result()
+                elapsed, last_round = time.monotonic() - last_round, time.monotonic()
+                pause = _LONGEST_PAUSE if events > _BUSY_EVENTS_A_SECOND * elapsed else _SHORTEST_PAUSE
+        finally:
+            self._set_finishing()
+
+    def _gather(self) -> tuple[dict[str, list[pa.Table]], int]:
+        derived = self._take_derived()  # first, so that all that it refers to is among the rest
+        with self._changed:
+            tables, events, self._waiting, self._events = self._waiting, self._events, defaultdict(list), 0
+            self._changed.notify_all()
+        for name, table in derived.items():
+            tables[name].append(table)
+        return tables, events
+
+    def _pack(self, tables: dict[str, list[pa.Table]]) -> list[Future[PackedChunk]]:
+        joined = {name: pa.concat_tables(tables[name]) for name in TABLES if tables[name]}
+        return [
+            self._packers.submit(pack, name, table.slice(offset, CHUNK_ROWS))
+            for name, table in joined.items()
+            for offset in range(0, table.num_rows, CHUNK_ROWS)
+        ]
+
+    def _append(self, chunks: list[Future[PackedChunk]]) -> None:
+        for chunk in [future.result() for future in chunks]:  # all at once, so that a reader seldom sees half a round
+            self._trace.append(chunk.name, chunk)
+        self._trace.keep_small()
