@@ -246,7 +246,7 @@ void enter_driver(Calls& calls, const Site& site) {
         stamp(operation.record, level.common);
         if (captured)
             operation.record.flags |= VOID;
-        else
+        else if (!(operation.record.flags & VOID))
             prepare_guard(operation);
     }
     if (first.flags & VOID) return;
@@ -300,7 +300,7 @@ void leave_driver(Calls& calls, const Site& site, int result) {
     identify(calls, level);
     for (Operation& operation : level.call.operations) {
         stamp(operation.record, level.common);
-        write(operation);
+        if (!operation.is_for_guard_only) write(operation);
     }
     // Only now: a trap must come after the record of the work that it hit, and a lift after that of the wait.
     in_flight::complete(level.awaited);

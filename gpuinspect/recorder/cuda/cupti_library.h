@@ -10,6 +10,7 @@ namespace gpuinspect {
     X(cuptiEnableCallback)            \
     X(cuptiGetCallbackName)           \
     X(cuptiGetDeviceId)               \
+    X(cuptiGetVersion)                \
     X(cuptiGetTimestamp)              \
     X(cuptiActivityDisable)           \
     X(cuptiActivityEnable)            \

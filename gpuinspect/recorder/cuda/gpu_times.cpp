@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "core/background.h"
 #include "core/process.h"
 #include "core/spool.h"
+#include "core/spool_layout.h"
 
 namespace gpuinspect::gpu_times {
 namespace {
@@ -21,7 +23,12 @@ constexpr auto FLUSH_PERIOD = std::chrono::milliseconds(100);
 constexpr CUpti_ActivityKind KINDS[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
                                         CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
 
+// Timing a graph's nodes costs a microsecond each, as long as a small kernel runs. Small graphs are worth that.
+constexpr size_t MOST_NODES_TIMED = 32;
+constexpr uint32_t FIRST_SAFE_GRAPH_TRACE = 23;  // CUPTI 12.4 can crash on a graph's copies
+
 const Cupti* cupti;
+std::atomic<bool> collecting, timing_whole_graphs;
 
 struct Flusher {
     std::mutex mutex;
@@ -31,20 +38,14 @@ struct Flusher {
 };
 Flusher& flusher = *new Flusher;
 
-// A record's payload is a run of these.
-struct Span {
-    uint64_t start, end;
-    uint32_t correlation, op;
-};
-
 // Newer versions of these records only add fields at the end, from CUPTI 12.4 to 13.5 at least.
 template <typename Activity>
-Span span_of(const CUpti_Activity* raw, Op op) {
+GpuSpan span_of(const CUpti_Activity* raw, Op op) {
     const auto* activity = reinterpret_cast<const Activity*>(raw);
     return {activity->start, activity->end, activity->correlationId, uint32_t(op)};
 }
 
-Span decode(const CUpti_Activity* activity) {
+GpuSpan decode(const CUpti_Activity* activity) {
     switch (activity->kind) {
         case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
             return span_of<CUpti_ActivityKernel9>(activity, Op::LAUNCH);
@@ -54,6 +55,8 @@ Span decode(const CUpti_Activity* activity) {
             return span_of<CUpti_ActivityMemcpyPtoP4>(activity, Op::COPY);
         case CUPTI_ACTIVITY_KIND_MEMSET:
             return span_of<CUpti_ActivityMemset4>(activity, Op::MEMSET);
+        case CUPTI_ACTIVITY_KIND_GRAPH_TRACE:
+            return span_of<CUpti_ActivityGraphTrace2>(activity, Op::GRAPH_LAUNCH);
         default:
             return {};
     }
@@ -71,16 +74,16 @@ void take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, si
     const uint64_t to_our_clock = spool::now() - cupti_now;
     Record record{};
     record.op = Op::GPU_TIME;
-    Span spans[112];
+    GpuSpan spans[112];
     size_t count = 0;
     for (CUpti_Activity* activity = nullptr;
          cupti->cuptiActivityGetNextRecord(buffer, used, &activity) == CUPTI_SUCCESS;) {
-        const Span span = decode(activity);
+        const GpuSpan span = decode(activity);
         if (!span.start || span.end < span.start) continue;
         spans[count++] = {span.start + to_our_clock, span.end + to_our_clock, span.correlation, span.op};
-        if (count == std::size(spans)) spool::write(record, spans, std::exchange(count, 0) * sizeof(Span));
+        if (count == std::size(spans)) spool::write(record, spans, std::exchange(count, 0) * sizeof(GpuSpan));
     }
-    if (count) spool::write(record, spans, count * sizeof(Span));
+    if (count) spool::write(record, spans, count * sizeof(GpuSpan));
     free(buffer);
     size_t dropped = 0;
     if (cupti->cuptiActivityGetNumDroppedRecords(context, stream, &dropped) == CUPTI_SUCCESS && dropped)
@@ -110,10 +113,26 @@ void stop() {
 
 }  // namespace
 
+void choose_graph_timing(size_t nodes) {
+    static std::once_flag chosen;
+    std::call_once(chosen, [nodes] {
+        const std::string_view wish = getenv("GPUINSPECT_GRAPH_TIMES") ? getenv("GPUINSPECT_GRAPH_TIMES") : "";
+        // An empty graph is how torch.compile sets up the pool for large ones.
+        const bool whole = wish == "whole" || (wish != "nodes" && (!nodes || nodes > MOST_NODES_TIMED));
+        uint32_t version = 0;
+        timing_whole_graphs = whole && collecting && cupti->cuptiGetVersion(&version) == CUPTI_SUCCESS &&
+                              version >= FIRST_SAFE_GRAPH_TRACE &&
+                              cupti->cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE) == CUPTI_SUCCESS;
+    });
+}
+
+bool times_graph_nodes() { return collecting && !timing_whole_graphs; }
+
 void release() {
-    if (cupti && !flusher.stopping) {
+    if (collecting.exchange(false) && !flusher.stopping) {
         const calls::OwnCalls own;
         for (const auto kind : KINDS) cupti->cuptiActivityDisable(kind);
+        if (timing_whole_graphs) cupti->cuptiActivityDisable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
     }
     stop();
 }
@@ -124,6 +143,7 @@ void start(const Cupti& library) {
     bool enabled = cupti->cuptiActivityRegisterCallbacks(provide_buffer, take_buffer) == CUPTI_SUCCESS;
     for (const auto kind : KINDS) enabled = enabled && cupti->cuptiActivityEnable(kind) == CUPTI_SUCCESS;
     if (!enabled) return spool::write_gap("GPU start and end times are missing: CUPTI refused to collect them");
+    collecting = true;
 
     flusher.thread = start_background_thread(flush_until_stopped);
     if (!flusher.thread.joinable()) spool::write_gap("GPU times arrive late: the recorder could not start its thread");

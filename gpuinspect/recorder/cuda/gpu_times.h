@@ -6,6 +6,10 @@
 namespace gpuinspect::gpu_times {
 
 void start(const Cupti& cupti);
+// Before a graph is instantiated. The first one decides for the whole process, because CUPTI crashes on a graph that
+// was instantiated before it was told to time graphs as a whole.
+void choose_graph_timing(size_t nodes);
+bool times_graph_nodes();
 // For good, because another tool is about to take CUPTI's activity buffers.
 void release();
 

@@ -27,7 +27,7 @@ struct State {
 State& state = *new State;  // never destroyed: other threads outlive static destructors
 
 std::atomic<const Thread*> lock_owner;  // one word, so that a signal handler always knows whether it is its own thread
-std::atomic<uint64_t> lowest{UINT64_MAX}, highest{0}, claim_count{0};
+std::atomic<uint64_t> lowest{UINT64_MAX}, highest{0}, claim_count{0}, version{0};
 bool active, under_mpi;
 
 void lock() {
@@ -142,6 +142,7 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
         memory == Memory::MANAGED;
     lowest = std::min(lowest.load(), base);
     highest = std::max(highest.load(), base + padded_size);
+    version++;
 }
 
 void add_alias(uint64_t host_address, uint64_t device_address) {
@@ -153,6 +154,7 @@ void add_alias(uint64_t host_address, uint64_t device_address) {
     state.aliases[region->device_address] = region->base;
     lowest = std::min(lowest.load(), region->device_address);
     highest = std::max(highest.load(), region->device_address + region->size);
+    version++;
 }
 
 void remove_allocation(uint64_t base) {
@@ -169,6 +171,7 @@ void remove_context(uint32_t context) {
         if (Region& region = (next++)->second; region.context == context) erase(region);
 }
 
+uint64_t allocations_version() { return version; }
 bool is_page_locked(uint64_t address) { return requested_size(address) != 0; }
 
 uint64_t requested_size(uint64_t address) {

@@ -19,6 +19,7 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
 void add_alias(uint64_t host_address, uint64_t device_address);
 void remove_allocation(uint64_t base);
 void remove_context(uint32_t context);
+uint64_t allocations_version();  // rises when an address may have become page-locked
 bool is_page_locked(uint64_t address);
 uint64_t requested_size(uint64_t address);  // 0 if the address is in no known allocation
 

@@ -21,6 +21,7 @@ struct Operation {
     const Kernel* kernel = nullptr;
     CUgraphNode node = nullptr;
     std::vector<guard::Claim> claims;
+    bool is_for_guard_only = false;  // a step of a graph's replay, which is not written
 
     template <typename Value>
     void append(const Value& value) {
@@ -42,6 +43,7 @@ class Operations {
         operation.claims.clear();
         operation.kernel = nullptr;
         operation.node = nullptr;
+        operation.is_for_guard_only = false;
         return operation;
     }
     void clear() { count_ = 0; }
@@ -72,7 +74,7 @@ struct Call {
     void* raw_parameters;
     const char* kernel_name;  // mangled; may be null
     Operations operations;
-    size_t scratch;  // somewhere for the driver to store a size that the program did not ask for
+    size_t scratch;  // kept from entry to exit, such as a size that the program did not ask the driver for
 
     // Changes made on entry take effect.
     template <typename Parameters>

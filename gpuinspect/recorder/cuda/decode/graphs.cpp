@@ -1,5 +1,4 @@
-// A graph launch is decoded into ordinary operations: each chain of nodes gets a stream, each edge between chains
-// an event. Everything downstream then treats a graph like any other work.
+// Reads a graph's nodes from the driver when it is instantiated, and follows the changes to its executable.
 #include "graphs.h"
 
 #include <cupti.h>
@@ -12,27 +11,14 @@
 
 #include "copies.h"
 #include "cuda/driver.h"
+#include "cuda/gpu_times.h"
+#include "graph_launch.h"
 #include "kernels.h"
 
 namespace gpuinspect {
 namespace {
 
 constexpr size_t MOST_NODE_STACKS = 1 << 20;
-
-struct Node {
-    CUgraphNode handle;
-    size_t created_as;             // its place in the graph's own list, by which an update pairs nodes
-    std::vector<Operation> steps;  // several for a child graph
-    std::vector<size_t> waits;     // nodes on other chains
-    size_t chain = 0;
-    bool awaited = false, enabled = true;
-};
-
-struct Executable {
-    uint64_t serial;
-    std::vector<Node> nodes;  // dependencies first
-    size_t chains;
-};
 
 struct State {
     std::mutex mutex;
@@ -45,37 +31,29 @@ std::atomic<int> captures;
 
 std::vector<Node> read_graph(CUgraph graph, size_t& chains);
 
-Operation step(Op op, uint64_t handle = 0) {
-    Operation operation;
-    operation.record.op = op;
-    operation.record.flags = ASYNC | NODE;
-    operation.record.handle = handle;
-    return operation;
-}
-
 template <typename Parameters>
 std::vector<Operation> kernel_steps(const Parameters& p, CUkernel kernel) {
-    Operation launch = step(Op::LAUNCH);
+    Operation launch = graph_step(Op::LAUNCH);
     kernels::describe_launch(launch, p.func ? p.func : reinterpret_cast<CUfunction>(kernel), nullptr,
                              kernels::dimensions_of(p), p.kernelParams, p.extra);
     return {launch};
 }
 
 std::vector<Operation> copy_steps(const CUDA_MEMCPY3D& p) {
-    Operation copy = step(Op::COPY);
+    Operation copy = graph_step(Op::COPY);
     describe_copy(copy, p);
     return {copy};
 }
 
 template <typename Parameters>
 std::vector<Operation> memset_steps(const Parameters& p) {
-    Operation fill = step(Op::MEMSET);
+    Operation fill = graph_step(Op::MEMSET);
     describe_memset(fill, p.dst, p.value, p.width * p.elementSize, p.height, p.pitch);
     return {fill};
 }
 
 std::vector<Operation> memory_steps(Op op, uint64_t address, uint64_t size) {
-    Operation change = step(op);
+    Operation change = graph_step(op);
     change.record.value = uint64_t(Origin::STREAM_ORDERED);
     change.record.address = address;
     change.record.size = size;
@@ -91,7 +69,7 @@ std::vector<Operation> child_steps(CUgraph child) {
 }
 
 std::vector<Operation> unknown_steps(const char* what) {
-    Operation launch = step(Op::LAUNCH);
+    Operation launch = graph_step(Op::LAUNCH);
     kernels::describe_launch(launch, nullptr, what, {}, nullptr, nullptr);
     return {launch};
 }
@@ -123,17 +101,18 @@ std::vector<Operation> read_steps(CUgraphNode node) {
                 return memory_steps(Op::FREE, address, 0);
             break;
         case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
-            if (QUERY(cuGraphEventWaitNodeGetEvent, node, &event)) return {step(Op::STREAM_WAIT_EVENT, word(event))};
+            if (QUERY(cuGraphEventWaitNodeGetEvent, node, &event))
+                return {graph_step(Op::STREAM_WAIT_EVENT, word(event))};
             break;
         case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-            if (QUERY(cuGraphEventRecordNodeGetEvent, node, &event)) return {step(Op::EVENT_RECORD, word(event))};
+            if (QUERY(cuGraphEventRecordNodeGetEvent, node, &event)) return {graph_step(Op::EVENT_RECORD, word(event))};
             break;
         case CU_GRAPH_NODE_TYPE_HOST:
-            return {step(Op::HOST_FUNCTION)};
+            return {graph_step(Op::HOST_FUNCTION)};
         case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
         case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
         case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-            return {step(Op::STREAM_WAIT_UNKNOWN), step(Op::STREAM_SIGNAL)};
+            return {graph_step(Op::STREAM_WAIT_UNKNOWN), graph_step(Op::STREAM_SIGNAL)};
         case CU_GRAPH_NODE_TYPE_EMPTY:
             return {};
         default:
@@ -218,20 +197,31 @@ std::vector<Node> read_graph(CUgraph graph, size_t& chains) {
     return nodes;
 }
 
+void instantiating(Call& call) {
+    size_t nodes = 0;
+    QUERY(cuGraphGetNodes, call.parameters<cuGraphInstantiateWithFlags_params>().hGraph, nullptr, &nodes);
+    gpu_times::choose_graph_timing(nodes);
+}
+
 void instantiated(Call& call) {
     const auto& p = call.parameters<cuGraphInstantiateWithFlags_params>();  // all variants begin alike
-    Executable executable{};
-    executable.nodes = read_graph(p.hGraph, executable.chains);
+    size_t chains;
+    std::vector<Node> nodes = read_graph(p.hGraph, chains);
     const std::lock_guard held(state.mutex);
-    executable.serial = ++state.last_serial;
-    state.executables[*p.phGraphExec] = std::move(executable);
+    state.executables.insert_or_assign(*p.phGraphExec, Executable(++state.last_serial, std::move(nodes), chains));
+}
+
+template <typename Action>
+void with_executable(CUgraphExec handle, Action action) {
+    const std::lock_guard held(state.mutex);
+    if (auto found = state.executables.find(handle); found != state.executables.end()) action(found->second);
 }
 
 template <typename Change>
 void change_nodes(CUgraphExec executable, Change change) {
-    const std::lock_guard held(state.mutex);
-    if (auto found = state.executables.find(executable); found != state.executables.end())
-        for (Node& node : found->second.nodes) change(node);
+    with_executable(executable, [&](Executable& graph) {
+        for (Node& node : graph.nodes_to_change()) change(node);
+    });
 }
 
 // The executable goes on knowing its nodes by the handles that it was made from.
@@ -262,39 +252,14 @@ void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
     if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) set_steps(p, memset_steps(node.memset));
     if (node.type == CU_GRAPH_NODE_TYPE_GRAPH) set_steps(p, child_steps(node.graph.graph));
     if (node.type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
-        set_steps(p, {step(Op::STREAM_WAIT_EVENT, word(node.eventWait.event))});
+        set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(node.eventWait.event))});
     if (node.type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
-        set_steps(p, {step(Op::EVENT_RECORD, word(node.eventRecord.event))});
+        set_steps(p, {graph_step(Op::EVENT_RECORD, word(node.eventRecord.event))});
 }
 
-void add_launch(Call& call) {
-    const auto& p = call.parameters<cuGraphLaunch_params>();
+void destroy(Call& call, CUgraphExec handle) {
     const std::lock_guard held(state.mutex);
-    const auto found = state.executables.find(p.hGraph);
-    if (found == state.executables.end()) return;
-    const Executable& graph = found->second;
-
-    const uint64_t base = GRAPH_BRANCH | graph.serial << 32, started = base, finished = base + 1, first_node = base + 2;
-    auto add = [&](size_t chain, const Operation& operation) {
-        Operation& added = call.operations.add(operation.record.op) = operation;
-        added.record.stream = chain ? base + chain : call.stream_id(p.hStream);
-    };
-    // A launch follows the earlier launches of the same executable, on whatever stream.
-    add(0, step(Op::STREAM_WAIT_EVENT, finished));
-    if (graph.chains > 1) add(0, step(Op::EVENT_RECORD, started));
-    for (size_t chain = 1; chain < graph.chains; chain++) add(chain, step(Op::STREAM_WAIT_EVENT, started));
-    for (size_t i = 0; i < graph.nodes.size(); i++) {
-        const Node& node = graph.nodes[i];
-        for (const size_t earlier : node.waits) add(node.chain, step(Op::STREAM_WAIT_EVENT, first_node + earlier));
-        if (node.enabled)
-            for (const Operation& operation : node.steps) add(node.chain, operation);
-        if (node.awaited) add(node.chain, step(Op::EVENT_RECORD, first_node + i));
-    }
-    for (size_t chain = 1; chain < graph.chains; chain++) {
-        add(chain, step(Op::EVENT_RECORD, finished));
-        add(0, step(Op::STREAM_WAIT_EVENT, finished));
-    }
-    add(0, step(Op::EVENT_RECORD, finished));
+    if (const auto entry = state.executables.extract(handle)) entry.mapped().add_destruction(call);
 }
 
 }  // namespace
@@ -331,18 +296,20 @@ void add_graph_decoders(Decoders& decoders) {
     decoders["cuStreamEndCapture"].succeeded = [](Call&) { captures--; };
     for (const char* name :
          {"cuGraphInstantiate", "cuGraphInstantiate_v2", "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithParams"})
-        decoders[name].succeeded = instantiated;
+        decoders[name] = {instantiating, instantiated};
     decoders["cuGraphExecUpdate"].succeeded = decoders["cuGraphExecUpdate_v2"].succeeded = updated;
-    decoders["cuGraphLaunch"].enter = add_launch;
-    DECODE(cuGraphExecDestroy, const std::lock_guard held(state.mutex); state.executables.erase(p.hGraphExec));
+    DECODE(cuGraphLaunch,
+           with_executable(p.hGraph, [&](Executable& graph) { graph.add_launch(call, call.stream_id(p.hStream)); }));
+    ON_SUCCESS(cuGraphLaunch, with_executable(p.hGraph, [&](Executable& graph) { graph.launched(call); }));
+    DECODE(cuGraphExecDestroy, destroy(call, p.hGraphExec));
 
     ON_SUCCESS(cuGraphExecKernelNodeSetParams, set_steps(p, kernel_steps(*p.nodeParams, nullptr)));
     ON_SUCCESS(cuGraphExecKernelNodeSetParams_v2, set_steps(p, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
     ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, set_steps(p, copy_steps(*p.copyParams)));
     ON_SUCCESS(cuGraphExecMemsetNodeSetParams, set_steps(p, memset_steps(*p.memsetParams)));
     ON_SUCCESS(cuGraphExecChildGraphNodeSetParams, set_steps(p, child_steps(p.childGraph)));
-    ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {step(Op::STREAM_WAIT_EVENT, word(p.event))}));
-    ON_SUCCESS(cuGraphExecEventRecordNodeSetEvent, set_steps(p, {step(Op::EVENT_RECORD, word(p.event))}));
+    ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(p.event))}));
+    ON_SUCCESS(cuGraphExecEventRecordNodeSetEvent, set_steps(p, {graph_step(Op::EVENT_RECORD, word(p.event))}));
     ON_SUCCESS(cuGraphExecNodeSetParams, set_any_steps(p));
     ON_SUCCESS(cuGraphNodeSetEnabled, change_nodes(p.hGraphExec, [&](Node& node) {
                    if (node.handle == p.hNode) node.enabled = p.isEnabled;

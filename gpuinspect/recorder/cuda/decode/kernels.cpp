@@ -137,6 +137,16 @@ std::pair<const char*, size_t> packed_arguments(void** extra) {
     return packed;
 }
 
+template <typename Visit>
+void for_each_pointer(const Operation& launch, Visit visit) {
+    for (size_t at = sizeof(Dimensions); at < launch.payload.size(); at += sizeof(Argument)) {
+        Argument argument;
+        memcpy(&argument, launch.payload.data() + at, sizeof argument);
+        const Kernel::Parameter& parameter = launch.kernel->parameters[argument.parameter];
+        if (!parameter.plain_number) visit(argument.value, !parameter.read_only);
+    }
+}
+
 template <typename Launch>
 void add_launch(Call& call, const Launch& launch, CUfunction function, void** arguments, void** extra) {
     describe_launch(call.add_to(launch.hStream, Op::LAUNCH, ASYNC), function, call.kernel_name, dimensions_of(launch),
@@ -169,14 +179,16 @@ std::string readable_name(const std::string& mangled) {
     return name;
 }
 
+bool has_host_argument(const Operation& operation) {
+    bool found = false;
+    for_each_pointer(operation, [&](uint64_t address, bool) { found = found || guard::is_page_locked(address); });
+    return found;
+}
+
 void claim_arguments(Operation& operation) {
-    for (size_t at = sizeof(Dimensions); at < operation.payload.size(); at += sizeof(Argument)) {
-        Argument argument;
-        memcpy(&argument, operation.payload.data() + at, sizeof argument);
-        const Kernel::Parameter& parameter = operation.kernel->parameters[argument.parameter];
-        if (!parameter.plain_number)
-            guard::prepare_claim({argument.value, 0}, !parameter.read_only, true, operation.claims);
-    }
+    for_each_pointer(operation, [&](uint64_t address, bool writable) {
+        guard::prepare_claim({address, 0}, writable, true, operation.claims);
+    });
     if (deep::hooks) guard::claim_reachable(operation.claims);
 }
 

@@ -29,6 +29,7 @@ Dimensions dimensions_of(const Launch& launch) {
 void describe_launch(Operation& operation, CUfunction function, const char* mangled_name, const Dimensions& dimensions,
                      void** arguments, void** extra);
 std::string readable_name(const std::string& mangled);
+bool has_host_argument(const Operation& operation);  // one that points into pinned or managed memory
 void claim_arguments(Operation& operation);
 // Handles are reused once their module is gone.
 void forget_all();
