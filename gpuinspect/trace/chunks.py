@@ -20,8 +20,7 @@ UNREADABLE = (ValueError, KeyError, OSError, RecursionError, pa.ArrowException)
 _MOST_ROWS = 1 << 22
 _NULLABLE = {"end", "rank", "program_used", "utilization", "line"}
 _RISING = {"id", "seq", "correlation", "start", "end", "time", "work", "record_time", "wait_start", "wait_end"}
-# Zstandard finds the repeats in these, which a dictionary's packed bits would hide.
-_PLAIN = {"events": ("correlation", "payload"), "uses": ("buffer",)}
+_NOT_RISING = {"events": {"correlation"}, "uses": {"end"}}
 
 
 class OutdatedChunk(Exception):
@@ -52,16 +51,19 @@ def unpack(chunk: Chunk) -> pa.Table:
 
 
 def pack(name: str, table: pa.Table) -> PackedChunk:
-    encodings = {column: "DELTA_BINARY_PACKED" for column in table.column_names if column in _RISING}
-    encodings |= {column: "PLAIN" for column in _PLAIN.get(name, ()) if column in table.column_names}
+    """Zstandard finds the repeats in plain numbers as well as a dictionary does, and sooner."""
+    rising = (_RISING - _NOT_RISING.get(name, set())).intersection(table.column_names)
+    # A column that is declared to have no nulls is spared a flag for each value.
+    fields = [field.with_nullable(field.name in _NULLABLE or table[field.name].null_count > 0) for field in table.schema]
     data = io.BytesIO()
     pq.write_table(
-        table,
+        pa.table(table.columns, schema=pa.schema(fields)),
         data,
         compression="zstd",
-        compression_level=7 if table.num_rows >= 1000 else 1,  # setting up a higher level is what costs a small one
-        use_dictionary=[column for column in table.column_names if column not in encodings],  # type: ignore[arg-type]
-        column_encoding=encodings,
+        compression_level=3 if table.num_rows >= 1000 else 1,  # setting up a higher level is what costs a small one
+        use_dictionary=[field.name for field in fields if field.type == pa.string()],  # type: ignore[arg-type]
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_batch_size=16384,
         write_statistics=False,
         store_schema=False,
     )
@@ -89,9 +91,7 @@ def _read(name: str, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table:
     """With today's columns and types, whichever format wrote it."""
     stored = file.schema_arrow.names
     table = file.read([column for column in columns if column in stored] or stored[:1], use_threads=False)
-    if table.schema != pa.schema(map(TABLES[name].schema.field, columns)):
-        table = from_columns(name, {column: table[column] for column in table.column_names}, columns)
-    return _checked(name, table)
+    return _checked(name, from_columns(name, dict(zip(table.column_names, table.columns, strict=True)), columns))
 
 
 def _checked(name: str, table: pa.Table) -> pa.Table:

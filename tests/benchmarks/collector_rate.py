@@ -28,7 +28,7 @@ RECORDINGS = {
     "transformer": ROOT / "tests/recordings/clean_torch_streams_and_graphs.ok.gputrace",
 }
 # The release would pass over kernels' arguments if it fell further behind than this.
-COMPARED_EVENTS = 2_000_000
+COMPARED_EVENTS = 1_800_000
 
 
 def installed_release():
@@ -81,8 +81,8 @@ def beside_the_release():
         for name in RECORDINGS:
             player.load(name)
             (before, _), (now, _) = (player.record(COMPARED_EVENTS, package) for package in (release, None))
-            yield Figure(f"{name}, 2M events: release {RELEASE}", before, "events/s")
-            yield Figure(f"{name}, 2M events", now, "events/s", at_least=600_000)
+            yield Figure(f"{name}, 1.8M events: release {RELEASE}", before, "events/s")
+            yield Figure(f"{name}, 1.8M events", now, "events/s", at_least=600_000)
             yield Figure(f"{name}, that over the release", now / before, "×", at_least=5)
 
 

@@ -75,8 +75,17 @@ void AddressSpace::add_alias(const BufferPtr& buffer, uint64_t alias) {
     version++;
 }
 
-const BufferPtr& AddressSpace::resolve(uint64_t& address) const {
-    if (address < lowest_ || address >= highest_) return NO_BUFFER;
+BufferPtr AddressSpace::resolve(uint64_t& address) const {
+    if (address < lowest_ || address >= highest_) return nullptr;
+    BufferPtr& recent = recent_[slot_of(address)];
+    const bool is_current =
+        recent && address - recent->address < recent->size && !recent->is_evicted && (recent->segment || !recent->pool);
+    if (is_current) return recent;
+    const BufferPtr& found = search(address);
+    return found ? recent = found : nullptr;
+}
+
+const BufferPtr& AddressSpace::search(uint64_t& address) const {
     // A pointer into a pool stands for its block, never for the whole segment.
     if (const BufferPtr& buffer = live.find(address)) return buffer->pool ? blocks.find(address) : buffer;
     for (const BufferPtr& buffer : aliased_) {

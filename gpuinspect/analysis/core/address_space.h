@@ -1,6 +1,7 @@
 // One process's memory: the buffers that are live, and those that were there last.
 #pragma once
 
+#include <array>
 #include <map>
 #include <unordered_map>
 
@@ -37,13 +38,18 @@ class AddressSpace {
     void remove(Buffer& buffer, bool remember);
     void add_alias(const BufferPtr& buffer, uint64_t alias);
     // The live or freed buffer at an address, which is changed to how the host would write it.
-    const BufferPtr& resolve(uint64_t& address) const;
+    BufferPtr resolve(uint64_t& address) const;
+    void expect_soon(const BufferPtr& block) const { recent_[slot_of(block->address)] = block; }
     std::vector<BufferPtr> live_blocks(uint64_t begin = 0, uint64_t end = UINT64_MAX) const;
     std::vector<BufferPtr> live_allocations() const;  // arrays too, oldest first
 
   private:
+    static constexpr int SLOT_BITS = 10;
+    static size_t slot_of(uint64_t address) { return address * 0x9E3779B97F4A7C15 >> (64 - SLOT_BITS); }
+    const BufferPtr& search(uint64_t& address) const;
     void forget_older_half();
 
+    mutable std::array<BufferPtr, 1 << SLOT_BITS> recent_;  // kernels are given the same pointers again and again
     std::vector<BufferPtr> aliased_;
     uint64_t lowest_ = UINT64_MAX, highest_ = 0;  // most words among a kernel's arguments are nowhere near
 };

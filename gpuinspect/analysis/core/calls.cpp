@@ -72,7 +72,7 @@ void Process::apply(const Event& event) {
             return make_blocking_calls_finish(event.context, event.address);
         case Op::SET_DEVICE_FLAGS:
             if (event.value & SYNC_MEMOPS_FLAG) make_blocking_calls_finish(event.context, 0);
-            return void(incidents_.raise("device_flags", hash_of(event.stack, event.handle, event.value), event));
+            return void(incidents_.send("device_flags", event));
 
         case Op::CONTEXT_CREATE:
             context(event.context).created = event;
@@ -113,7 +113,7 @@ void Process::apply(const Event& event) {
                 incidents_.send("evidence", event);
             return;
         case Op::GUARD_LIFTED:
-            if (uint64_t address = event.address; const BufferPtr& buffer = memory_.resolve(address))
+            if (uint64_t address = event.address; BufferPtr buffer = memory_.resolve(address))
                 if (!unfinished_uses(*buffer).empty()) incidents_.raise("guard_lifted", buffer->serial, buffer);
             return;
         case Op::SEGFAULT:
@@ -134,12 +134,26 @@ void Process::fail(const Event& e) {
     last_mistake_ = e.seq;
     if (e.result == OUT_OF_MEMORY) short_of_memory_.insert(e.thread);
     if (e.result == OUT_OF_MEMORY || e.op == Op::ALLOCATE) return void(incidents_.send("failure", e));
-    const bool names_memory_or_stream = e.op != Op::OTHER_CALL || e.stream;
-    const uint64_t state = names_memory_or_stream ? hash_of(memory_.version, changes_) : 0;
-    incidents_.raise("failure",
-                     hash_of(state, e.op, e.flags, e.thread, e.context, e.stack, e.api, e.result, e.stream, e.address,
-                             e.source, e.size, e.handle, e.value, std::hash<std::string_view>()(e.payload)),
-                     e);
+    const StreamPtr named = known_stream(e);
+    const uint64_t call = hash_of(e.op, e.flags, e.thread, e.context, e.stack, e.api, e.result, e.size, e.handle,
+                                  e.value, std::hash<std::string_view>()(e.payload));
+    // A failed free explains why its own buffer is never freed, so each is judged.
+    const uint64_t memory = hash_of(signature_of_address(e.address), signature_of_address(e.source),
+                                    e.op == Op::FREE ? hash_of(e.address, memory_.version) : 0);
+    const auto current = contexts_.find(e.context);
+    const uint64_t handles =
+        hash_of(current != contexts_.end() && current->second.destroyed,
+                named ? hash_of(named->context->number, named->is_retired, bool(named->created)) : 0);
+    incidents_.raise("failure", hash_of(call, memory, handles), e);
+}
+
+uint64_t Process::signature_of_address(uint64_t address) const {
+    if (const BufferPtr buffer = memory_.resolve(address))
+        return hash_of(signature_of(*buffer), buffer->size, address - buffer->address);
+    if (const auto array = memory_.arrays.find(address); array != memory_.arrays.end())
+        return signature_of(*array->second);
+    const BufferPtr& below = memory_.live.at_or_below(address);
+    return hash_of(address, below ? below->end() : 0);
 }
 
 void Process::crash(const Call& segfault) {
@@ -155,7 +169,7 @@ void Process::access_from_host(const Event& event) {
 
 std::vector<Use> Process::conflicts_with_host(const Call& access) const {
     uint64_t address = access.address;
-    const BufferPtr& buffer = memory_.resolve(address);
+    BufferPtr buffer = memory_.resolve(address);
     if (!buffer) return {};
     const auto running = access.value ? running_functions_.find(access.thread) : running_functions_.end();
     // What was queued since a host function began counts too: the function passes for finished, so its edges are gone.

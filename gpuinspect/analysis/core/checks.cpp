@@ -37,10 +37,7 @@ bool has_unordered_use(const Ordering& ordering, const Buffer& buffer, const Poi
                        [&](auto& use) { return !ordering.precedes(use.clock, use.tick, point); });
 }
 
-uint64_t signature_of(const Buffer& buffer) {
-    return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.context->number,
-                   buffer.freed ? hash_of(buffer.freed->op, buffer.freed->stack) : 0);
-}
+using core::signature_of;
 
 uint64_t signature_of(const Use& use) {
     const Access& a = *use.access;
@@ -189,6 +186,7 @@ void Process::note(const Use& use) {
     if (!by_kernel && !access.writes && use.node->call.flags & SOURCE_READ) return;  // over when the call returned
 
     auto& uses = buffer.uses;
+    if (uses.empty()) uses.reserve(4);
     auto is_alike = [&](auto& other) { return other.clock == work.point.clock && other.by_kernel == by_kernel; };
     size_t alike = 0;
     auto is_obsolete = [&](const Buffer::NotedUse& other) {

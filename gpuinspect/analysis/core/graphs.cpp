@@ -127,7 +127,7 @@ void Process::check_graph(Graph& graph, const Call& launch) {
     CheckedGraph checked{
         replayed_nodes_, {}, {}, launch, memory_.version, incidents_.version(), last_opaque_launch_ == launch.seq};
     gather_buffers(checked);
-    graph.checked = std::make_shared<const CheckedGraph>(std::move(checked));
+    graph.checked = Ref<const CheckedGraph>::make(std::move(checked));
 }
 
 void Process::write_nodes(Graph& graph, const Stream& own) {

@@ -27,6 +27,11 @@ uint64_t hash_of(Values... values) {
     return hash;
 }
 
+inline uint64_t signature_of(const Buffer& buffer) {
+    return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.context->number,
+                   buffer.freed ? hash_of(buffer.freed->op, buffer.freed->stack) : 0);
+}
+
 class Incidents {
   public:
     explicit Incidents(Listener listener) : listener_(listener) {}

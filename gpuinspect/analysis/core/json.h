@@ -32,7 +32,7 @@ class Json {
         value ? put(*value) : void(text_ += "null");
     }
     template <typename Value>
-    void put(const std::shared_ptr<Value>& value) {
+    void put(const Ref<Value>& value) {
         value ? put(*value) : void(text_ += "null");
     }
     template <typename First, typename Second>

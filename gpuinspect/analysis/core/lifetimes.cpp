@@ -18,8 +18,8 @@ Kind kind_of(const Call& call, Origin origin) {
 }  // namespace
 
 BufferPtr Process::new_buffer(const Call& call, bool is_own, Origin origin, Kind kind, Context& own) {
-    return std::make_shared<Buffer>(Buffer{is_own ? ++ids_.buffer : 0, ++buffer_count_, call.address, call.size, origin,
-                                           kind, &own, call, work_count_});
+    return Ref<Buffer>::make(is_own ? ++ids_.buffer : uint64_t(0), ++buffer_count_, call.address, call.size, origin,
+                             kind, &own, call, work_count_);
 }
 
 void Process::allocate(const Call& call) {
@@ -90,13 +90,13 @@ void Process::allocate_block(const Call& call) {
     }
     if (auto& replaced = block->replaced; replaced.size() > MOST_REPLACED)
         replaced.erase(replaced.begin(), replaced.end() - MOST_REPLACED);
-    changes_++;
+    memory_.expect_soon(block);
     allocated(block);
 }
 
 BufferPtr Process::enter_segment(const Call& call) {
     const BufferPtr& segment = memory_.live.find(call.address);
-    if (!segment || !call.api) return segment;
+    if (!segment || !call.api) return nullptr;
     auto enter = [&](Buffer& part) {
         if (part.pool) return;
         part.pool = call.api;
@@ -150,7 +150,6 @@ void Process::release(const BufferPtr& buffer, const Call& call) {
     write_row(*buffer);
     if (!was_live) return;
     if (buffer->segment) {
-        changes_++;
         if (blocks_freed_since_work_.size() >= MOST_FREED_SINCE_WORK) drop_freed_blocks();
         return blocks_freed_since_work_.push_back(buffer);
     }

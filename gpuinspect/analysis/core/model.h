@@ -1,7 +1,6 @@
 // The things that a program makes: contexts, streams, buffers, and the work that ties them together.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,8 +14,8 @@ namespace gpuinspect::core {
 struct Buffer;
 struct Work;
 struct CheckedGraph;
-using BufferPtr = std::shared_ptr<Buffer>;
-using WorkPtr = std::shared_ptr<Work>;
+using BufferPtr = Ref<Buffer>;
+using WorkPtr = Ref<Work>;
 
 struct Context {
     uint32_t id, number;
@@ -39,7 +38,7 @@ struct Stream {
     bool is_retired = false;  // destroyed, or gone with its context, thread or graph
     uint64_t latest_work = 0;
 };
-using StreamPtr = std::shared_ptr<Stream>;
+using StreamPtr = Ref<Stream>;
 
 // What the checks need to know of a kernel's parameter. gpuinspect/analysis/kernel_code/signatures.py decides it.
 enum Trait : uint8_t { POINTER = 1, STRUCT = 2, WRITABLE = 4, EXACT = 8, LARGE = 16 };
@@ -94,9 +93,9 @@ struct Work {
     std::vector<Operand> operands{};  // the destination, and then a copy's source
     std::vector<StaleArgument> stale_arguments{};
     Direction direction = Direction::NONE;
-    bool is_observed = false;                     // `accesses` holds all that the kernel did
-    uint64_t signature = 0;                       // see incidents.h
-    std::shared_ptr<const CheckedGraph> graph{};  // for a replay that stands for all its nodes
+    bool is_observed = false;         // `accesses` holds all that the kernel did
+    uint64_t signature = 0;           // see incidents.h
+    Ref<const CheckedGraph> graph{};  // for a replay that stands for all its nodes
 };
 
 struct Use {
@@ -122,7 +121,7 @@ class Tenant {
     explicit Tenant(BufferPtr buffer) : buffer_(std::move(buffer)) {}
     Tenant(Tenant&&) = default;
     Tenant& operator=(Tenant&& other) noexcept {
-        buffer_.swap(other.buffer_);
+        std::swap(buffer_, other.buffer_);
         return *this;
     }
     ~Tenant();

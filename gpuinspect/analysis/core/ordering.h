@@ -7,9 +7,10 @@
 
 #include <cstdint>
 #include <deque>
-#include <memory>
 #include <utility>
 #include <vector>
+
+#include "ref.h"
 
 namespace gpuinspect::core {
 
@@ -27,7 +28,7 @@ class VectorClock {
 
     VectorClock() = default;
     explicit VectorClock(Entries entries)
-        : entries_(entries.empty() ? nullptr : std::make_shared<const Entries>(std::move(entries))) {}
+        : entries_(entries.empty() ? nullptr : Ref<const Entries>::make(std::move(entries))) {}
 
     const Entries& entries() const;
     bool empty() const { return !entries_; }
@@ -35,7 +36,7 @@ class VectorClock {
     VectorClock with(ClockId clock, Tick tick) const;
 
   private:
-    std::shared_ptr<const Entries> entries_;
+    Ref<const Entries> entries_;
 };
 
 // One operation's place in the order.

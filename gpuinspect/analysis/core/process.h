@@ -91,13 +91,14 @@ class Process {
         uint64_t step_count = 0;
         std::vector<std::pair<Call, std::string>> steps;
         uint32_t id = 0;  // once its nodes have their rows
-        std::shared_ptr<const CheckedGraph> checked;
+        Ref<const CheckedGraph> checked;
     };
 
     // calls.cpp
     void apply(const Event& event);
     void enter(const Event& event);
     void fail(const Event& event);
+    uint64_t signature_of_address(uint64_t address) const;
     void crash(const Call& segfault);
     void access_from_host(const Event& event);
     std::vector<Use> conflicts_with_host(const Call& access) const;
@@ -180,7 +181,6 @@ class Process {
     std::unordered_set<uint32_t> short_of_memory_;       // threads whose last allocation failed
     std::unordered_set<uint64_t> awaited_evidence_;
     std::optional<Call> handled_segfault_;
-    uint64_t changes_ = 0;  // to blocks and streams
 
     std::map<uint32_t, Context> contexts_;
     std::map<StreamKey, StreamPtr> streams_;

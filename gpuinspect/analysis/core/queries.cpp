@@ -78,7 +78,7 @@ Json Process::answer(std::string_view name, const Words& words) {
         // Memory.
         ANSWER(resolve, {
             uint64_t address = words.at(0);
-            const BufferPtr& buffer = p.memory_.resolve(address);
+            BufferPtr buffer = p.memory_.resolve(address);
             json.list(buffer, address);
         }),
         QUERY(allocation_at, p.memory_.live.find(words.at(0))),

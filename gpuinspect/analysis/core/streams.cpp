@@ -24,7 +24,6 @@ Context& Process::context(uint64_t number) {
 
 void Process::context_changed(Context& context, const Call* reason_for_row) {
     incidents_.send("context", context);
-    incidents_.forget_outcomes();
     if (!reason_for_row || !context.id) return;
     context.has_row = true;
     const Call made = context.created.value_or(context.first_use.value_or(*reason_for_row));
@@ -55,12 +54,11 @@ const StreamPtr& Process::add_stream(const Call& call) {
     const ClockId clock = mode == StreamMode::LEGACY ? own.clock->legacy : ordering_.add_stream(*own.clock, mode);
     const bool has_name = mode == StreamMode::LEGACY || call.stream & GRAPH_BRANCH;
     const uint32_t number = call.stream == PER_THREAD_STREAM ? call.thread : has_name ? 0 : ++created_streams_;
-    auto added = std::make_shared<Stream>(Stream{uint32_t(++ids_.stream), call.stream, number, &own, clock, mode});
+    auto added = Ref<Stream>::make(uint32_t(++ids_.stream), call.stream, number, &own, clock, mode);
     if (is_created) added->created = call;
     rows.streams.add(added->id, own.id, added->handle, number, call.start);
     if (lanes_.size() <= clock) lanes_.resize(clock + 1);
     lanes_[clock] = {added, {}};
-    changes_++;
     return streams_[key_of(call)] = std::move(added);
 }
 
@@ -68,7 +66,6 @@ void Process::retire_stream(const StreamKey& key) {
     const auto known = streams_.find(key);
     if (known == streams_.end() || std::exchange(known->second->is_retired, true)) return;
     ordering_.retire_stream(known->second->clock);
-    changes_++;
     retired_streams_.push_back(key);
     if (retired_streams_.size() > MOST_RETIRED_HANDLES) {
         const auto oldest = streams_.find(retired_streams_.front());

@@ -36,8 +36,7 @@ WorkPtr Process::begin_work(const Event& event) {
         context_changed(own, own.has_row ? nullptr : &event);
     }
     const uint64_t id = is_in_whole_replay_ ? last_work_id_ : ++last_work_id_;
-    auto work =
-        std::make_shared<Work>(Work{id, step_, event, std::string(event.payload), on, ordering_.enqueue(on->clock)});
+    auto work = Ref<Work>::make(id, step_, Call(event), std::string(event.payload), on, ordering_.enqueue(on->clock));
     auto& recent = lanes_[on->clock].recent;
     if (recent.size() == MOST_RECENT_WORK) recent.pop_front();
     recent.push_back(work);
@@ -74,10 +73,11 @@ void Process::resolve_arguments(Work& work, const Kernel& kernel) {
         uint64_t address = read_unaligned<uint64_t>(&work.payload[at]);
         const auto index = read_unaligned<uint16_t>(&work.payload[at + sizeof address]);
         const uint8_t traits = index < parameters.size() ? parameters[index].traits : 0;
-        const BufferPtr& buffer = traits & POINTER ? memory_.resolve(address) : NO_BUFFER;
+        BufferPtr buffer = traits & POINTER ? memory_.resolve(address) : NO_BUFFER;
         if (!buffer) continue;
         if (!buffer->freed) {
-            found.push_back({buffer, {address, buffer->end() - address}, bool(traits & WRITABLE), index, traits});
+            const Extent rest{address, buffer->end() - address};
+            found.push_back({std::move(buffer), rest, bool(traits & WRITABLE), index, traits});
             continue;
         }
         // A word in a struct may be stale. The second of a (begin, end) pair points just past a buffer that is live.
@@ -118,7 +118,7 @@ void Process::observe(const Words& words) {
     for (size_t at = FACTS, index = 0; at + WORDS_PER_ACCESS <= words.size(); at += WORDS_PER_ACCESS, index++) {
         const uint64_t* word = &words[at];
         uint64_t address = word[0];
-        const BufferPtr& buffer = memory_.resolve(address);
+        BufferPtr buffer = memory_.resolve(address);
         if (!buffer || buffer->freed) continue;
         const auto parameter = int32_t(word[6]);
         const uint8_t traits = parameter == NO_PARAMETER               ? uint8_t(EXACT)
@@ -146,9 +146,9 @@ std::vector<Operand> Process::operands_of(const Event& event) const {
     operands.reserve(2);
     auto add = [&](uint64_t address, uint64_t pitch, uint64_t slice, Side declared, Side actual) {
         const auto array = declared == Side::ARRAY ? memory_.arrays.find(address) : memory_.arrays.end();
-        const BufferPtr& buffer = declared != Side::ARRAY         ? memory_.resolve(address)
-                                  : array != memory_.arrays.end() ? array->second
-                                                                  : NO_BUFFER;
+        BufferPtr buffer = declared != Side::ARRAY         ? memory_.resolve(address)
+                           : array != memory_.arrays.end() ? array->second
+                                                           : NO_BUFFER;
         const bool is_live = buffer && !buffer->freed;
         operands.push_back({operands.empty(),
                             {address, shape.width, shape.height, shape.depth, pitch, slice},
