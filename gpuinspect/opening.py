@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.analysis import ANALYSIS_VERSION, core
 from gpuinspect.analysis.offline import analyze
 from gpuinspect.errors import TraceError
 from gpuinspect.importers import import_files, is_foreign
@@ -29,7 +29,7 @@ def _read(named: Sequence[Path]) -> Recording:
     for path, recording in zip(paths, recordings, strict=True):
         if recording.manifest.source:
             raise TraceError(f"{path} came from another tool, so it cannot be merged with a gpuinspect trace")
-    return merge(recordings)
+    return merge(recordings, keep_derived=not core.is_built())
 
 
 def check_readable(path: Path) -> None:

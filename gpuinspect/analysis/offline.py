@@ -51,6 +51,8 @@ def analyze(recording: Recording) -> Recording:
 
 def _with_stored_findings(recording: Recording) -> Recording:
     """It says so in a derived row, which goes when a later analysis replaces the findings."""
+    if STORED_FINDINGS in recording.blind_spots:
+        return recording
     last_id = int(recording.columns("remarks", "id")["id"].max(initial=0))
     remark = from_rows("remarks", [((last_id + 1) % 2**32, 0, True, STORED_FINDINGS)])
     return replace(recording, chunks={**recording.chunks, "remarks": [*recording.chunks.get("remarks", ()), remark]})

@@ -22,6 +22,7 @@ from gpuinspect.capture.trace_file import TraceFile
 from gpuinspect.trace.schema import from_rows
 
 MOST_WAITING_BYTES = 256 << 20  # past this, the spools have to wait after all
+_BYTES_BEHIND = 32 << 20
 _NOTICEABLE_NANOSECONDS = 2_000_000_000
 _EVENTS_WORTH_SAYING = 1_000_000
 
@@ -42,12 +43,12 @@ class Pipeline:
         self._threads: list[threading.Thread] = []
         self._waiting: dict[RecordedProcess, list[_Step]] = {}  # not yet analysed, oldest first
         self._failure: Exception | None = None
-        self._writer = TableWriter(trace, self._take_derived)
+        self._writer = TableWriter(trace, self._take_derived, lambda: self._waiting_bytes() > _BYTES_BEHIND)
         self._writer.start()
 
     @property
     def is_full(self) -> bool:
-        return sum(step.size for step in self._steps()) > MOST_WAITING_BYTES
+        return self._waiting_bytes() > MOST_WAITING_BYTES
 
     def add(self, process: RecordedProcess, batch: Batch) -> None:
         self._hand_over(process, _Step(self._now(), batch, batch.size))
@@ -75,6 +76,9 @@ class Pipeline:
         for thread in self._threads:
             thread.join()
         self._writer.finish()
+
+    def _waiting_bytes(self) -> int:
+        return sum(step.size for step in self._steps())
 
     def _steps(self) -> list[_Step]:
         with self._counting:

@@ -16,14 +16,18 @@ from gpuinspect.trace.file.writer import CHUNK_ROWS, PARQUET_THREADS
 from gpuinspect.trace.schema import TABLES
 
 _SHORTEST_PAUSE, _IDLE_SECONDS = 0.02, 0.05
-# No window can follow a program that is busier than this. It gets large chunks, which need no compacting later.
-_BUSY_EVENTS_A_SECOND, _LONGEST_PAUSE = 250_000, 0.5
+# No window can follow a program that is busier than this, or that the checks trail. It gets large chunks, which need
+# no compacting later.
+_BUSY_EVENTS_A_SECOND, _LONGEST_PAUSE = 250_000, 1.0
+_BURST_SECONDS = 0.15  # one short burst does not make a program busy
 _MOST_ROUNDS_UNWRITTEN = max(2, PARQUET_THREADS // 2)
 
 
 class TableWriter:
-    def __init__(self, trace: TraceFile, take_derived: Callable[[], Mapping[str, pa.Table]]) -> None:
-        self._trace, self._take_derived = trace, take_derived
+    def __init__(
+        self, trace: TraceFile, take_derived: Callable[[], Mapping[str, pa.Table]], is_behind: Callable[[], bool]
+    ) -> None:
+        self._trace, self._take_derived, self._is_behind = trace, take_derived, is_behind
         self._changed = threading.Condition()
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
         self._events = 0
@@ -79,7 +83,8 @@ class TableWriter:
                 while unwritten and (unwritten[0].done() or len(unwritten) > _MOST_ROUNDS_UNWRITTEN or is_last):
                     unwritten.popleft().result()
                 elapsed, last_round = time.monotonic() - last_round, time.monotonic()
-                pause = _LONGEST_PAUSE if events > _BUSY_EVENTS_A_SECOND * elapsed else _SHORTEST_PAUSE
+                is_busy = events > _BUSY_EVENTS_A_SECOND * max(elapsed, _BURST_SECONDS) or self._is_behind()
+                pause = _LONGEST_PAUSE if is_busy else _SHORTEST_PAUSE
         finally:
             self._set_finishing()
 

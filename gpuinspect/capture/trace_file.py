@@ -22,6 +22,7 @@ from gpuinspect.trace.header import Ending, Manifest
 _KEPT_SHARE = 0.8  # of the cap, while the run goes on: room to grow until the next rewrite
 # A chunk takes a few kilobytes however little it holds, and a quiet program makes a hundred a second.
 _MOST_NEW_CHUNKS, _FILE_BYTES_PER_NEW_CHUNK = 5000, 10_000
+_FILE_BYTES_PER_CHUNK_AT_END = 50_000  # with more than this, a last rewrite would save little and delay the report
 _RETRY_SECONDS = 30.0
 
 
@@ -128,8 +129,10 @@ class TraceFile:
         except OSError as error:
             self._give_up(error)
             return
-        self._start_rewrite(self._most_events)
-        self._adopt_rewrite()
+        size = self._file.tell()
+        if self._is_over_cap() or size < _FILE_BYTES_PER_CHUNK_AT_END * (self._writer.chunks - self._compact_chunks):
+            self._start_rewrite(self._most_events)
+            self._adopt_rewrite()
 
     def close(self) -> None:
         self._background.shutdown()

@@ -54,7 +54,9 @@ def pack(name: str, table: pa.Table) -> PackedChunk:
     """Zstandard finds the repeats in plain numbers as well as a dictionary does, and sooner."""
     rising = (_RISING - _NOT_RISING.get(name, set())).intersection(table.column_names)
     # A column that is declared to have no nulls is spared a flag for each value.
-    fields = [field.with_nullable(field.name in _NULLABLE or table[field.name].null_count > 0) for field in table.schema]
+    fields = [
+        field.with_nullable(field.name in _NULLABLE or table[field.name].null_count > 0) for field in table.schema
+    ]
     data = io.BytesIO()
     pq.write_table(
         pa.table(table.columns, schema=pa.schema(fields)),

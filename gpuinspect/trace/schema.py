@@ -128,6 +128,7 @@ TABLES = {
         time="start",
         derived=True,
     ),
+    "graphs": _table("id:u32 process:u32 start:i64 end:i64", "id", "start", derived=True),
     "graph_nodes": _table(f"graph:u32 stream:u32 op:u8 stack:u32 {_EFFECT}", derived=True),
     "graph_uses": _table("graph:u32 buffer:u64", derived=True),
     "uses": _table("work:u64 buffer:u64 mode:u8 begin:u64 end:u64", derived=True),

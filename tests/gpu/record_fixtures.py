@@ -1,8 +1,9 @@
 """Records `tests/recordings/` and `assets/samples/` anew. Needs a GPU, nvcc, CuPy, PyTorch, Numba and mpi4py.
 
-    python tests/gpu/record_fixtures.py
+    python tests/gpu/record_fixtures.py [NAME...]
 
-The programs are built and run in /tmp/examples, since their paths go into the traces.
+With names, only the programs of those names. They are built and run in /tmp/examples, since their paths go into the
+traces.
 """
 
 import shutil
@@ -29,25 +30,28 @@ def record(source, arguments, trace, options=()):
     trace.chmod(0o644)
 
 
-def main():
+def main(names):
+    def is_wanted(source):
+        return not names or source.stem in names
+
     for folder in labelled.FOLDERS:
         shutil.copytree(folder, FOLDER, dirs_exist_ok=True)
     labelled.RECORDINGS.mkdir(exist_ok=True)
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(lambda source: labelled.build(source, FOLDER), FOLDER.glob("*.cu")))
+        list(pool.map(lambda source: labelled.build(source, FOLDER), filter(is_wanted, FOLDER.glob("*.cu"))))
     with ThreadPoolExecutor(12) as pool:
         list(
             pool.map(
                 lambda case: record(case.source, [case.variant], case.recording, case.options),
-                labelled.recorded_cases(),
+                (case for case in labelled.recorded_cases() if is_wanted(case.source)),
             )
         )
     # One at a time, so that the GPU's totals are the sample's own.
-    for sample in SAMPLES:
+    for sample in (sample for sample in SAMPLES if is_wanted(sample.source)):
         label = labelled.LABEL.search(sample.source.read_text())
         trace = labelled.ROOT / "assets/samples" / sample.trace.name
         record(sample.source, ["bug"] if label else [], trace, ["--deep"] if label and label[2] else [])
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -1,6 +1,7 @@
 """Dropping the oldest part of a real recording: what must stay true does, however often it is done."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,10 +16,13 @@ from gpuinspect.trace.file.writer import chunks_in_order, write_compact
 from gpuinspect.trace.query.totals import live_bytes, summarize
 from gpuinspect.trace.recording import NO_TIME
 
+TRACES = [find_sample(name).trace for name in ("torch_training", "pipeline", "mpi_halo", "managed_threads")]
+TRACES += [Path(__file__).parents[1] / "recordings" / "clean_replay_of_changing_graphs.ok.gputrace"]
 
-@pytest.fixture(scope="module", params=["torch_training", "pipeline", "mpi_halo", "managed_threads"])
+
+@pytest.fixture(scope="module", params=TRACES, ids=lambda path: path.stem)
 def whole(request):
-    return open_trace(find_sample(request.param).trace)
+    return open_trace(request.param)
 
 
 @pytest.fixture(scope="module")

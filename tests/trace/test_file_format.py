@@ -186,7 +186,8 @@ def test_opening_runs_nothing(whole, path, tmp_path):
 from gpuinspect.opening import open_trace
 import gpuinspect.cli, gpuinspect.report.formats.as_text
 started = ("subprocess.", "os.exec", "os.fork", "os.posix_spawn", "os.system", "pickle.", "socket.", "ctypes.dlopen")
-sys.addaudithook(lambda event, _: event.startswith(started) and print("RAN", event))
+is_ours = lambda event, words: event == "ctypes.dlopen" and ("libgpuinspect_core" in words[0] or "capstone" in words[0])
+sys.addaudithook(lambda event, words: event.startswith(started) and not is_ours(event, words) and print("RAN", event))
 sys.exit(gpuinspect.cli.main(["report", sys.argv[1]]))"""
     shown = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True).stdout
     assert "unsynchronized-host-read" in shown

@@ -43,13 +43,11 @@ void Process::apply(const Event& event) {
             return;
 
         case Op::GRAPH_DEFINE:
-            (graphs_[event.handle] = {}).step_count = event.size;
-            if (event.size) graphs_being_defined_[event.thread] = event.handle;
-            return;
+            return define_graph(event);
         case Op::GRAPH_LAUNCH:
             return launch_graph(event);
         case Op::GRAPH_DESTROY:
-            return destroy_graph(event.handle);
+            return destroy_graph(event);
 
         case Op::ALLOCATE:
             return allocate(event);

@@ -42,6 +42,14 @@ void gather_buffers(CheckedGraph& graph) {
 
 }  // namespace
 
+void Process::define_graph(const Call& call) {
+    Graph& graph = graphs_[call.handle];
+    end_graph(graph, call);
+    graph = {};
+    graph.step_count = call.size;
+    if (call.size) graphs_being_defined_[call.thread] = call.handle;
+}
+
 // False if the event is no part of a definition.
 bool Process::add_graph_step(const Event& event) {
     const auto defining = graphs_being_defined_.find(event.thread);
@@ -118,7 +126,7 @@ void Process::repeat_graph(const Graph& graph, const WorkPtr& replay) {
 void Process::check_graph(Graph& graph, const Call& launch) {
     const uint64_t reports = incidents_.reports();
     for (size_t i = 1; i + 1 < graph.steps.size(); i++) run_step(graph, i, launch);
-    if (!graph.id) write_nodes(graph, *stream(launch));
+    if (!graph.id) write_nodes(graph, launch);
     graph.checked = nullptr;
     // A graph with a finding is checked every time, so that each occurrence is counted.
     if (reports != incidents_.reports() ||
@@ -130,12 +138,14 @@ void Process::check_graph(Graph& graph, const Call& launch) {
     graph.checked = Ref<const CheckedGraph>::make(std::move(checked));
 }
 
-void Process::write_nodes(Graph& graph, const Stream& own) {
+void Process::write_nodes(Graph& graph, const Call& launch) {
     graph.id = std::max<uint32_t>(++ids_.graph, 1);
+    graph.first_replay = launch.start;
+    rows.graphs.add(graph.id, launch.start, NO_TIME);
     std::set<uint64_t> buffers;
     for (const WorkPtr& node : replayed_nodes_) {
         const Effect e = effect_of(*node);
-        rows.graph_nodes.add(graph.id, node->stream.get() == &own ? 0 : node->stream->id, node->call.op,
+        rows.graph_nodes.add(graph.id, node->call.stream == launch.stream ? 0 : node->stream->id, node->call.op,
                              node->call.node_stack, e.kernel, e.size, node->direction, e.source, e.source_kind,
                              e.destination, e.destination_kind);
         for (const Access& access : node->accesses) buffers.insert(access.buffer->id);
@@ -144,9 +154,14 @@ void Process::write_nodes(Graph& graph, const Stream& own) {
     for (const uint64_t buffer : buffers) rows.graph_uses.add(graph.id, buffer);
 }
 
-void Process::destroy_graph(uint64_t number) {
-    const auto graph = graphs_.extract(number);
+void Process::end_graph(const Graph& graph, const Call& call) {
+    if (graph.id) rows.graphs.add(graph.id, graph.first_replay, call.start);
+}
+
+void Process::destroy_graph(const Call& call) {
+    const auto graph = graphs_.extract(call.handle);
     if (!graph) return;
+    end_graph(graph.mapped(), call);
     for (const auto& [step, payload] : graph.mapped().steps) {
         if (step.stream & GRAPH_BRANCH) retire_stream({step.stream, 0, 0});
         if (is_own_edge(step)) records_.erase(step.handle);

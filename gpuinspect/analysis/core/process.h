@@ -31,6 +31,7 @@ struct DerivedRows {
     Memory allocations, blocks;
     Table<u64, u32, u32, u32, Op, u32, u32, u32, i64, i64, u32, u64, Direction, u64, Kind, u64, Kind, u32> work;
     Table<u32, u32, Op, u32, u32, u64, Direction, u64, Kind, u64, Kind> graph_nodes;
+    Table<u32, i64, i64> graphs;
     Table<u32, u64> graph_uses;
     Table<u64, u64, u8, u64, u64> uses;
     Table<u32, u64, i64, u32, u32, u32, i64, i64> edges;
@@ -91,6 +92,7 @@ class Process {
         uint64_t step_count = 0;
         std::vector<std::pair<Call, std::string>> steps;
         uint32_t id = 0;  // once its nodes have their rows
+        int64_t first_replay = 0;
         Ref<const CheckedGraph> checked;
     };
 
@@ -164,8 +166,10 @@ class Process {
     bool is_unchanged(const Graph& graph, const Call& launch);
     void repeat_graph(const Graph& graph, const WorkPtr& replay);
     void check_graph(Graph& graph, const Call& launch);
-    void write_nodes(Graph& graph, const Stream& own);
-    void destroy_graph(uint64_t number);
+    void write_nodes(Graph& graph, const Call& launch);
+    void define_graph(const Call& call);
+    void destroy_graph(const Call& call);
+    void end_graph(const Graph& graph, const Call& call);
 
     // queries.cpp
     std::vector<Work> recent_work(bool finished, const VectorClock* awaited = nullptr) const;

@@ -28,6 +28,7 @@ AnyTable* DerivedRows::find(std::string_view name) {
                                                        {"allocations", &allocations},
                                                        {"blocks", &blocks},
                                                        {"work", &work},
+                                                       {"graphs", &graphs},
                                                        {"graph_nodes", &graph_nodes},
                                                        {"uses", &uses},
                                                        {"graph_uses", &graph_uses},

@@ -16,7 +16,7 @@ from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.schema import TABLES, from_columns
 
 _NO_TIME = -1
-_WHEN_REVIEWED = ("contexts", "streams", "graph_nodes", "graph_uses", "uses", "edges", "stream_progress")
+_WHEN_REVIEWED = ("contexts", "streams", "graphs", "graph_nodes", "graph_uses", "uses", "edges", "stream_progress")
 
 
 @cache
@@ -59,7 +59,7 @@ class Rows:
             columns["name"] = [stream_name(self._catalog, *pair) for pair in pairs]
         elif name == "stream_progress":
             columns["time"] = np.full(count, time)
-        elif name in ("contexts", "allocations", "blocks"):
+        elif name in ("contexts", "graphs", "allocations", "blocks"):
             columns["end"] = pa.array(columns["end"], mask=columns["end"] == _NO_TIME)
         if remarks:
             columns["remark"] = pa.array(remarks).take(columns["remark"])

@@ -1,7 +1,8 @@
-"""Joins the traces that the ranks of one job wrote. What is derived from them has to be analysed again."""
+"""Joins the traces that the ranks of one job wrote."""
 
 from __future__ import annotations
 
+import re
 import signal
 from collections import Counter
 from collections.abc import Sequence
@@ -13,20 +14,31 @@ import pyarrow.compute as pc
 
 from gpuinspect.errors import TraceError
 from gpuinspect.trace.events import Op, Origin
+from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.header import Ending
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
 
-# Where each kind of id is defined, and the columns that refer to it.
-_DEFINED_IN = {"processes": "id", "threads": "id", "names": "id", "kernels": "id", "frames": "stack"}
-_REFERS_TO = {
-    "process": "processes",
-    "thread": "threads",
-    "api": "names",
-    "name": "names",
-    "stack": "frames",
-    "node_stack": "frames",
+# For each kind of id: the tables and columns that define it, and the columns that refer to it.
+_IDS = {
+    "processes": ("processes.id", "process"),
+    "threads": ("threads.id", "thread end_thread record_thread to_thread"),
+    "names": ("names.id", "api name pool"),
+    "kernels": ("kernels.id", "kernel"),
+    "frames": ("frames.stack", "stack node_stack end_stack"),
+    "contexts": ("contexts.id", "context"),
+    "streams": ("streams.id", "stream from_stream to_stream"),
+    "buffers": ("allocations.id blocks.id", "buffer segment source destination"),
+    "work": ("work.id", "work from_work finished_work"),
+    "graphs": ("graphs.id", "graph"),
+    "findings": ("findings.id", ""),
+    "remarks": ("remarks.id", ""),
 }
+_KIND_OF = {column: kind for kind, columns in _IDS.items() for column in " ".join(columns).split()}
+# Columns that share a name with an id or a time, and are something else.
+_OTHER_NUMBERS = {"events.context", "events.stream", "events.source", "output.stream", "uses.end"}
+_TIMES = ("start", "end", "time", "record_time", "wait_start", "wait_end")
+_BUFFER_LABEL = re.compile(r"(?<=[Bb]uffer #)\d+")
 
 
 def _shifted_ids(column: Any, offset: int) -> Any:
@@ -35,14 +47,39 @@ def _shifted_ids(column: Any, offset: int) -> Any:
     )
 
 
+def _renumbered(text: str | None, offsets: Counter[str]) -> str:
+    return _BUFFER_LABEL.sub(lambda number: str(int(number[0][:20]) + offsets["buffers"]), text or "")
+
+
+def _shifted_finding(text: str | None, offsets: Counter[str], delay: int) -> str:
+    def shifted_ids(value: Finding | Place) -> dict[str, Any]:
+        return {
+            name: number + offsets[_KIND_OF[name]]
+            for name, number in vars(value).items()
+            if name in _KIND_OF and number
+        }
+
+    try:
+        finding = Finding.decode(_renumbered(text, offsets))
+    except ValueError:  # withdrawn, or damaged
+        return text or ""
+    places = tuple(replace(place, time=place.time + delay, **shifted_ids(place)) for place in finding.places)
+    return replace(finding, places=places, id=finding.id + offsets["findings"], **shifted_ids(finding)).encode()
+
+
 def _shifted(name: str, table: pa.Table, offsets: Counter[str], delay: int) -> pa.Table:
     columns: dict[str, Any] = {field.name: table[field.name] for field in table.schema}
     for label, column in columns.items():
-        kind = name if _DEFINED_IN.get(name) == label else _REFERS_TO.get(label)
-        if kind and pa.types.is_integer(column.type):
+        if f"{name}.{label}" in _OTHER_NUMBERS or not pa.types.is_integer(column.type):
+            continue
+        if kind := _KIND_OF.get(f"{name}.{label}", _KIND_OF.get(label)):
             columns[label] = _shifted_ids(column, offsets[kind])
-        elif label in ("start", "end", "time"):
+        elif label in _TIMES:
             columns[label] = pc.add(column, delay)
+    if name == "findings":
+        columns["json"] = [_shifted_finding(text, offsets, delay) for text in table["json"].to_pylist()]
+    if name == "remarks":
+        columns["text"] = [_renumbered(text, offsets) for text in table["text"].to_pylist()]
     if name == "events":
         ops, values = table["op"].to_numpy(), table["value"].to_numpy()
         for kind, rows in (("kernels", ops == Op.LAUNCH), ("names", (ops == Op.ALLOCATE) & (values == Origin.SYMBOL))):
@@ -57,15 +94,15 @@ def _gravity(ending: Ending) -> tuple[bool, bool, int]:
     return ending.signal not in (0, signal.SIGTERM), bool(ending.stopped or ending.signal), ending.exit_code
 
 
-def merge(recordings: Sequence[Recording]) -> Recording:
-    """Times are aligned by the hosts' wall clocks."""
+def merge(recordings: Sequence[Recording], keep_derived: bool = False) -> Recording:
+    """Times are aligned by the hosts' wall clocks. The result has yet to be analysed, whatever it keeps."""
     if any(recording.dropped for recording in recordings):
         raise TraceError(
             "a trace that reached --max-events cannot be merged, since it cannot be analysed again: open each on its "
             "own, or record all ranks at once (gpuinspect record -o FILE -- mpirun ...)"
         )
     first = min(recordings, key=lambda recording: recording.manifest.started_ns)
-    chunks: dict[str, list[pa.Table]] = {name: [] for name, spec in TABLES.items() if not spec.derived}
+    chunks: dict[str, list[pa.Table]] = {name: [] for name, spec in TABLES.items() if keep_derived or not spec.derived}
     offsets: Counter[str] = Counter()
     duration = 0
     for recording in recordings:
@@ -73,8 +110,11 @@ def merge(recordings: Sequence[Recording]) -> Recording:
         duration = max(duration, recording.duration + delay)
         for name, tables in chunks.items():
             tables.append(_shifted(name, recording.table(name), offsets, delay))
-        for name, column in _DEFINED_IN.items():
-            offsets[name] += pc.max(recording.table(name)[column]).as_py() or 0
+        for kind, (definitions, _) in _IDS.items():
+            places = [place.split(".") for place in definitions.split() if place.partition(".")[0] in chunks]
+            offsets[kind] += max(
+                (int(recording.columns(*place)[place[1]].max(initial=0)) for place in places), default=0
+            )
     chunks["samples"] = [pa.concat_tables(chunks["samples"]).sort_by("time")]
     endings = [recording.ending for recording in recordings if recording.ending]
     ending = replace(max(endings, key=_gravity), duration=duration) if len(endings) == len(recordings) else None

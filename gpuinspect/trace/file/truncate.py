@@ -6,79 +6,131 @@ adds up allocations still gets every peak right, and never too much in between.
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuinspect.trace.chunks import Chunk, unpack
 from gpuinspect.trace.columns import NO_TIME, Columns
 from gpuinspect.trace.dropped import FINAL_ANALYSIS, Dropped
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.file.writer import PARQUET_THREADS
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.query.totals import live_bytes
+from gpuinspect.trace.query.graphs import count_work
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
 
 # The recorded tables that can grow without end. The cap holds for each.
 CAPPED_TABLES = ("events", "ranges", "samples", "thread_states")
+_TIMED_TABLES = (*CAPPED_TABLES, "gpu_times", "work", "edges", "allocations", "blocks")
+_OWNERS = ("process", "context", "thread")
+_OUTLINE_COLUMNS = ("id", "start", "end", "size", "kind", "pool", *_OWNERS)
+_NO_ROWS = pa.table({})
 _MOST_INTERVALS = 4096
 _OUTLINE_SHARE = 0.1  # of the cap, in rows
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.int64]
+_Result = TypeVar("_Result")
 
 
 def drop_oldest(recording: Recording, most: int) -> Recording:
-    """Leaves at most `most` events."""
+    """Leaves at most `most` events. Only the chunks that hold old rows are decoded."""
     cuts = [_cut(_times(recording, name), most) for name in CAPPED_TABLES if recording.count(name) > most]
     if not cuts:
         return recording
     earlier = recording.dropped or Dropped()
     until = max(earlier.until, *cuts)
-    findings = recording.stored_findings
-    work = recording.columns("work", "id", "op", "size", "correlation", "source", "destination")
-    cited = np.isin(work["id"], [place.work for finding in findings for place in finding.places if place.work > 0])
-    kept = {name: _times(recording, name) >= until for name in (*CAPPED_TABLES, "gpu_times", "work", "edges")}
-    kept["work"] |= cited
-    kept["gpu_times"] |= np.isin(
-        recording.columns("gpu_times", "correlation")["correlation"], work["correlation"][cited]
+    is_early = {name: _chunks_with(recording, name, TABLES[name].time, until) for name in _TIMED_TABLES}
+    early = _with_chunks(
+        recording, {name: list(compress(recording.chunks.get(name, ()), own)) for name, own in is_early.items()}
     )
-    kept["thread_states"][
-        _highest(recording.columns("thread_states")["thread"], _times(recording, "thread_states"))
-    ] = True
+    findings = recording.stored_findings
+    work = early.columns("work", "id", "correlation", "source", "destination", "graph")
+    cited = np.isin(work["id"], [place.work for finding in findings for place in finding.places if place.work > 0])
+    kept = {name: _times(early, name) >= until for name in (*CAPPED_TABLES, "gpu_times", "work", "edges")}
+    kept["work"] |= cited
+    kept["gpu_times"] |= np.isin(early.columns("gpu_times", "correlation")["correlation"], work["correlation"][cited])
+    kept["thread_states"][_highest(early.columns("thread_states")["thread"], _times(early, "thread_states"))] = True
 
-    interval, outline = _outline(recording, until, earlier.interval, int(most * _OUTLINE_SHARE))
-    kept["samples"][_sample_outline(recording, until, max(interval, 4 * until // most))] = True
+    interval, outline = _outline(early, until, earlier.interval, int(most * _OUTLINE_SHARE))
+    kept["samples"][_sample_outline(early, until, max(interval, 4 * until // most))] = True
     buffers = _cited_buffers(findings, work, cited)
-    chunks = {**recording.chunks, **{name: _rows(recording, name, rows) for name, rows in kept.items()}}
-    chunks["uses"] = _without(recording, "uses", "work", work["id"][~kept["work"]])
-    gone = {}
-    for name, rows in outline.items():
-        ids = recording.columns(name, "id")["id"]
-        gone[name] = ids[~rows & ~np.isin(ids, buffers)]
-        chunks[name] = _without(recording, name, "id", gone[name])
+    gone = {
+        name: (ids := early.columns(name, "id")["id"])[~rows & ~np.isin(ids, buffers)] for name, rows in outline.items()
+    }
+    left = {name: _rows(early.chunks[name], rows) for name, rows in kept.items()}
+    left |= {name: _without(early.chunks[name], "id", ids) for name, ids in gone.items()}
 
-    copies = ~kept["work"] & (work["op"] == Op.COPY)
+    chunks = {name: _put_back(recording.chunks.get(name, ()), is_early[name], own) for name, own in left.items()}
+    chunks["uses"] = _without(recording.chunks.get("uses", ()), "work", work["id"][~kept["work"]])
+    graphs = recording.columns("graphs")
+    ended = np.setdiff1d(
+        graphs["id"][(graphs["end"] != NO_TIME) & (graphs["end"] < until)], work["graph"][kept["work"]]
+    )
+    for name, column in (("graphs", "id"), ("graph_nodes", "graph"), ("graph_uses", "graph")):
+        chunks[name] = _without(recording.chunks.get(name, ()), column, ended)
+
+    still_early = _with_chunks(recording, left)
+    kernels, _ = map(operator.sub, count_work(early, Op.LAUNCH), count_work(still_early, Op.LAUNCH))
+    transfers, size = map(operator.sub, count_work(early, Op.COPY), count_work(still_early, Op.COPY))
     dropped = Dropped(
         until=until,
         interval=interval,
         events=earlier.events + int(np.count_nonzero(~kept["events"])),
         allocations=earlier.allocations + len(gone["allocations"]),
         blocks=earlier.blocks + len(gone["blocks"]),
-        kernels=earlier.kernels + int(np.count_nonzero(~kept["work"] & (work["op"] == Op.LAUNCH))),
-        transfers=earlier.transfers + int(np.count_nonzero(copies)),
-        transferred_bytes=min(earlier.transferred_bytes + int(work["size"][copies].sum()), 2**63 - 1),
-        processes=tuple(recording.processes),
+        kernels=earlier.kernels + kernels,
+        transfers=earlier.transfers + transfers,
+        transferred_bytes=min(earlier.transferred_bytes + max(0, size), 2**63 - 1),
+        processes=_callers(early),
     )
     manifest = replace(recording.manifest, analysis_version=FINAL_ANALYSIS)
-    return replace(recording, manifest=manifest, chunks=chunks, dropped=dropped, memo={})
+    return replace(_with_chunks(recording, chunks), manifest=manifest, dropped=dropped)
+
+
+def _callers(recording: Recording) -> tuple[int, ...]:
+    """The processes that have used CUDA so far."""
+    events = recording.columns("events", "process", "op")
+    callers = events["process"][(events["op"] != Op.THREAD_EXIT) & (events["op"] != Op.PROCESS_EXIT)]
+    changes = callers[1:][callers[1:] != callers[:-1]]
+    before = recording.dropped.processes if recording.dropped else ()
+    return tuple(sorted({*before, *callers[:1].tolist(), *changes.tolist()}))
+
+
+def _with_chunks(recording: Recording, chunks: Mapping[str, Sequence[Chunk]]) -> Recording:
+    filled = {name: [chunk for chunk in own if chunk.num_rows] for name, own in chunks.items()}
+    return replace(recording, chunks={**recording.chunks, **filled}, memo={})
 
 
 def _times(recording: Recording, name: str) -> Times:
     return recording.columns(name, TABLES[name].time)[TABLES[name].time]
+
+
+def _each(action: Callable[..., _Result], *arguments: Iterable[Any]) -> list[_Result]:
+    with ThreadPoolExecutor(PARQUET_THREADS) as threads:
+        return list(threads.map(action, *arguments))
+
+
+def _chunks_with(recording: Recording, name: str, column: str, below: int) -> list[bool]:
+    def has_one(chunk: Chunk) -> bool:
+        return bool(chunk.num_rows and (pc.min(chunk.select([column])[column]).as_py() or 0) < below)
+
+    return _each(has_one, recording.chunks.get(name, ()))
+
+
+def _put_back(chunks: Sequence[Chunk], is_replaced: list[bool], replacements: list[Chunk]) -> list[Chunk]:
+    """In their places, since a later row supersedes an earlier one."""
+    remaining = iter(replacements)
+    return [next(remaining) if replaced else chunk for chunk, replaced in zip(chunks, is_replaced, strict=True)]
 
 
 def _cut(times: Times, most: int) -> int:
@@ -93,24 +145,27 @@ def _cited_buffers(findings: list[Finding], work: Columns, cited: Mask) -> list[
     ]
 
 
-def _rows(recording: Recording, name: str, kept: Mask) -> list[Chunk]:
-    """Chunks that lose no row stay packed."""
-    chunks: list[Chunk] = []
-    offset = 0
-    for chunk in recording.chunks.get(name, ()):
-        own, offset = kept[offset : offset + chunk.num_rows], offset + chunk.num_rows
-        if own.any():
-            chunks.append(chunk if own.all() else unpack(chunk).filter(pa.array(own)))
-    return chunks
+def _filtered(chunk: Chunk, kept: Mask) -> Chunk:
+    """A chunk that loses no row stays packed, and one that loses all is not decoded."""
+    if kept.all():
+        return chunk
+    return unpack(chunk).filter(pa.array(kept)) if kept.any() else _NO_ROWS
 
 
-def _without(recording: Recording, name: str, column: str, ids: NDArray[Any]) -> list[Chunk]:
+def _rows(chunks: Sequence[Chunk], kept: Mask) -> list[Chunk]:
+    return _each(_filtered, chunks, np.split(kept, np.cumsum([chunk.num_rows for chunk in chunks], dtype=np.intp)))
+
+
+def _without(chunks: Sequence[Chunk], column: str, ids: NDArray[Any]) -> list[Chunk]:
     """Superseded rows go too."""
-    chunks = recording.chunks.get(name, ())
-    if not len(ids) or not chunks:
-        return list(chunks)
-    kept = [~np.isin(chunk.select([column])[column].to_numpy(), ids) for chunk in chunks]
-    return _rows(recording, name, np.concatenate(kept))
+    ids = np.sort(ids)
+
+    def filtered(chunk: Chunk) -> Chunk:
+        own = chunk.select([column])[column].to_numpy()
+        is_new = not len(own) or own.min() > ids[-1]
+        return chunk if is_new else _filtered(chunk, ids[np.searchsorted(ids[:-1], own)] != own)
+
+    return _each(filtered, chunks) if len(ids) else list(chunks)
 
 
 def _highest(groups: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
@@ -124,14 +179,28 @@ def _highest(groups: NDArray[Any], values: NDArray[Any]) -> NDArray[np.intp]:
     return order[tops[np.searchsorted(tops, firsts)]]
 
 
-def _curves(rows: Columns, *columns: str) -> list[tuple[Times, Times]]:
-    """Live bytes over time, for each combination of the columns' values."""
-    order = np.lexsort([rows[column] for column in columns]) if columns else np.arange(len(rows["size"]))
-    changes = np.any([np.diff(rows[column][order]) != 0 for column in columns], axis=0) if columns else []
-    return [
-        live_bytes({column: rows[column][group] for column in ("start", "end", "size")}, np.ones(len(group), np.bool_))
-        for group in np.split(order, np.flatnonzero(changes) + 1)
-    ]
+def _curves(rows: Columns, groupings: Iterable[tuple[str, ...]]) -> list[tuple[Times, Times]]:
+    """Live bytes over time, for each combination of the values of each grouping's columns."""
+    freed = np.flatnonzero(rows["end"] != NO_TIME)
+    # Frees come first, and stay first among changes at one moment.
+    times = np.concatenate([rows["end"][freed], rows["start"]])
+    order = np.argsort(times, kind="stable")
+    times, changed = times[order], np.concatenate([freed, np.arange(len(rows["start"]))])[order]
+    amounts = rows["size"].astype(np.int64)[changed] * np.where(order < len(freed), -1, 1)
+    # Most columns hold one value throughout, and so split nothing.
+    varying = {column for column, values in rows.items() if len(values) and values.min() != values.max()}
+    curves = []
+    for columns in {tuple(column for column in grouping if column in varying) for grouping in groupings}:
+        keys = [_narrowed(rows[column])[changed] for column in columns]
+        order = np.lexsort(keys) if keys else np.arange(len(times))
+        bounds = np.flatnonzero(np.any([np.diff(key[order]) for key in keys], axis=0)) + 1
+        curves += [(times[group], np.cumsum(amounts[group])) for group in np.split(order, bounds)]
+    return curves
+
+
+def _narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    """numpy sorts 16 bits by radix, several times faster."""
+    return values.astype(np.uint16) if values.max() < 1 << 16 else values
 
 
 def _peak_times(curves: list[tuple[Times, Times]], until: int, interval: int) -> Times:
@@ -144,16 +213,14 @@ def _peak_times(curves: list[tuple[Times, Times]], until: int, interval: int) ->
 
 def _outline(recording: Recording, until: int, interval: int, most_rows: int) -> tuple[int, dict[str, Mask]]:
     """The allocations and blocks to keep. Intervals only ever double, so their peaks are among those kept before."""
-    tables = {"allocations": recording.allocations, "blocks": recording.blocks}
+    tables = {name: recording.columns(name, *_OUTLINE_COLUMNS) for name in ("allocations", "blocks")}
     old = {name: np.flatnonzero((rows["end"] != NO_TIME) & (rows["end"] < until)) for name, rows in tables.items()}
     charted, owned = [], []
     for rows in tables.values():
         begun = np.flatnonzero(rows["start"] < until)
         early = {column: values[begun] for column, values in rows.items()}
-        charted += _curves(early) + _curves(early, "kind")
-        owned += _curves(early, "pool")
-        for owner in ("process", "context", "thread"):
-            owned += _curves(early, owner) + _curves(early, owner, "kind")
+        charted += _curves(early, [(), ("kind",)])
+        owned += _curves(early, [("pool",), *((owner, *kind) for owner in _OWNERS for kind in ((), ("kind",)))])
     overall = _peak_times(owned, until, until)
     while until > interval * _MOST_INTERVALS:
         interval *= 2

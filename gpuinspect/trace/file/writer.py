@@ -7,8 +7,9 @@ import json
 import os
 import secrets
 import zipfile
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
@@ -24,6 +25,31 @@ from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, join_chunks
 
 CHUNK_ROWS = 250_000
 PARQUET_THREADS = min(8, os.cpu_count() or 1)
+
+
+def _packed(name: str, chunk: Chunk) -> PackedChunk:
+    return chunk if isinstance(chunk, PackedChunk) else pack(name, chunk)
+
+
+def _merged(chunks: Iterable[tuple[str, Chunk]]) -> Iterator[tuple[str, Chunk]]:
+    waiting: dict[str, list[pa.Table]] = defaultdict(list)
+    rows: dict[str, int] = defaultdict(int)
+
+    def flush(names: Iterable[str]) -> Iterator[tuple[str, Chunk]]:
+        for name in filter(waiting.__contains__, names):
+            table = join_chunks(name, waiting.pop(name))
+            del rows[name]
+            yield from ((name, table.slice(offset, CHUNK_ROWS)) for offset in range(0, table.num_rows, CHUNK_ROWS))
+
+    for name, chunk in chunks:
+        if isinstance(chunk, PackedChunk) or rows[name] + chunk.num_rows > CHUNK_ROWS:
+            yield from flush(other for other in TABLES if other == name or other not in BULKY)  # definitions go first
+        if isinstance(chunk, PackedChunk):
+            yield name, chunk
+        else:
+            waiting[name].append(chunk)
+            rows[name] += chunk.num_rows
+    yield from flush(TABLES)
 
 
 class TraceWriter:
@@ -48,24 +74,15 @@ class TraceWriter:
                 self.append(name, pack(name, chunk.slice(offset, CHUNK_ROWS)))
 
     def append_merged(self, chunks: Iterable[tuple[str, Chunk]]) -> None:
-        """Merges small chunks into large ones, holding little more than one of each table in memory."""
-        waiting: dict[str, list[pa.Table]] = defaultdict(list)
-        rows: dict[str, int] = defaultdict(int)
-
-        def flush(names: Iterable[str]) -> None:
-            for name in filter(waiting.__contains__, names):
-                self.append(name, join_chunks(name, waiting.pop(name)))
-                del rows[name]
-
-        for name, chunk in chunks:
-            if isinstance(chunk, PackedChunk) or rows[name] + chunk.num_rows > CHUNK_ROWS:
-                flush(other for other in TABLES if other == name or other not in BULKY)  # definitions go first
-            if isinstance(chunk, PackedChunk):
-                self.append(name, chunk)
-            else:
-                waiting[name].append(chunk)
-                rows[name] += chunk.num_rows
-        flush(TABLES)
+        """Merges small chunks into large ones, holding only a few of each table in memory."""
+        with ThreadPoolExecutor(PARQUET_THREADS, "parquet") as threads:
+            packing: deque[Future[PackedChunk]] = deque()
+            for name, chunk in _merged(chunks):
+                packing.append(threads.submit(_packed, name, chunk))
+                while packing and (packing[0].done() or len(packing) > 2 * PARQUET_THREADS):
+                    self.append((packed := packing.popleft().result()).name, packed)
+            for packed in (future.result() for future in packing):
+                self.append(packed.name, packed)
 
     def close(self, ending: Ending | None) -> None:
         if ending:

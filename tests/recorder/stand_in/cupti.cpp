@@ -13,6 +13,7 @@ union Activity {
     CUpti_ActivityKernel9 kernel;
     CUpti_ActivityMemcpy5 copy;
     CUpti_ActivityMemset4 memset;
+    CUpti_ActivityGraphTrace2 graph;
 };
 
 CUpti_CallbackFunc subscriber;
@@ -35,6 +36,7 @@ void note_work(CUpti_ActivityKind kind, uint32_t correlation, uint64_t start, ui
     if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) fill(activity.kernel);
     if (kind == CUPTI_ACTIVITY_KIND_MEMCPY) fill(activity.copy);
     if (kind == CUPTI_ACTIVITY_KIND_MEMSET) fill(activity.memset);
+    if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) fill(activity.graph);
     const std::lock_guard held(mutex);
     finished.push_back(activity);
 }
@@ -44,7 +46,7 @@ void note_work(CUpti_ActivityKind kind, uint32_t correlation, uint64_t start, ui
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle*, CUpti_CallbackFunc callback, void*) {
     if (subscriber || getenv("STAND_IN_CUPTI_TAKEN")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     subscriber = callback;
-    stand_in_tracer = {deliver, note_work};
+    stand_in_tracer = {deliver, note_work, false};
     return CUPTI_SUCCESS;
 }
 
@@ -64,7 +66,10 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 CUptiResult cuptiGetDeviceId(CUcontext, uint32_t* device) { return *device = 0, CUPTI_SUCCESS; }
 CUptiResult cuptiGetVersion(uint32_t* version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }
 CUptiResult cuptiGetTimestamp(uint64_t* time) { return *time = stand_in_clock(), CUPTI_SUCCESS; }
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+    stand_in_tracer.times_whole_graphs |= kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE;
+    return CUPTI_SUCCESS;
+}
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind) { return CUPTI_SUCCESS; }
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t* count) { return *count = 0, CUPTI_SUCCESS; }
 

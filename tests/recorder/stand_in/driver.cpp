@@ -134,6 +134,29 @@ CUresult launch(const gpu::Kernel& kernel, void** parameters) {
 
 const gpu::Kernel& kernel_of(CUfunction function) { return *reinterpret_cast<const gpu::Kernel*>(function); }
 
+// A graph is a chain of kernels, and its own executable.
+struct Node {
+    CUDA_KERNEL_NODE_PARAMS parameters;
+    uint64_t values[3];
+    void* arguments[3];
+
+    void set(const CUDA_KERNEL_NODE_PARAMS& given) {
+        (parameters = given).kernelParams = arguments;
+        const auto& sizes = kernel_of(given.func).parameter_sizes;
+        for (size_t i = 0; i < sizes.size(); i++)
+            values[i] = 0, arguments[i] = memcpy(&values[i], given.kernelParams[i], sizes[i]);
+    }
+};
+using Graph = std::vector<Node*>;
+
+CUresult launch(const Graph& graph) {
+    const uint32_t call = correlation;
+    if (stand_in_tracer.times_whole_graphs) correlation = 0;  // which no activity is reported for
+    for (Node* node : graph) launch(kernel_of(node->parameters.func), node->arguments);
+    if (!correlation) gpu::queue(CUPTI_ACTIVITY_KIND_GRAPH_TRACE, call, [] {});
+    return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 #define LIST(...) __VA_ARGS__
@@ -197,6 +220,20 @@ CALL(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void* data), (stream
 CALL(cuLaunchKernel, (CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
                       CUstream stream, void** parameters, void** extra),
      (f, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra), return launch(kernel_of(f), parameters))
+
+CALL(cuGraphInstantiateWithFlags, (CUgraphExec* out, CUgraph graph, unsigned long long flags), (out, graph, flags),
+     *out = CUgraphExec(graph); return CUDA_SUCCESS)
+CALL(cuGraphLaunch, (CUgraphExec graph, CUstream stream), (graph, stream), return launch(*(Graph*)graph))
+CALL(cuGraphExecKernelNodeSetParams_v2, (CUgraphExec graph, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* given), (graph, node, given),
+     ((Node*)node)->set(*given); return CUDA_SUCCESS)
+CALL(cuGraphExecDestroy, (CUgraphExec graph), (graph), return CUDA_SUCCESS)
+QUERY(cuGraphCreate, (CUgraph* out, unsigned), *out = CUgraph(new Graph))
+QUERY(cuGraphAddKernelNode, (CUgraphNode* out, CUgraph graph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS* given),
+      Node* node = ((Graph*)graph)->emplace_back(new Node); node->set(*given); *out = CUgraphNode(node))
+QUERY(cuGraphGetNodes, (CUgraph graph, CUgraphNode* out, size_t* count),
+      *count = ((Graph*)graph)->size(); if (out) memcpy(out, ((Graph*)graph)->data(), *count * sizeof *out))
+QUERY(cuGraphNodeGetType, (CUgraphNode, CUgraphNodeType* out), *out = CU_GRAPH_NODE_TYPE_KERNEL)
+QUERY(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* out), *out = ((Node*)node)->parameters)
 
 QUERY(cuDriverGetVersion, (int* out), const char* chosen = getenv("STAND_IN_DRIVER_VERSION"); *out = chosen ? atoi(chosen) : 13000)
 QUERY(cuCtxGetCurrent, (CUcontext* out), *out = current)

@@ -9,12 +9,14 @@
     X(cuMemAlloc_v2) X(cuMemAllocManaged) X(cuMemHostAlloc) X(cuMemHostRegister_v2) X(cuMemFree_v2)              \
     X(cuMemFreeHost) X(cuMemHostUnregister) X(cuMemGetAddressRange_v2) X(cuMemcpy) X(cuMemcpyAsync)              \
     X(cuMemsetD8_v2) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)              \
-    X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)
+    X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)                                \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy)
 // clang-format on
 
 struct Tracer {
     void (*callback)(CUpti_CallbackDomain, CUpti_CallbackId, const void* data);
     void (*work_done)(CUpti_ActivityKind, uint32_t correlation, uint64_t start, uint64_t end);
+    bool times_whole_graphs;
 };
 extern "C" Tracer stand_in_tracer;
 extern "C" uint64_t stand_in_clock();
