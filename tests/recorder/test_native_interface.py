@@ -1,4 +1,4 @@
-"""What the two libraries show to a program, and the vocabulary that they share with Python."""
+"""What the libraries show to a program, and the vocabulary that they share with Python."""
 
 import re
 import subprocess
@@ -6,10 +6,12 @@ import subprocess
 import pytest
 from spool_records import RECORD
 
+from gpuinspect.build import CORE_SOURCES
 from gpuinspect.recorder import RECORDER, SHIM
-from gpuinspect.trace import events
+from gpuinspect.trace import events, schema
 
 HEADER = re.sub(r"//.*", "", (RECORDER.parent / "core/records.h").read_text())
+CORE_HEADER = re.sub(r"//.*", "", (CORE_SOURCES / "event.h").read_text())
 GLIBC = {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "ld-linux-x86-64.so.2"}
 
 
@@ -18,7 +20,7 @@ def output_of(*command):
 
 
 def constants(text):
-    pairs = re.findall(r"\b([A-Z_]+) = (\d+)(?:ull)?(?: << (\d+))?[,;]", text)
+    pairs = re.findall(r"\b([A-Z_]+) = (\d+)(?:ull)?(?: << (\d+))? ?[,;}]", text)
     return {name: int(value) << int(shift or 0) for name, value, shift in pairs}
 
 
@@ -45,10 +47,11 @@ def test_shim_exports_only_its_entry_point_and_names_from_glibc():
     assert [name for name in names if name.startswith("_Z") or "gpuinspect" in name] == ["gpuinspect_shim_v1"]
 
 
-@pytest.mark.parametrize("name", ["Op", "Flag", "Origin", "Side"])
-def test_enums_agree(name):
-    mirror = getattr(events, name)
-    in_header = constants(re.search(rf"enum (?:class )?{name} .*?}}", HEADER, re.S)[0])
+@pytest.mark.parametrize(
+    "mirror", [events.Op, events.Flag, events.Origin, events.Side, schema.Kind, schema.Direction, schema.Mode]
+)
+def test_enums_agree(mirror):
+    in_header = constants(re.search(rf"enum (?:class )?{mirror.__name__} .*?}}", HEADER + CORE_HEADER, re.S)[0])
     assert in_header == {member: getattr(mirror, member) for member in dir(mirror) if member.isupper()}
 
 
