@@ -139,7 +139,7 @@ EVIDENCE_BYTES, INSTRUCTION_BYTES = 64, 16
 SHAPE = struct.Struct("<7Q")
 DIMENSIONS = struct.Struct("<7I")
 ARGUMENT = struct.Struct("<QH")
-STRETCH = struct.Struct("<3QIHH")
+ACCESSED_EXTENT = struct.Struct("<3QIHH")
 POSITION = struct.Struct("<6I")
 
 

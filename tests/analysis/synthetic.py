@@ -11,12 +11,12 @@ import pyarrow as pa
 from gpuinspect.analysis.offline import analyze
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace.events import (
+    ACCESSED_EXTENT,
     ARGUMENT,
     DIMENSIONS,
     EVIDENCE_BYTES,
     LEGACY_STREAM,
     POSITION,
-    STRETCH,
     Flag,
     Op,
     Origin,
@@ -122,7 +122,7 @@ class Program:
         return self.call(Op.LAUNCH, "cudaLaunchKernel", stream=stream, handle=kernel, payload=payload, **fields)
 
     def observed_launch(self, name, *pointers, reads=(), writes=(), atomics=(), odd=(), flags=0, fault=0, **fields):
-        """A launch of a deep run. Stretches are (begin, width) or (begin, width, pitch, rows); `odd` holds (kind,
+        """A launch of a deep run. Extents are (begin, width) or (begin, width, pitch, rows); `odd` holds (kind,
         address) of 4-byte writes. Returns the launch's line."""
         number = self.launch(name, *pointers, value=len(self.rows["events"]) + 1, **fields)
         line = self.line
@@ -130,9 +130,9 @@ class Program:
             access = {"value": kind, "address": address, "size": 4, "payload": POSITION.pack(3, 0, 0, 7, 0, 0)}
             self.call(Op.KERNEL_ACCESS, "", handle=number, flags=Flag.WRITE, **access)
         payload = b"".join(
-            STRETCH.pack(*(*stretch, 0, 1)[:4], mode, True)
-            for mode, stretches in enumerate((reads, writes, atomics))
-            for stretch in stretches
+            ACCESSED_EXTENT.pack(*(*extent, 0, 1)[:4], mode, True)
+            for mode, extents in enumerate((reads, writes, atomics))
+            for extent in extents
         )
         self.call(Op.FOOTPRINT, "", handle=number, flags=flags, value=fault, payload=payload)
         return line

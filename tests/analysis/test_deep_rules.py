@@ -38,8 +38,8 @@ def test_two_kernels_race_exactly_when_they_conflict_on_a_byte(first, second):
     program, touched = Program(), []
     data = filled(program)
     for handle, (mode, offset, width, gap, rows) in enumerate((first, second), 0x10):
-        stretch = (data + offset, width, width + gap, rows)
-        line = program.observed_launch(f"k{handle}", data, stream=program.create_stream(handle), **{mode: [stretch]})
+        extent = (data + offset, width, width + gap, rows)
+        line = program.observed_launch(f"k{handle}", data, stream=program.create_stream(handle), **{mode: [extent]})
         touched.append({offset + row * (width + gap) + byte for row in range(rows) for byte in range(width)})
     conflict = touched[0] & touched[1] and (first[0] != second[0] or first[0] == "writes")
     assert verdicts(program.analyzed()) == [("error", "stream-race", line)] * bool(conflict)

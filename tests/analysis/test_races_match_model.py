@@ -128,13 +128,13 @@ class Run:
             self.uses[address].append((node, writes, self.program.line))
 
     def expect(self, rule, writes_by_address, unordered):
-        if rivals := {
+        if unordered_uses := {
             line
             for address, writes in writes_by_address.items()
             for node, wrote, line in self.uses[address]
             if node in unordered and (writes or wrote)
         }:
-            self.races[rule][self.program.line] = rivals
+            self.races[rule][self.program.line] = unordered_uses
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -56,7 +56,7 @@ void AddressSpace::remove(Buffer& buffer, bool remember) {
         aliased_.erase(std::find_if(aliased_.begin(), aliased_.end(), [&](auto& own) { return own.get() == &buffer; }));
     version++;
     buffer.forget_uses();
-    if (auto tenant = live.take(buffer); tenant && remember) freed.add(std::move(*tenant));
+    if (auto entry = live.take(buffer); entry && remember) freed.add(std::move(*entry));
     if (freed.size() > MOST_FREED) forget_older_half();
 }
 

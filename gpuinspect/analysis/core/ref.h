@@ -1,4 +1,4 @@
-// A counted reference for one thread. std::shared_ptr's atomic counts would cost a third of the core's time.
+// A counted reference for one thread, without the atomic counts of std::shared_ptr: every event copies references.
 #pragma once
 
 #include <cstddef>

@@ -12,7 +12,7 @@ from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.kernel_code.signatures import SOME_BYTES, Signature
 from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
-from gpuinspect.trace.events import STRETCH, Flag
+from gpuinspect.trace.events import ACCESSED_EXTENT, Flag
 
 _READ, _ATOMIC = 0, 2
 _MOST_NAMED = 3
@@ -66,7 +66,7 @@ class Footprints:
             return None
         is_whole = not flags & (Flag.PARTIAL | Flag.UNFINISHED)
         work = replace(launch, is_observed=is_whole, accesses=[])
-        extents, seen = self._read_stretches(observation.footprint.payload, launch, work)
+        extents, seen = self._read_extents(observation.footprint.payload, launch, work)
         bad_accesses, seen = BadAccesses(self._state, launch, observation, extents, seen).judge()
         possible, reached_nothing_else = [access._replace(work=work) for access in launch.accesses], False
         if is_whole:
@@ -83,17 +83,17 @@ class Footprints:
         self._core.ask("observe", *facts, *words)
         return Footprint(work, bad_accesses)
 
-    def _read_stretches(self, payload: bytes, launch: Work, work: Work) -> tuple[list[Extent], list[Access]]:
-        """The stretches in which every byte was touched, and all of them cut up by buffer."""
+    def _read_extents(self, payload: bytes, launch: Work, work: Work) -> tuple[list[Extent], list[Access]]:
+        """The extents in which every byte was touched, and all of them cut up by buffer."""
         given = {access.buffer: access.parameter for access in launch.accesses}
         extents, seen = [], []
-        whole_stretches = payload[: len(payload) - len(payload) % STRETCH.size]
-        for begin, width, pitch, rows, mode, exact in STRETCH.iter_unpack(whole_stretches):
+        whole_records = payload[: len(payload) - len(payload) % ACCESSED_EXTENT.size]
+        for begin, width, pitch, rows, mode, exact in ACCESSED_EXTENT.iter_unpack(whole_records):
             if not width or not rows or (rows > 1 and pitch < width):
                 continue
-            stretch, parameter = Extent(begin, width, rows, 1, pitch), None if exact else SOME_BYTES
-            extents += [stretch] * bool(exact)
-            for buffer, part in self._parts(stretch, given.keys()):
+            extent, parameter = Extent(begin, width, rows, 1, pitch), None if exact else SOME_BYTES
+            extents += [extent] * bool(exact)
+            for buffer, part in self._parts(extent, given.keys()):
                 seen.append(Access(work, buffer, part, mode != _READ, parameter, given.get(buffer), mode == _ATOMIC))
         return extents, seen
 

@@ -19,7 +19,7 @@ _FILE = re.compile(rf"^  [01]\t(\d+)\s{_NAME}", re.MULTILINE)
 _ADDRESS = re.compile(r" to (0x[0-9a-f]+)")
 
 
-class Stretch(NamedTuple):
+class CodeRange(NamedTuple):
     begin: int
     end: int
     wrong_file: str
@@ -37,7 +37,7 @@ def _units(dump: IO[str]) -> Iterator[str]:
     yield "".join(parts)
 
 
-def _stretches(unit: str) -> Iterator[Stretch]:
+def _code_ranges(unit: str) -> Iterator[CodeRange]:
     header, _, statements = unit.partition("Line Number Statements:")
     directory_table, _, file_table = header.partition("The File Name Table")
     directories = dict(_DIRECTORY.findall(directory_table.partition("The Directory Table")[2]))
@@ -53,17 +53,17 @@ def _stretches(unit: str) -> Iterator[Stretch]:
         if addresses and switches and (following := _ADDRESS.search(after)):
             addresses.append(following[1])
         if len(addresses) > 1 and int(addresses[0], 16):
-            yield Stretch(int(addresses[0], 16), int(addresses[-1], 16), *files)
+            yield CodeRange(int(addresses[0], 16), int(addresses[-1], 16), *files)
 
 
 class FileCorrections:
     def __init__(self, dump: IO[str]) -> None:
         """From the output of `readelf --debug-dump=rawline`."""
-        self._stretches = sorted(stretch for unit in _units(dump) for stretch in _stretches(unit))
+        self._code_ranges = sorted(code_range for unit in _units(dump) for code_range in _code_ranges(unit))
 
     def file_at(self, offset: int, reported: str) -> str:
-        index = bisect_right(self._stretches, offset, key=lambda stretch: stretch.begin)
-        stretch = self._stretches[index - 1] if index else None
-        if stretch and offset < stretch.end and os.path.normpath(reported) == stretch.wrong_file:
-            return stretch.right_file
+        index = bisect_right(self._code_ranges, offset, key=lambda code_range: code_range.begin)
+        code_range = self._code_ranges[index - 1] if index else None
+        if code_range and offset < code_range.end and os.path.normpath(reported) == code_range.wrong_file:
+            return code_range.right_file
         return reported

@@ -167,7 +167,7 @@ struct __attribute__((packed)) Argument {
 };
 
 // The payload of a footprint is a run of these: evenly spaced rows of bytes.
-struct Stretch {
+struct AccessedExtent {
     uint64_t begin, width, pitch;
     uint32_t rows;
     uint16_t mode;   // 0 read, 1 written, 2 atomically changed

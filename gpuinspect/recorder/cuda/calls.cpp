@@ -72,7 +72,7 @@ constexpr const char* IGNORED_PREFIXES[] = {"cuGetProcAddress",
 struct Level {
     Call call{};
     Record common{};  // what all the call's records share
-    in_flight::Frontier awaited;
+    in_flight::VectorClock awaited;
     bool announced = false;
 };
 

@@ -12,13 +12,13 @@
 namespace gpuinspect::deep {
 namespace {
 
-constexpr size_t MOST_STRETCHES_PER_RANGE = 8, MOST_STRETCHES = 4096, MOST_SPILLS = 8;
+constexpr size_t MOST_EXTENTS_PER_RANGE = 8, MOST_EXTENTS = 4096, MOST_SPILLS = 8;
 
 u32 mode_of(const Item& item) { return item.tag >> TAG_MODE_SHIFT; }
 u64 pc_of(const Item& item) { return item.detail & ((1ull << SIZE_SHIFT) - 1); }
 
 // Adds a row to evenly spaced rows, if it is the next of them.
-bool extend(Stretch& rows, const Item& run) {
+bool extend(AccessedExtent& rows, const Item& run) {
     const uint64_t pitch = rows.rows == 1 ? run.address - rows.begin : rows.pitch;
     if (run.detail != rows.width || run.address != rows.begin + rows.rows * pitch) return false;
     rows.pitch = pitch;
@@ -94,11 +94,11 @@ void Footprint::write_spills() const {
     }
 }
 
-// A few exact stretches for each range and mode, and then one that only bounds the rest.
-std::vector<Stretch> Footprint::stretches() {
+// A few exact extents for each range and mode, and then one that only bounds the rest.
+std::vector<AccessedExtent> Footprint::extents() {
     join_runs(runs);
-    std::vector<Stretch> exact;
-    std::map<std::pair<const Range*, u32>, Stretch> rest;
+    std::vector<AccessedExtent> exact;
+    std::map<std::pair<const Range*, u32>, AccessedExtent> rest;
     std::pair<const Range*, u32> latest{};
     size_t group_begin = 0;
     for (const Item& run : runs) {
@@ -106,13 +106,13 @@ std::vector<Stretch> Footprint::stretches() {
         if (kind_of(run) == RUN) {
             if (std::exchange(latest, group) != group) group_begin = exact.size();
             if (exact.size() > group_begin && extend(exact.back(), run)) continue;
-            if (exact.size() < std::min(group_begin + MOST_STRETCHES_PER_RANGE, MOST_STRETCHES)) {
+            if (exact.size() < std::min(group_begin + MOST_EXTENTS_PER_RANGE, MOST_EXTENTS)) {
                 exact.push_back({run.address, run.detail, 0, 1, uint16_t(group.second), true});
                 continue;
             }
         }
-        Stretch& bounds =
-            rest.try_emplace(group, Stretch{run.address, 0, 0, 1, uint16_t(group.second), false}).first->second;
+        AccessedExtent& bounds =
+            rest.try_emplace(group, AccessedExtent{run.address, 0, 0, 1, uint16_t(group.second), false}).first->second;
         const uint64_t end = std::max<uint64_t>(bounds.begin + bounds.width, run.address + run.detail);
         bounds.begin = std::min<uint64_t>(bounds.begin, run.address);
         bounds.width = end - bounds.begin;
@@ -123,11 +123,11 @@ std::vector<Stretch> Footprint::stretches() {
 
 void Footprint::finish(uint16_t flags, int fault) {
     write_spills();
-    const std::vector<Stretch> found = stretches();
+    const std::vector<AccessedExtent> found = extents();
     // What a kernel reached through other memory is in use too.
-    for (const Stretch& stretch : found)
-        if (stretch.mode != READ && ranges::below(table, table_size, stretch.begin)->fresh)
-            ranges::mark_used(stretch.begin);
+    for (const AccessedExtent& extent : found)
+        if (extent.mode != READ && ranges::below(table, table_size, extent.begin)->fresh)
+            ranges::mark_used(extent.begin);
     Record record{};
     record.op = Op::FOOTPRINT;
     record.flags = flags | (code ? 0 : UNSEEN) | (fault ? FAULTED : 0);
@@ -135,7 +135,7 @@ void Footprint::finish(uint16_t flags, int fault) {
     record.context = context;
     record.start = record.end = spool::now();
     record.handle = number;
-    spool::write(record, found.data(), found.size() * sizeof(Stretch));
+    spool::write(record, found.data(), found.size() * sizeof(AccessedExtent));
 }
 
 }  // namespace gpuinspect::deep

@@ -33,7 +33,7 @@ struct Footprint {
     void write_access(const Item& item, ProbeKind kind, uint16_t flags = 0) const;
     void write_spills() const;
     bool is_argument(const Range& range) const;
-    std::vector<Stretch> stretches();
+    std::vector<AccessedExtent> extents();
 };
 
 }  // namespace gpuinspect::deep

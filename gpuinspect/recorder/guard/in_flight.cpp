@@ -15,7 +15,7 @@ namespace {
 struct Stream {
     uint32_t id, context;
     bool legacy, blocking;
-    Frontier frontier;
+    VectorClock clock;
 };
 
 using StreamKey = std::tuple<uint64_t, uint32_t, uint32_t>;  // handle; context and thread for the default streams
@@ -23,9 +23,9 @@ using StreamKey = std::tuple<uint64_t, uint32_t, uint32_t>;  // handle; context 
 struct State {
     std::mutex mutex;
     std::map<StreamKey, Stream> streams;
-    std::unordered_set<Stream*> busy;                // those whose frontier may not be empty
-    std::unordered_map<uint32_t, Frontier> orphans;  // by context: what destroyed streams left running
-    std::unordered_map<uint64_t, Frontier> events;
+    std::unordered_set<Stream*> busy;                   // those whose clock may not be empty
+    std::unordered_map<uint32_t, VectorClock> orphans;  // by context: what destroyed streams left running
+    std::unordered_map<uint64_t, VectorClock> events;
     std::unordered_map<uint32_t, uint64_t> latest;  // by stream, while it has claims: its last claim's tick
     uint32_t last_stream = 0;
     uint64_t last_tick = 0;
@@ -47,7 +47,7 @@ Stream& stream_of(const Record& record) {
     return entry->second;
 }
 
-void merge(Frontier& into, const Frontier& from) {
+void merge(VectorClock& into, const VectorClock& from) {
     if (&into == &from) return;
     for (const auto& [stream, tick] : from) {
         if (!state.latest.count(stream)) continue;
@@ -65,17 +65,17 @@ Stream& advance(const Record& record) {
     if (stream.blocking)
         for (const Stream* other : state.busy)
             if (other->context == stream.context && other->blocking && (stream.legacy || other->legacy))
-                merge(stream.frontier, other->frontier);
+                merge(stream.clock, other->clock);
     if (auto left = state.orphans.find(stream.context); stream.legacy && left != state.orphans.end())
-        merge(stream.frontier, left->second);
+        merge(stream.clock, left->second);
     state.busy.insert(&stream);
     return stream;
 }
 
-Frontier context_frontier(uint32_t context) {
-    Frontier all;
+VectorClock context_clock(uint32_t context) {
+    VectorClock all;
     for (const Stream* stream : state.busy)
-        if (stream->context == context) merge(all, stream->frontier);
+        if (stream->context == context) merge(all, stream->clock);
     if (auto left = state.orphans.find(context); left != state.orphans.end()) merge(all, left->second);
     return all;
 }
@@ -83,11 +83,11 @@ Frontier context_frontier(uint32_t context) {
 void forget_stream(const StreamKey& key) {
     auto found = state.streams.find(key);
     if (found == state.streams.end()) return;
-    if (state.busy.erase(&found->second)) merge(state.orphans[found->second.context], found->second.frontier);
+    if (state.busy.erase(&found->second)) merge(state.orphans[found->second.context], found->second.clock);
     state.streams.erase(found);
 }
 
-void complete_locked(const Frontier& done) {
+void complete_locked(const VectorClock& done) {
     if (done.empty()) return;
     const std::unordered_map<uint32_t, uint64_t> ticks(done.begin(), done.end());
     auto covered = [&ticks](uint32_t stream, uint64_t tick) {
@@ -98,14 +98,14 @@ void complete_locked(const Frontier& done) {
     for (const auto& [stream, tick] : done)
         if (auto last = state.latest.find(stream); last != state.latest.end() && last->second <= tick)
             state.latest.erase(last);
-    auto prune = [&](Frontier& frontier) {
-        frontier.erase(std::remove_if(frontier.begin(), frontier.end(),
-                                      [&](auto& entry) { return covered(entry.first, entry.second); }),
-                       frontier.end());
-        return frontier.empty();
+    auto prune = [&](VectorClock& clock) {
+        clock.erase(
+            std::remove_if(clock.begin(), clock.end(), [&](auto& entry) { return covered(entry.first, entry.second); }),
+            clock.end());
+        return clock.empty();
     };
     for (auto next = state.busy.begin(); next != state.busy.end();)
-        next = prune((*next)->frontier) ? state.busy.erase(next) : std::next(next);
+        next = prune((*next)->clock) ? state.busy.erase(next) : std::next(next);
     for (auto next = state.orphans.begin(); next != state.orphans.end();)
         next = prune(next->second) ? state.orphans.erase(next) : std::next(next);
 }
@@ -113,16 +113,15 @@ void complete_locked(const Frontier& done) {
 void apply_to_events(const Record& operation) {
     const bool whole_context = operation.flags & WHOLE_CONTEXT;
     if (operation.op == Op::EVENT_RECORD) {
-        state.events[operation.handle] =
-            whole_context ? context_frontier(operation.value) : advance(operation).frontier;
+        state.events[operation.handle] = whole_context ? context_clock(operation.value) : advance(operation).clock;
         return;
     }
     const auto event = state.events.find(operation.handle);
     // Following a whole context's wait stream by stream would buy next to nothing.
     if (event != state.events.end() && whole_context)
-        complete_locked(Frontier(event->second));
+        complete_locked(VectorClock(event->second));
     else if (event != state.events.end())
-        merge(advance(operation).frontier, event->second);
+        merge(advance(operation).clock, event->second);
     else if (!whole_context)
         advance(operation);
 }
@@ -130,10 +129,10 @@ void apply_to_events(const Record& operation) {
 void apply_to_stream(const Record& operation, std::vector<guard::Claim>& claims) {
     Stream& stream = advance(operation);
     const bool signals = operation.op == Op::STREAM_SIGNAL || (operation.op == Op::HOST_FUNCTION && !operation.handle);
-    if (signals || blocks(operation)) return complete_locked(Frontier(stream.frontier));
+    if (signals || blocks(operation)) return complete_locked(VectorClock(stream.clock));
     if (claims.empty()) return;
     const uint64_t tick = state.latest[stream.id] = ++state.last_tick;
-    merge(stream.frontier, {{stream.id, tick}});
+    merge(stream.clock, {{stream.id, tick}});
     for (guard::Claim& claim : claims) {
         claim.stream = stream.id;
         claim.tick = tick;
@@ -154,22 +153,22 @@ bool blocks(const Record& call) {
     return !to_device && (!guard::is_page_locked(call.address) || (!from_device && !managed));
 }
 
-Frontier awaited_by(const Record& call) {
+VectorClock awaited_by(const Record& call) {
     if (!guard::has_claims() || !guard::is_active()) return {};
     const std::lock_guard held(state.mutex);
     switch (call.op) {
         case Op::SYNC_STREAM:
-            return call.stream == LEGACY_STREAM ? advance(call).frontier : stream_of(call).frontier;
+            return call.stream == LEGACY_STREAM ? advance(call).clock : stream_of(call).clock;
         case Op::HOST_FUNCTION:
-            return advance(call).frontier;
+            return advance(call).clock;
         case Op::SYNC_CONTEXT:
-            return context_frontier(call.handle);
+            return context_clock(call.handle);
         case Op::CONTEXT_DESTROY:
-            return context_frontier(call.context);
+            return context_clock(call.context);
         case Op::FREE:
-            return call.flags & ASYNC || !call.address ? Frontier() : context_frontier(call.context);
+            return call.flags & ASYNC || !call.address ? VectorClock() : context_clock(call.context);
         case Op::SYNC_EVENT: {
-            Frontier both;
+            VectorClock both;
             for (const uint64_t handle : {call.handle, call.source})
                 if (auto event = state.events.find(handle); event != state.events.end()) merge(both, event->second);
             return both;
@@ -179,10 +178,10 @@ Frontier awaited_by(const Record& call) {
     }
 }
 
-void complete(const Frontier& frontier) {
-    if (frontier.empty()) return;
+void complete(const VectorClock& clock) {
+    if (clock.empty()) return;
     const std::lock_guard held(state.mutex);
-    complete_locked(frontier);
+    complete_locked(clock);
 }
 
 void apply(const Record& operation, std::vector<guard::Claim>& claims) {

@@ -11,13 +11,13 @@
 namespace gpuinspect::in_flight {
 
 // For each stream that has any, the latest claim that some point in the program follows.
-using Frontier = std::vector<std::pair<uint32_t, uint64_t>>;
+using VectorClock = std::vector<std::pair<uint32_t, uint64_t>>;
 
 // Whether a copy or memset returns only once its stream has run dry.
 bool blocks(const Record& call);
 // What a wait that begins now covers when it returns.
-Frontier awaited_by(const Record& call);
-void complete(const Frontier& frontier);
+VectorClock awaited_by(const Record& call);
+void complete(const VectorClock& clock);
 
 // Takes note of a successful operation, and raises its claims.
 void apply(const Record& operation, std::vector<guard::Claim>& claims);

@@ -19,7 +19,7 @@ struct Budget {
 constexpr Budget GENEROUS{32, 96}, FRUGAL{3, 10};
 constexpr unsigned GENEROUS_LIFTS = 16;
 
-std::atomic<uint64_t> last_touch;
+std::atomic<uint64_t> last_access_id;
 
 }  // namespace
 
@@ -77,11 +77,11 @@ std::vector<uint8_t> Region::take_baseline(const Extent& extent) {
 
 void Region::add(Claim claim, bool whole_pages_only) {
     if (pages.is_open_for_good()) return;
-    touches_.reserve(MOST_TOUCHES);
-    for (Touch& touch : touches_) {
-        if (touch.tainted || !claim.writes || !claim.extent.contains(touch.address)) continue;
+    accesses_.reserve(MOST_ACCESSES);
+    for (HostAccess& access : accesses_) {
+        if (access.tainted || !claim.writes || !claim.extent.contains(access.address)) continue;
         // From here on a change could be this work's doing, which the access did not race with.
-        touch.tainted = true;
+        access.tainted = true;
     }
     const uint64_t begin = claim.extent.begin, end = claim.extent.end();
     if (has_spent_steps_) update(begin, end, [](Page& page) { page.steps = page.lifted = 0; });
@@ -107,12 +107,12 @@ void Region::remove_from(std::vector<Claim>::iterator first_done) {
     const std::vector<Claim> done(std::make_move_iterator(first_done), std::make_move_iterator(claims_.end()));
     claims_.erase(first_done, claims_.end());
     // Evidence comes before the pages open, after which another thread's store would pass for the GPU's.
-    auto settled = [this](const Touch& touch) {
-        if (gpu_may_write(touch.address)) return false;
-        write_evidence(touch, true);
+    auto settled = [this](const HostAccess& access) {
+        if (gpu_may_write(access.address)) return false;
+        write_evidence(access, true);
         return true;
     };
-    touches_.erase(std::remove_if(touches_.begin(), touches_.end(), settled), touches_.end());
+    accesses_.erase(std::remove_if(accesses_.begin(), accesses_.end(), settled), accesses_.end());
     // Finished work wrote its bytes legitimately: they say nothing about the kernels that are left.
     if (std::any_of(done.begin(), done.end(), [](const Claim& claim) { return claim.writes; }))
         for (Claim& claim : claims_)
@@ -155,9 +155,9 @@ void Region::observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, O
     }
     if (!out.conflicts) return;
     read(from, out.bytes.seen, EVIDENCE_BYTES);
-    if (touches_.size() == touches_.capacity() || !gpu_may_write(from)) return;
-    touches_.push_back({out.touch = ++last_touch, from, thread, blind_, {}});
-    memcpy(touches_.back().expected, out.bytes.seen, EVIDENCE_BYTES);
+    if (accesses_.size() == accesses_.capacity() || !gpu_may_write(from)) return;
+    accesses_.push_back({out.access_id = ++last_access_id, from, thread, blind_, {}});
+    memcpy(accesses_.back().expected, out.bytes.seen, EVIDENCE_BYTES);
 }
 
 void Region::spend_step(uint64_t address, bool writes) {
@@ -191,8 +191,8 @@ void Region::note_store(uint64_t address, const uint8_t* bytes_before) {
     for (unsigned i = 0; i < sizeof bytes; i++) {
         if (bytes[i] == bytes_before[i]) continue;
         const uint64_t at = address + i;
-        for (Touch& touch : touches_)
-            if (at - touch.address < EVIDENCE_BYTES) touch.expected[at - touch.address] = bytes[i];
+        for (HostAccess& access : accesses_)
+            if (at - access.address < EVIDENCE_BYTES) access.expected[at - access.address] = bytes[i];
         for (Claim& claim : claims_)
             if (at - claim.extent.begin < claim.baseline.size()) claim.baseline[at - claim.extent.begin] = bytes[i];
     }
@@ -201,39 +201,39 @@ void Region::note_store(uint64_t address, const uint8_t* bytes_before) {
 void Region::lose_sight() {
     if (claims_.empty()) return;
     blind_ = true;
-    for (Touch& touch : touches_) {
-        if (!touch.tainted) write_evidence(touch, false);
-        touch.tainted = true;
+    for (HostAccess& access : accesses_) {
+        if (!access.tainted) write_evidence(access, false);
+        access.tainted = true;
     }
 }
 
-void Region::write_evidence(const Touch& touch, bool finished) {
+void Region::write_evidence(const HostAccess& access, bool finished) {
     if (pages.is_open_for_good()) return;
     EvidencePayload bytes;
-    memcpy(bytes.expected, touch.expected, EVIDENCE_BYTES);
-    read(touch.address, bytes.final, EVIDENCE_BYTES);
+    memcpy(bytes.expected, access.expected, EVIDENCE_BYTES);
+    read(access.address, bytes.final, EVIDENCE_BYTES);
     Record record = threads::record(Op::EVIDENCE);
     // Its thread may be in the middle of a store, which is not yet among the expected bytes.
     const bool storing =
-        touch.thread != record.thread && pages.contains(touch.address) && pages.at(touch.address).holds;
-    record.flags = (finished ? 0 : UNFINISHED) | (touch.tainted || storing ? TAINTED : 0);
-    record.address = touch.address;
-    record.handle = touch.id;
+        access.thread != record.thread && pages.contains(access.address) && pages.at(access.address).holds;
+    record.flags = (finished ? 0 : UNFINISHED) | (access.tainted || storing ? TAINTED : 0);
+    record.address = access.address;
+    record.handle = access.id;
     spool::write(record, &bytes, sizeof bytes);
 }
 
 bool Region::awaits_evidence() {
-    return !pages.is_open_for_good() && !touches_.empty() &&
-           std::all_of(touches_.begin(), touches_.end(), [this](const Touch& touch) {
+    return !pages.is_open_for_good() && !accesses_.empty() &&
+           std::all_of(accesses_.begin(), accesses_.end(), [this](const HostAccess& access) {
                uint8_t bytes[EVIDENCE_BYTES];
-               read(touch.address, bytes, sizeof bytes);
-               return memcmp(bytes, touch.expected, sizeof bytes) == 0;
+               read(access.address, bytes, sizeof bytes);
+               return memcmp(bytes, access.expected, sizeof bytes) == 0;
            });
 }
 
 void Region::give_up() {
-    for (const Touch& touch : touches_) write_evidence(touch, false);
-    touches_.clear();
+    for (const HostAccess& access : accesses_) write_evidence(access, false);
+    accesses_.clear();
     pages.open_for_good();
 }
 

@@ -35,7 +35,7 @@ struct Claim {
 // What a host access found.
 struct Observation {
     bool conflicts, has_baseline, baseline_doubtful;
-    uint64_t touch;  // pairs the access with its later evidence; 0 if there will be none
+    uint64_t access_id;  // pairs the access with its later evidence; 0 if there will be none
     AccessPayload bytes;
 };
 
@@ -76,23 +76,23 @@ class Region {
     void give_up();          // writes what evidence there is and stops guarding
 
   private:
-    struct Touch {
+    struct HostAccess {
         uint64_t id, address;
         uint32_t thread;
         bool tainted;
         uint8_t expected[EVIDENCE_BYTES];
     };
-    static constexpr unsigned MOST_TOUCHES = 96;
+    static constexpr unsigned MOST_ACCESSES = 96;
 
     template <typename Change>
     void update(uint64_t from, uint64_t to, Change change);
     void remove_from(std::vector<Claim>::iterator first_done);
     uint16_t& hold_count(Page& page, bool written) const;
     void lift(uint64_t from, uint64_t to, bool for_writes);
-    void write_evidence(const Touch& touch, bool finished);
+    void write_evidence(const HostAccess& access, bool finished);
 
     std::vector<Claim> claims_;
-    std::vector<Touch> touches_;  // reserved ahead, so that a handler never allocates
+    std::vector<HostAccess> accesses_;  // reserved ahead, so that a handler never allocates
     uint32_t trapping_thread_ = 0;
     unsigned times_lifted_ = 0;
     bool blind_ = false, has_spent_steps_ = false;

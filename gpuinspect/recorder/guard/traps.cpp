@@ -53,7 +53,7 @@ void end_step(Thread& thread, ucontext_t* context) {
 void write_access(Record record, const Observation& seen) {
     if (seen.has_baseline) record.flags |= HAS_BASELINE;
     if (seen.baseline_doubtful) record.flags |= DOUBTFUL;
-    record.handle = seen.touch;
+    record.handle = seen.access_id;
     record.value = threads::current().host_function;
     spool::write(record, &seen.bytes, sizeof seen.bytes);
 }

@@ -22,7 +22,7 @@ struct HostFunction {
     CUstreamCallback callback;
     void* data;
     uint64_t token;
-    in_flight::Frontier follows;
+    in_flight::VectorClock follows;
 };
 
 template <typename Run>
