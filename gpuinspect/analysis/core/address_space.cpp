@@ -11,13 +11,13 @@ void sort_by_age(std::vector<BufferPtr>& buffers) {
     std::sort(buffers.begin(), buffers.end(), [](auto& a, auto& b) { return a->serial < b->serial; });
 }
 
-std::optional<Tenant> AddressMap::take(const Buffer& buffer) {
+std::optional<BufferOwner> AddressMap::take(const Buffer& buffer) {
     const auto found = by_start_.find(buffer.address);
     if (found == by_start_.end() || found->second.get().get() != &buffer) return std::nullopt;
     return std::move(by_start_.extract(found).mapped());
 }
 
-Tenant* AddressMap::starting_at(uint64_t address) {
+BufferOwner* AddressMap::starting_at(uint64_t address) {
     const auto found = by_start_.find(address);
     return found == by_start_.end() ? nullptr : &found->second;
 }
@@ -45,7 +45,7 @@ void AddressSpace::add(BufferPtr buffer) {
     for (const BufferPtr& stale : freed.overlapping(buffer->address, buffer->end())) freed.take(*stale);
     lowest_ = std::min(lowest_, buffer->address);
     highest_ = std::max(highest_, buffer->end());
-    live.add(Tenant(std::move(buffer)));
+    live.add(BufferOwner(std::move(buffer)));
     version++;
 }
 

@@ -15,16 +15,16 @@ inline const BufferPtr NO_BUFFER;
 class AddressMap {
   public:
     size_t size() const { return by_start_.size(); }
-    void add(Tenant buffer) { by_start_.emplace(buffer->address, std::move(buffer)); }
-    std::optional<Tenant> take(const Buffer& buffer);
-    Tenant* starting_at(uint64_t address);
+    void add(BufferOwner buffer) { by_start_.emplace(buffer->address, std::move(buffer)); }
+    std::optional<BufferOwner> take(const Buffer& buffer);
+    BufferOwner* starting_at(uint64_t address);
     const BufferPtr& at_or_below(uint64_t address) const;
     const BufferPtr& find(uint64_t address) const;
     std::vector<BufferPtr> overlapping(uint64_t begin, uint64_t end) const;
     std::vector<BufferPtr> all() const { return overlapping(0, UINT64_MAX); }
 
   private:
-    std::map<uint64_t, Tenant> by_start_;
+    std::map<uint64_t, BufferOwner> by_start_;
 };
 
 class AddressSpace {

@@ -114,7 +114,7 @@ void Process::check_contents(const Use& use) {
 // Whether `check_order` has anything to look at.
 bool Process::is_contended(const Access& access, const Point& point) const {
     const Buffer& buffer = *access.buffer;
-    for (const Tenant& earlier : buffer.replaced)
+    for (const BufferOwner& earlier : buffer.replaced)
         if (has_unordered_use(ordering_, *earlier.get(), point)) return true;
     for (const auto& use : buffer.uses)
         if (!ordering_.precedes(use.clock, use.tick, point) && collide(*use.access, access)) return true;
@@ -164,7 +164,7 @@ std::vector<Use> Process::unfinished_uses(const Buffer& buffer) const {
 // Unfinished uses of the blocks that were in this one's place.
 std::vector<Use> Process::inherited_uses(const Buffer& block) const {
     std::vector<Use> found;
-    for (const Tenant& earlier : block.replaced) {
+    for (const BufferOwner& earlier : block.replaced) {
         std::vector<Use> uses = unfinished_uses(*earlier.get());
         uses.resize(std::min(uses.size(), MOST_INHERITED_USES));
         for (const Use& use : uses)

@@ -59,7 +59,7 @@ void Process::allocate(const Call& call) {
 void Process::allocate_block(const Call& call) {
     if (!is_possible(call) || call.handle > LARGEST) return;
     // A pool mostly hands out the very block that it got back.
-    Tenant* const same = memory_.blocks.starting_at(call.address);
+    BufferOwner* const same = memory_.blocks.starting_at(call.address);
     const bool fits = same && call.size <= (*same)->size;
     BufferPtr segment = fits ? (*same)->segment : enter_segment(call);
     if (!segment) return;
@@ -68,25 +68,25 @@ void Process::allocate_block(const Call& call) {
     block->segment = std::move(segment);
 
     // The pool hands memory on at once, trusting the next owner to be on the same stream.
-    auto inherit = [&](Tenant earlier) {
+    auto inherit = [&](BufferOwner earlier) {
         const auto& uses = earlier->uses;
         auto is_unfinished = [&](auto& use) { return !ordering_.is_finished(use.clock, use.tick); };
         if (earlier->address < block->end() && block->address < earlier->end() &&
             std::any_of(uses.begin(), uses.end(), is_unfinished))
             block->replaced.push_back(std::move(earlier));
     };
-    auto evict = [&](Tenant earlier) {
+    auto evict = [&](BufferOwner earlier) {
         if (!earlier->freed) release(earlier.get(), call);
         earlier->is_evicted = true;
-        for (Tenant& older : std::exchange(earlier->replaced, {})) inherit(std::move(older));
+        for (BufferOwner& older : std::exchange(earlier->replaced, {})) inherit(std::move(older));
         inherit(std::move(earlier));
     };
     if (fits) {
-        evict(std::exchange(*same, Tenant(block)));
+        evict(std::exchange(*same, BufferOwner(block)));
     } else {
         for (const BufferPtr& earlier : memory_.blocks.overlapping(block->address, block->end()))
             evict(*memory_.blocks.take(*earlier));
-        memory_.blocks.add(Tenant(block));
+        memory_.blocks.add(BufferOwner(block));
     }
     if (auto& replaced = block->replaced; replaced.size() > MOST_REPLACED)
         replaced.erase(replaced.begin(), replaced.end() - MOST_REPLACED);

@@ -116,15 +116,15 @@ struct CheckedGraph {
 
 // Holds a buffer on behalf of the address space. Buffers and their unfinished work refer to each other, and this
 // breaks that cycle when the buffer leaves.
-class Tenant {
+class BufferOwner {
   public:
-    explicit Tenant(BufferPtr buffer) : buffer_(std::move(buffer)) {}
-    Tenant(Tenant&&) = default;
-    Tenant& operator=(Tenant&& other) noexcept {
+    explicit BufferOwner(BufferPtr buffer) : buffer_(std::move(buffer)) {}
+    BufferOwner(BufferOwner&&) = default;
+    BufferOwner& operator=(BufferOwner&& other) noexcept {
         std::swap(buffer_, other.buffer_);
         return *this;
     }
-    ~Tenant();
+    ~BufferOwner();
 
     Buffer* operator->() const { return buffer_.get(); }
     const BufferPtr& get() const { return buffer_; }
@@ -161,8 +161,8 @@ struct Buffer {
     bool blocking_calls_finish = false;
     bool is_shared_outside = false;  // with another process or a device, whose accesses are invisible
 
-    std::vector<NotedUse> uses{};    // unfinished when last looked at, oldest first
-    std::vector<Tenant> replaced{};  // blocks that were in its place, and may still be in use
+    std::vector<NotedUse> uses{};         // unfinished when last looked at, oldest first
+    std::vector<BufferOwner> replaced{};  // blocks that were in its place, and may still be in use
     uint64_t last_use = 0, last_transfer = 0, last_upload_size = 0;
     bool may_be_written = false;  // anywhere, by a kernel
     uint64_t written_begin = UINT64_MAX, written_end = 0;
@@ -184,7 +184,7 @@ struct Buffer {
     }
 };
 
-inline Tenant::~Tenant() {
+inline BufferOwner::~BufferOwner() {
     if (!buffer_) return;
     buffer_->is_evicted = true;
     buffer_->forget_uses();
