@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.importers.draft import NEVER, UNKNOWN, Draft, Rows
 from gpuinspect.importers.failures import find_failures
+from gpuinspect.trace.arrays import taken
 from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
@@ -32,10 +33,6 @@ _OPS = {
     Op.ALLOCATE: "Malloc|MemAlloc|HostAlloc",
     Op.FREE: "Free",
 }
-
-
-def _taken(columns: Columns, rows: NDArray[Any]) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
 
 
 def _distinct(*columns: Integers) -> tuple[list[tuple[int, ...]], Integers]:
@@ -79,8 +76,8 @@ class _Assembly:
         self.contexts: dict[tuple[int, ...], int] = {}  # by process, device and the file's number
         self.calls = self._calls()
 
-    def _on_our_clock(self, rows: Rows) -> Columns:
-        columns = rows.columns()
+    def _on_our_clock(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        columns = dict(rows.columns())
         for name, default in (("start", 0), ("end", NO_TIME), ("time", 0)):
             if name in columns:
                 since = (columns[name] - self.origin).clip(0, self.duration)
@@ -90,13 +87,13 @@ class _Assembly:
     def _calls(self) -> Columns:
         """In order of time. Nsight Systems lists a call a second time when it takes a stack for it."""
         calls = self._on_our_clock(self.draft.calls)
-        calls = _taken(calls, np.lexsort((-calls["stack"], calls["api"], calls["correlation"], calls["thread"])))
+        calls = taken(calls, np.lexsort((-calls["stack"], calls["api"], calls["correlation"], calls["thread"])))
         repeats = np.zeros(len(calls["api"]), np.bool_)
         repeats[1:] = np.logical_and.reduce([np.diff(calls[name]) == 0 for name in ("thread", "correlation", "api")])
         repeats[1:] &= (calls["correlation"][1:] > 0) & (calls["start"][1:] < calls["end"][:-1])
         repeats[1:] &= calls["start"][:-1] < calls["end"][1:]
-        calls = _taken(calls, np.flatnonzero(~repeats))
-        calls = _taken(calls, np.argsort(calls["start"], kind="stable"))
+        calls = taken(calls, np.flatnonzero(~repeats))
+        calls = taken(calls, np.argsort(calls["start"], kind="stable"))
         return {**calls, "process": self.thread_process[calls["thread"]]}
 
     def _callers(self, process: Integers, correlation: Integers) -> Columns:
@@ -128,7 +125,7 @@ class _Assembly:
         work = self._on_our_clock(self.draft.work)
         caller = self._callers(work["process"], work["correlation"])
         order = np.lexsort((work["start"], np.where(caller["row"], caller["start"], work["start"])))
-        work, caller = _taken(work, order), _taken(caller, order)
+        work, caller = taken(work, order), taken(caller, order)
         ids = np.arange(1, len(order) + 1)
         correlation = np.where(caller["row"], caller["row"], len(self.calls["api"]) + ids)
         context = self._context_ids(work)
@@ -143,7 +140,7 @@ class _Assembly:
         return {
             "streams": from_rows("streams", stream_rows),
             "stream_progress": from_rows("stream_progress", [(row[0], len(ids), self.duration) for row in stream_rows]),
-            "gpu_times": from_columns("gpu_times", _taken(times, work["end"] != NO_TIME)),
+            "gpu_times": from_columns("gpu_times", taken(times, work["end"] != NO_TIME)),
             "work": from_columns(
                 "work", {**times, **queued, **made, "id": ids, "context": context, "stream": places + 1}
             ),
@@ -181,7 +178,7 @@ class _Assembly:
 
     def ranges(self) -> pa.Table:
         rows = self._on_our_clock(self.draft.ranges)
-        rows = _taken(rows, np.lexsort((-rows["end"], rows["start"], rows["thread"])))
+        rows = taken(rows, np.lexsort((-rows["end"], rows["start"], rows["thread"])))
         return from_columns("ranges", {**rows, "process": self.thread_process[rows["thread"]], "depth": _depths(rows)})
 
     def owner_tables(self) -> dict[str, pa.Table]:

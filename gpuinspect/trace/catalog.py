@@ -102,6 +102,14 @@ class Catalog:
         self.threads: dict[int, Thread] = {}
         self.devices: dict[tuple[int, int], Device] = {}  # by process and ordinal
 
+    def copy(self) -> Catalog:
+        """One to which rows can be added while this one is in use."""
+        other = Catalog()
+        vars(other).update({name: entries.copy() for name, entries in vars(self).items()})
+        other.stacks = {stack: frames.copy() for stack, frames in self.stacks.items()}
+        other.sources.update({file: lines.copy() for file, lines in self.sources.items()})
+        return other
+
     def add(self, name: str, table: pa.Table) -> None:
         for row in to_rows(table):
             match name:

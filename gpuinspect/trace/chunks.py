@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,9 +34,10 @@ class PackedChunk:
     data: bytes
     num_rows: int
 
-    def select(self, columns: Sequence[str]) -> pa.Table:
+    def select(self, columns: Sequence[str], coded: Sequence[str] = ()) -> pa.Table:
+        """The texts of the `coded` columns come as dictionaries."""
         try:
-            table = _read(self.name, _open(self.data), columns)
+            table = _read(self.name, _open(self.data, coded), columns)
             if table.num_rows != self.num_rows:
                 raise ValueError("rows are missing")
         except UNREADABLE as error:  # its checksum was right, so another program wrote it
@@ -72,32 +74,41 @@ def pack(name: str, table: pa.Table) -> PackedChunk:
     return PackedChunk(name, data.getvalue(), table.num_rows)
 
 
-def parse(name: str, data: bytes, final: bool) -> Chunk:
-    """`final`: no analysis can make the trace's tables again, so a column added since then is left blank."""
+def parse(name: str, data: bytes, final: bool, packed_rows: int) -> Chunk:
+    """`final`: no analysis can make the trace's tables again, so a column added since then is left blank.
+
+    A chunk of a bulky table stays packed if it has `packed_rows` rows or more.
+    """
     spec, file = TABLES[name], _open(data)
     if file.metadata.num_rows > _MOST_ROWS:
         raise ValueError("too many rows")
     missing = set(spec.schema.names) - set(file.schema_arrow.names) - ADDED_COLUMNS.get(name, set())
     if missing and not final:
         raise OutdatedChunk if spec.derived else ValueError(f"{name} lacks {min(missing)}")
-    if name in BULKY and file.metadata.num_rows >= LARGE_ROWS:
+    if name in BULKY and file.metadata.num_rows >= packed_rows:
         return PackedChunk(name, data, file.metadata.num_rows)
     return _read(name, file, spec.schema.names)
 
 
-def _open(data: bytes) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(data))
+def _open(data: bytes, coded: Sequence[str] = ()) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(data), read_dictionary=list(coded) or None, pre_buffer=False)
+
+
+@cache
+def _types(name: str) -> dict[str, pa.DataType]:
+    return {field.name: field.type for field in TABLES[name].schema}
 
 
 def _read(name: str, file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table:
     """With today's columns and types, whichever format wrote it."""
-    stored = file.schema_arrow.names
-    table = file.read([column for column in columns if column in stored] or stored[:1], use_threads=False)
-    return _checked(name, from_columns(name, dict(zip(table.column_names, table.columns, strict=True)), columns))
-
-
-def _checked(name: str, table: pa.Table) -> pa.Table:
-    if any(table[column].null_count for column in table.column_names if column not in _NULLABLE):
+    table = file.read(list(columns), use_threads=False)
+    found = [kind.value_type if isinstance(kind, pa.DictionaryType) else kind for kind in table.schema.types]
+    if table.column_names != list(columns) or found != [_types(name)[column] for column in columns]:
+        table = table if table.num_columns else file.read(file.schema_arrow.names[:1], use_threads=False)
+        table = from_columns(name, {column: table[column] for column in table.column_names}, columns)
+    else:
+        table = pa.Table.from_arrays(table.columns, list(columns))  # whether it may hold nulls varies by chunk
+    if any(values.null_count for column, values in zip(columns, table.columns, strict=True) if column not in _NULLABLE):
         raise ValueError(f"a required value is missing in {name}")
     table.validate(full=True)  # text that is no UTF-8 would fail much later
     return table

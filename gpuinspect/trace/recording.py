@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import Columns, distinct, latest_rows
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog, Process
 from gpuinspect.trace.chunks import Chunk
-from gpuinspect.trace.columns import NO_TIME, Columns, ColumnStore, TableSoFar, latest_rows, numeric_types
+from gpuinspect.trace.columns import NO_TIME, ColumnStore, LazyColumns, TableSoFar, numeric_types
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
-from gpuinspect.trace.gpu_times import match_gpu_times
+from gpuinspect.trace.gpu_times import WorkTimer, WorkTimes
 from gpuinspect.trace.header import Ending, Manifest
+from gpuinspect.trace.keyed import KeyedColumns
+from gpuinspect.trace.memo import Memo, Seen, follow, remember
 from gpuinspect.trace.schema import TABLES, from_rows, to_rows
 from gpuinspect.wording import counted, number_ranges
 
-__all__ = ["NO_TIME", "Columns", "Context", "Memo", "OpenCall", "Recording", "Stream"]
+__all__ = ["NO_TIME", "Columns", "Context", "OpenCall", "Recording", "Stream"]
 
+State = TypeVar("State")
 Value = TypeVar("Value")
-Memo = dict[str, tuple[list[object], Any]]  # results, each with the chunks that it was made from
 
 
 @dataclass(frozen=True)
@@ -80,12 +83,59 @@ class Recording:
 
     def _remembered(self, key: str, tables: Sequence[str], make: Callable[[], Value]) -> Value:
         """Made again only when one of the tables has changed."""
-        sources: list[object] = [self.chunks.get(name) for name in tables]
-        known = self.memo.get(key)
-        if not known or any(old is not new for old, new in zip(known[0], sources, strict=True)):
-            known = self.memo[key] = sources, make()
-        value: Value = known[1]
+        return remember(self.memo, key, [self.chunks.get(name) for name in tables], make)
+
+    def written(self, name: str) -> TableSoFar:
+        """A table's rows as they were written, the superseded ones too."""
+        if isinstance(chunks := self.chunks.get(name, ()), TableSoFar):
+            return chunks
+        return self._remembered(f"columns of {name}", [name], lambda: TableSoFar(chunks, ColumnStore(name)))
+
+    def follow(
+        self,
+        key: Hashable,
+        tables: Sequence[str],
+        start: Callable[[], State],
+        advance: Callable[[State, Recording, Seen], Value],
+        *choices: object,
+    ) -> Value:
+        """A result that is extended as the tables grow. A saved trace is the case in which all rows are new.
+
+        `start` makes an empty state. `advance` adds to it the rows after those that it has seen of each table, and
+        returns a result that later calls leave alone. When the `choices` change, it starts again.
+        """
+        if key not in self._followed or self._followed[key][0] != choices:
+            written = {name: self.written(name) for name in tables}
+            found = follow(self.memo, key, written, start, lambda state, seen: advance(state, self, seen), choices)
+            self._followed[key] = choices, found
+        value: Value = self._followed[key][1]
         return value
+
+    @cached_property
+    def _followed(self) -> dict[Hashable, tuple[object, Any]]:
+        """This moment's results, which the memo forgets when a later one comes."""
+        return {}
+
+    def fold(
+        self, key: Hashable, name: str, columns: Sequence[str], add: Callable[[Value, Columns], Value], empty: Value
+    ) -> Value:
+        """What `add` makes of a table's written rows, batch by batch, without changing the value that it is given."""
+
+        def advance(latest: list[Value], _: Recording, seen: Seen) -> Value:
+            for _first, rows in self.written(name).batches(columns, seen[name]):
+                latest[0] = add(latest[0], rows)
+            return latest[0]
+
+        return self.follow((key, name), [name], lambda: [empty], advance)
+
+    def extent(self, name: str, column: str) -> tuple[int, ...]:
+        """The lowest and the highest value ever written in a column, or nothing if it is empty."""
+
+        def widened(known: tuple[int, ...], rows: Columns) -> tuple[int, ...]:
+            values = (*known, int(rows[column].min()), int(rows[column].max()))
+            return min(values), max(values)
+
+        return self.fold(("extent", column), name, [column], widened, ())
 
     def table(self, name: str, *wanted: str) -> pa.Table:
         """The named columns, or all. All of a large table takes gigabytes: see also `count`, `columns` and `row`."""
@@ -103,7 +153,7 @@ class Recording:
     def count(self, name: str) -> int:
         if key := TABLES[name].key:
             return len(self.columns(name, key)[key])
-        return sum(chunk.num_rows for chunk in self.chunks.get(name, ()))
+        return self.written(name).rows
 
     def row(self, name: str, index: int, *wanted: str) -> dict[str, Any]:
         """The named columns of one row, or all of them."""
@@ -113,29 +163,33 @@ class Recording:
             index -= chunk.num_rows
         raise IndexError(f"{name} has too few rows")
 
-    def columns(self, name: str, *wanted: str) -> Columns:
+    def columns(self, name: str, *wanted: str) -> dict[str, NDArray[Any]]:
         """Columns as read-only arrays: the ones named, or all the numeric ones."""
-        chunks, numeric = self.chunks.get(name, ()), numeric_types(name)
-        if isinstance(chunks, TableSoFar):
-            store = chunks.store
+        names, key = wanted or tuple(numeric_types(name)), TABLES[name].key
+        numeric = [column for column in names if column in numeric_types(name)]
+        if key:
+            arrays = self.follow(
+                ("latest", name, *sorted({key, *numeric})),
+                [name],
+                partial(KeyedColumns, name, numeric),
+                lambda latest, _, seen: latest.advance([self.written(name)], [seen[name]]),
+            )
         else:
-            store = self._remembered(f"columns of {name}", [name], lambda: ColumnStore(name))
-        names = wanted or tuple(numeric)
-        arrays = store.read(chunks, [column for column in names if column in numeric])
+            arrays = self.written(name).read(numeric)
         return {
-            column: arrays[column] if column in numeric else self.table(name, column)[column].to_numpy()
+            column: arrays[column] if column in arrays else self.table(name, column)[column].to_numpy()
             for column in names
         }
 
     @cached_property
     def catalog(self) -> Catalog:
-        def make() -> Catalog:
-            catalog = Catalog()
+        def advance(latest: list[Catalog], _: Recording, seen: Seen) -> Catalog:
+            catalog = latest[0] = latest[0].copy()
             for name in CATALOG_TABLES:
-                catalog.add(name, self.table(name))
+                catalog.add(name, self.table(name).slice(0 if TABLES[name].key else seen[name]))
             return catalog
 
-        return self._remembered("catalog", CATALOG_TABLES, make)
+        return self.follow("catalog", CATALOG_TABLES, lambda: [Catalog()], advance)
 
     @cached_property
     def processes(self) -> dict[int, Process]:
@@ -143,19 +197,25 @@ class Recording:
         known = self.catalog.processes
         if self.manifest.source or len(known) < 2:
             return known
-        events = self.columns("events", "process", "op")
-        callers = events["process"][(events["op"] != Op.THREAD_EXIT) & (events["op"] != Op.PROCESS_EXIT)]
-        active = {*callers[:1].tolist(), *np.unique(callers[1:][callers[1:] != callers[:-1]]).tolist()}
-        active.update(self.dropped.processes if self.dropped else ())
+
+        def with_callers(active: frozenset[int], events: Columns) -> frozenset[int]:
+            calls = (events["op"] != Op.THREAD_EXIT) & (events["op"] != Op.PROCESS_EXIT)
+            return active.union(distinct(events["process"][calls]).tolist())
+
+        active = self.fold("callers", "events", ["process", "op"], with_callers, frozenset[int]())
+        active = active.union(self.dropped.processes if self.dropped else ())
         return {key: process for key, process in known.items() if key in active} or known
 
     @cached_property
     def contexts(self) -> dict[int, Context]:
-        return {row[0]: Context(*row) for row in to_rows(self.table("contexts"))}
+        return self._by_id("contexts", Context)
 
     @cached_property
     def streams(self) -> dict[int, Stream]:
-        return {row[0]: Stream(*row) for row in to_rows(self.table("streams"))}
+        return self._by_id("streams", Stream)
+
+    def _by_id(self, name: str, kind: Callable[..., Value]) -> dict[int, Value]:
+        return self._remembered(name, [name], lambda: {row[0]: kind(*row) for row in to_rows(self.table(name))})
 
     @cached_property
     def allocations(self) -> Columns:
@@ -177,24 +237,30 @@ class Recording:
 
         return self._remembered("holdings", ["allocations", "blocks"], make)
 
+    @property
+    def work_times(self) -> WorkTimes:
+        def advance(timer: WorkTimer, *_: object) -> WorkTimes:
+            return timer.advance(self.written("work"), self.written("gpu_times"), self.columns("stream_progress"))
+
+        return self.follow("times of work", ["work", "gpu_times", "stream_progress"], WorkTimer, advance)
+
     @cached_property
     def work(self) -> Columns:
-        """Copies, memsets, launches and host functions, in the order of their ids.
+        """Copies, memsets, launches, host functions and graph replays, in the order of their ids.
 
         `start` and `end` are the call's. `gpu_start` and `gpu_end` are NO_TIME until the GPU reports them.
-        `unfinished` marks work that has neither those nor a wait that covers it.
+        `unfinished` marks work that has neither those nor a wait that covers it. A column is decoded on first use.
         """
-        work = self.columns("work")
-        work["gpu_start"], work["gpu_end"] = self._remembered(
-            "times of work", ["work", "gpu_times"], lambda: match_gpu_times(work, self.columns("gpu_times"))
-        )
-        progress = self.columns("stream_progress")
-        untimed = work["unfinished"] = work["gpu_end"] == NO_TIME
-        if len(progress["stream"]):
-            streams, ids = work["stream"][untimed], work["id"][untimed]
-            row = np.searchsorted(progress["stream"], streams).clip(max=len(progress["stream"]) - 1)
-            untimed[untimed.copy()] = (progress["stream"][row] != streams) | (ids > progress["finished_work"][row])
-        return work
+        table, times = self.written("work"), self.work_times
+        stored = {column: partial(table.column, column) for column in numeric_types("work")}
+        timed = {"gpu_start": lambda: times.start, "gpu_end": lambda: times.end, "unfinished": times.unfinished_mask}
+        return LazyColumns({**stored, **timed})
+
+    def work_at(self, row: int) -> dict[str, int]:
+        """One row of `work`, without decoding any whole column."""
+        stored, times = self.written("work").peek(list(numeric_types("work")), row, row + 1), self.work_times
+        timed = {"gpu_start": times.start[row], "gpu_end": times.end[row], "unfinished": row in times.unfinished}
+        return {name: int(value) for name, value in ({c: values[0] for c, values in stored.items()} | timed).items()}
 
     @cached_property
     def open_calls(self) -> list[OpenCall]:
@@ -203,6 +269,9 @@ class Recording:
     @cached_property
     def stored_findings(self) -> list[Finding]:
         """One for each process in which it occurred."""
+        return self._remembered("findings", ["findings"], self._decode_findings)
+
+    def _decode_findings(self) -> list[Finding]:
         findings = []
         for *_, severity, text in to_rows(self.table("findings")):
             with contextlib.suppress(ValueError):
@@ -253,13 +322,12 @@ class Recording:
             return self.ending.duration
         if self.now is not None:
             return self.now
-        times = (self.columns(name, spec.time)[spec.time] for name, spec in TABLES.items() if spec.time)
-        return max(int(column.max(initial=0)) for column in times)
+        return max([0, *(time for name, spec in TABLES.items() if spec.time for time in self.extent(name, spec.time))])
 
     @property
     def observed_cuda(self) -> bool:
         tables = ("events", "allocations", "blocks", "work", "findings") if self.manifest.source else ("events",)
-        return any(map(self.count, tables)) or bool(self.dropped and self.dropped.events)
+        return any(self.written(name).rows for name in tables) or bool(self.dropped and self.dropped.events)
 
     @cached_property
     def interruptions(self) -> list[str]:
@@ -309,12 +377,20 @@ class Recording:
     def lacks_lines(self) -> bool:
         """Whether the user's own code made CUDA calls from a build without line information."""
         stacks = {place.stack for finding in self.findings for place in finding.places}
-        stacks.update(np.unique(self.allocations["stack"]).tolist())
+        stacks |= self.fold(
+            "stacks",
+            "allocations",
+            ["stack"],
+            lambda known, rows: known.union(distinct(rows["stack"]).tolist()),
+            frozenset[int](),
+        )
         locations = filter(None, map(self.catalog.location, stacks))
         return any(frame.owner == "user" and not frame.line for frame in locations)
 
     def until(self, time: int) -> Recording:
         """The recording as it would have looked while it was live."""
+        import pyarrow.compute as pc  # here, since it takes as long to load as pyarrow itself
+
         if time >= self.duration:
             return self
         chunks = {}

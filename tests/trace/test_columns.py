@@ -16,8 +16,9 @@ from gpuinspect.trace.schema import from_columns
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_moment_of_a_growing_trace_keeps_its_own_rows(tmp_path, monkeypatch, seed):
-    for module in ("chunks", "columns", "file.reader"):
+    for module in ("chunks", "file.reader"):
         monkeypatch.setattr(f"gpuinspect.trace.{module}.LARGE_ROWS", 100)
+    monkeypatch.setattr("gpuinspect.trace.columns._BATCH_ROWS", 100)
     chance, path = random.Random(seed), tmp_path / "run.gputrace"
     starts, ends, moments = [], {}, []
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.gpu_times import match_gpu_times
 
-CALLS = st.tuples(st.integers(1, 2), st.sampled_from([Op.COPY, Op.LAUNCH]), st.sampled_from([1, 2, 2**32 - 1]))
+CALLS = st.tuples(st.integers(1, 2), st.sampled_from([Op.COPY, Op.LAUNCH]), st.sampled_from([1, 2, 3, 4, 2**32 - 1]))
 TYPES = {"process": np.uint32, "op": np.uint8, "correlation": np.uint32, "start": np.int64, "end": np.int64}
 
 
@@ -19,7 +19,7 @@ def columns(rows):
     }
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(CALLS, max_size=12),
     st.lists(st.tuples(CALLS, st.integers(0, 99), st.integers(0, 50)), max_size=12, unique_by=lambda row: row[1]),

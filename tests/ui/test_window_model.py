@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from pane_helpers import LAZY_PANES
 
 from gpuinspect.samples import find_sample
+from gpuinspect.trace.arrays import combinations, distinct, groups, groups_by
 from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.query import usage
+from gpuinspect.trace.query.steps import Steps
 from gpuinspect.trace.query.totals import live_bytes
-from gpuinspect_ui.model import owners
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.output import readable_output
 from gpuinspect_ui.model.snapshot import Query, take_snapshot
-from gpuinspect_ui.model.steps import Steps, distinct, groups
 from gpuinspect_ui.model.transfers import busy_before
 
 TIMES = st.integers(0, 100)
@@ -36,19 +37,28 @@ def test_a_column_is_covered_exactly_when_a_span_touches_it(stretches, edges):
 @given(st.dictionaries(TIMES, st.integers(0, 1000)), EDGES)
 def test_no_peak_is_lost(changes, edges):
     times = sorted(changes)
-    steps = Steps(np.array(times, np.int64), np.array([changes[time] for time in times], np.int64))
+    steps = Steps.of(np.array(times, np.int64), np.array([changes[time] for time in times], np.int64))
     expected = [steps.at(np.arange(edges[i], edges[i + 1] + 1)).max() for i in range(len(edges) - 1)]
     assert steps.highest_between(np.array(edges)).tolist() == expected
 
 
 def test_no_peak_is_lost_in_the_pyramid():
     random = np.random.default_rng(1)
-    steps = Steps(np.cumsum(random.integers(0, 3, 400_000) ** 4), random.integers(0, 10**9, 400_000))
+    steps = Steps.of(np.cumsum(random.integers(0, 3, 400_000) ** 4), random.integers(0, 10**9, 400_000))
     for columns in (1, 7, 300):
         edges = np.sort(random.integers(-1000, steps.times[-1] + 1000, columns + 1))
         bounds = np.searchsorted(steps.times, edges, "right")
         expected = [steps.values[max(0, low - 1) : high].max(initial=0) for low, high in pairwise(bounds)]
         assert steps.highest_between(edges).tolist() == expected
+    assert (steps.peak, steps.peak_time) == (steps.values.max(), steps.times[steps.values.argmax()])
+
+
+@given(st.dictionaries(TIMES, st.integers(0, 1000)), st.sets(TIMES, min_size=1).map(sorted))
+def test_each_column_is_sampled_when_it_was_highest(changes, starts):
+    times = sorted(changes)
+    steps = Steps.of(np.array(times, np.int64), np.array([changes[time] for time in times], np.int64))
+    expected = [begin + steps.at(np.arange(begin, end)).argmax() for begin, end in pairwise([*starts, 101])]
+    assert steps.highest_moments(np.array(starts)).tolist() == expected
 
 
 @given(st.lists(st.sampled_from([0, 1, 7, 70_000, 2**31])))
@@ -56,6 +66,15 @@ def test_groups_hold_each_row_once_and_in_order(keys):
     expected = [(key, [row for row, own in enumerate(keys) if own == key]) for key in sorted(set(keys))]
     assert [(key, rows.tolist()) for key, rows in groups(np.array(keys, np.uint32))] == expected
     assert distinct(np.array(keys, np.uint32)).tolist() == sorted(set(keys))
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 255, 256, 65_534, 2**32 - 1])] * 3)))
+def test_rows_are_grouped_by_several_columns_of_any_range(rows):
+    columns, known = np.array(rows, np.uint32).reshape(-1, 3).T, sorted(set(rows))
+    expected = [(key, [row for row, own in enumerate(rows) if own == key]) for key in known]
+    assert [(key, own.tolist()) for key, own in groups_by(*columns)] == expected
+    found, codes = combinations(*columns)
+    assert (found, codes.tolist()) == (known, [known.index(row) for row in rows])
 
 
 @given(st.lists(st.tuples(TIMES, st.integers(0, 40)), min_size=1), EDGES)
@@ -67,7 +86,7 @@ def test_time_under_overlapping_kernels_counts_once(stretches, times):
 
 
 def test_each_owner_has_its_bytes_at_any_moment(monkeypatch):
-    monkeypatch.setattr(owners, "_INTERVAL", 100)
+    monkeypatch.setattr(usage, "_INTERVAL", 100)
     recording, snapshot = read_trace(find_sample("torch_training").trace), None
     held = recording.holdings
     for moment in [*held["start"][::300].tolist(), recording.duration]:
@@ -75,7 +94,7 @@ def test_each_owner_has_its_bytes_at_any_moment(monkeypatch):
         for row in snapshot.owners:
             times, totals = live_bytes(held, row.owner.mask(held))
             totals = [0, *totals[times <= moment]]
-            assert row.total == owners.Usage(totals[-1], max(totals))
+            assert row.total == usage.Usage(totals[-1], max(totals))
 
 
 def test_a_snapshot_reuses_what_a_query_leaves_alone():

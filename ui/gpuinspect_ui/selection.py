@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
+from gpuinspect.trace.arrays import Integers
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect_ui.model.owners import EVERYONE, Owner
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import scene_of, with_margin
 from gpuinspect_ui.model.snapshot import Snapshot
-from gpuinspect_ui.model.steps import Integers
 
 _NARROWEST_NANOSECONDS = 2000
 _FIT_MARGIN = 0.03
@@ -157,7 +157,7 @@ class Selection(QObject):
         self.zoom_to_selected(snapshot)
 
     def zoom_to_selected(self, snapshot: Snapshot) -> None:
-        self.zoom_is_due = self.query.subject not in (None, snapshot.query.subject)
+        self.zoom_is_due = snapshot.is_loading or self.query.subject not in (None, snapshot.query.subject)
         if self.zoom_is_due:
             return
         if finding := self.told_finding(snapshot):

@@ -19,11 +19,13 @@ from gpuinspect.trace.dropped import DROPPED, FINAL_ANALYSIS, Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.file.zip_members import CHUNK_NAME, SIGNATURE, open_members
 from gpuinspect.trace.header import Ending, Manifest
-from gpuinspect.trace.recording import Memo, Recording
+from gpuinspect.trace.memo import Memo
+from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, from_columns
 from gpuinspect.wording import counted
 
 _MOST_SMALL_CHUNKS = 32
+_WORTH_KEEPING_PACKED = 500  # rows
 # The one kind of damage that a new analysis repairs.
 OUTDATED = "another version of gpuinspect analysed the trace, and part of that could not be read"
 
@@ -35,7 +37,13 @@ class _GrowingTable:
         self._name = name
         self._large: list[Chunk] = []
         self._small: list[pa.Table] = []
-        self.so_far = TableSoFar((), ColumnStore(name))
+        self._store = ColumnStore(name)
+        self._so_far: TableSoFar | None = None
+
+    def so_far(self) -> TableSoFar:
+        if self._so_far is None:
+            self._so_far = TableSoFar((*self._large, *self._small), self._store)
+        return self._so_far
 
     def append(self, chunk: Chunk) -> None:
         if not isinstance(chunk, PackedChunk):
@@ -49,7 +57,7 @@ class _GrowingTable:
             self._small = []
         elif len(self._small) > _MOST_SMALL_CHUNKS:
             self._small = [pa.concat_tables(self._small).combine_chunks()]
-        self.so_far = TableSoFar((*self._large, *self._small), self.so_far.store)
+        self._so_far = None
 
 
 class TraceReader:
@@ -58,8 +66,9 @@ class TraceReader:
     The collector of a long run replaces the file now and then with a compact one. `poll` follows it there.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, merging: bool = True) -> None:
+        """`merging`: for a compact copy, a live run's chunks are decoded and merged, which is far slower."""
+        self.path, self._merging = path, merging
         try:
             if self.path.exists() and not self.path.is_file():
                 kind = "a folder" if self.path.is_dir() else "not a regular file"
@@ -102,7 +111,7 @@ class TraceReader:
         """`live`: a collector is still writing, so a missing end is no sign of damage."""
         damage = [f"{counted(self._lost_parts, 'part')} of the file could not be read"] if self._lost_parts else []
         damage += [OUTDATED] if self._is_outdated else []
-        tables = {name: table.so_far for name, table in self._tables.items() if table.so_far}
+        tables = {name: chunks for name, table in self._tables.items() if (chunks := table.so_far())}
         live = live and self.ending is None
         return Recording(self.manifest, tables, self.ending, tuple(damage), live, None, self._dropped, self._memo)
 
@@ -118,7 +127,7 @@ class TraceReader:
                 if found and name:
                     self._account_for(int(found[2]) - 1)
                     final = bool(self.manifest.source) or self.manifest.analysis_version == FINAL_ANALYSIS
-                    chunk = parse(name, member.data, final)
+                    chunk = parse(name, member.data, final, LARGE_ROWS if self._merging else _WORTH_KEEPING_PACKED)
                     self._chunks_known += 1
                     yield from self._loss_marks(chunk) if name == "events" else ()
                     yield name, chunk
@@ -169,7 +178,7 @@ class TraceReader:
         try:
             if os.path.samestat(self.path.stat(), os.fstat(self._file.fileno())):
                 return False
-            successor = TraceReader(self.path)
+            successor = TraceReader(self.path, self._merging)
         except (OSError, TraceError):
             return False
         if not self.manifest.started_ns or successor.manifest.started_ns != self.manifest.started_ns:
@@ -208,6 +217,6 @@ class TraceReader:
 
 def read_trace(path: Path) -> Recording:
     """The trace as it was saved. `gpuinspect.opening.open_trace` also brings its findings up to date."""
-    with TraceReader(path) as reader:
+    with TraceReader(path, merging=False) as reader:
         reader.poll()
         return reader.recording()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuinspect.trace.query.totals import live_bytes
-from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.query.memory_changes import Account, memory_changes
+from gpuinspect.trace.query.steps import bytes_over_time
+from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 
 PART_LABELS = {
@@ -35,11 +35,6 @@ class Breakdown:
     estimated: bool
 
 
-def _bytes_at(columns: Columns, selected: NDArray[np.bool_], times: NDArray[np.int64]) -> NDArray[np.int64]:
-    changes, totals = live_bytes(columns, selected)
-    return np.concatenate([[0], totals]).astype(np.int64)[np.searchsorted(changes, times, side="right")]
-
-
 def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> Breakdown | None:
     catalog, table = recording.catalog, recording.table("samples")
     on_gpu = np.array([sampled == uuid for sampled in table["uuid"].to_pylist()], np.bool_)
@@ -47,15 +42,18 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
     times, used = samples["time"], samples["used"]
     if not len(times):
         return None
-    contexts = [
+    contexts = {
         context.id
         for context in recording.contexts.values()
         if (device := catalog.devices.get((context.process, context.device))) and device.uuid == uuid
-    ]
-    allocations, blocks = recording.allocations, recording.blocks
-    own = np.isin(allocations["context"], contexts) & (allocations["kind"] == Kind.DEVICE)
-    own_blocks = np.isin(blocks["context"], contexts) & (blocks["kind"] == Kind.DEVICE)
-    allocated = _bytes_at(allocations, own, times)
+    }
+
+    def is_own(account: Account) -> bool:
+        return account.context in contexts and account.kind == Kind.DEVICE
+
+    memory = memory_changes(recording)
+    own = bytes_over_time(memory.driver, is_own)
+    allocated = own.at(times)
     # Across several traces each sample counts only its own rank's processes.
     listed = (
         (samples["program_used"] != NO_TIME) & (samples["program_used"] >= allocated) & (not recording.manifest.merged)
@@ -64,11 +62,11 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
     program = np.where(used - program < _SMALLEST_PROCESS, used, program)
 
     # Samples taken while memory was changing hands do not add up.
-    steady = (allocated == _bytes_at(allocations, own, times - _SAMPLING_DELAY)) & (program >= allocated)
+    steady = (allocated == own.at(times - _SAMPLING_DELAY)) & (program >= allocated)
     candidates = np.flatnonzero(steady & (times <= time if time is not None else True))
     if not len(candidates):
         return None
-    in_use = _bytes_at(blocks, own_blocks, times[candidates])
+    in_use = bytes_over_time(memory.held, lambda account: is_own(account) and account.is_block).at(times[candidates])
     choice = (
         len(candidates) - 1
         if time is not None
@@ -77,7 +75,7 @@ def _breakdown(recording: Recording, uuid: str, name: str, time: int | None) -> 
     at = candidates[choice]
     if program[at] < _SMALLEST_CONTEXT:  # a short run can begin and end between two samples
         return None
-    pooled = int(_bytes_at(allocations, own & (allocations["pool"] != 0), times[at : at + 1])[0])
+    pooled = bytes_over_time(memory.driver, lambda account: is_own(account) and account.pool).value_at(times[at])
     blocks_in_use = min(int(in_use[choice]), pooled)
     sizes = (
         blocks_in_use,

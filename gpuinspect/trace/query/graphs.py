@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import groups, groups_by, taken
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction
 
+COUNTED = ("op", "direction", "size", "graph")
+
+
+@dataclass(frozen=True)
+class WorkCounts:
+    """Rows of work by operation and direction, with their bytes, and replays by graph."""
+
+    rows: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    replays: Counter[int] = field(default_factory=Counter)
+
+    def plus(self, work: Columns) -> WorkCounts:
+        """`work` has the COUNTED columns."""
+        counts = WorkCounts(self.rows.copy(), self.sizes.copy(), self.replays.copy())
+        for key, rows in groups_by(work["op"], work["direction"]):
+            counts.rows[key] += len(rows)
+            counts.sizes[key] += int(work["size"].take(rows).sum())
+            if key[0] == Op.GRAPH_LAUNCH:
+                counts.replays.update({graph: len(own) for graph, own in groups(work["graph"].take(rows))})
+        return counts
+
+    def total(self, recording: Recording, op: Op, direction: Direction | None = None) -> tuple[int, int]:
+        """How much work of that kind ran, the nodes of replays included, and its bytes."""
+        parts = [(self, 1)]
+        if self.replays:
+            parts += [(nodes, self.replays[graph]) for graph, nodes in graph_contents(recording).items()]
+        count = size = 0
+        for counts, runs in parts:
+            for key in counts.rows:
+                if key[0] == op and direction in (None, key[1]):
+                    count, size = count + runs * counts.rows[key], size + runs * counts.sizes[key]
+        return count, size % 2**64
+
+
+def graph_contents(recording: Recording) -> dict[int, WorkCounts]:
+    """What one replay of each graph holds."""
+
+    def with_nodes(known: dict[int, WorkCounts], nodes: Columns) -> dict[int, WorkCounts]:
+        added = groups(nodes["graph"])
+        return known | {graph: known.get(graph, WorkCounts()).plus(taken(nodes, own)) for graph, own in added}
+
+    return recording.fold("contents", "graph_nodes", COUNTED, with_nodes, {})
+
 
 def count_work(recording: Recording, op: Op, direction: Direction | None = None) -> tuple[int, int]:
     """How much work of that kind ran, the nodes of replays included, and its bytes."""
-
-    def matching(table: str) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-        rows = recording.columns(table, "op", "size", *["direction"] * (direction is not None))
-        selected = (rows["op"] == op) & (direction is None or rows["direction"] == direction)
-        return selected, rows["size"][selected]
-
-    _, sizes = matching("work")
-    nodes, node_sizes = matching("graph_nodes")
-    if not len(node_sizes):
-        return len(sizes), int(sizes.sum())
-    work = recording.columns("work", "op", "graph")
-    replayed = np.sort(work["graph"][work["op"] == Op.GRAPH_LAUNCH])
-    graphs = recording.columns("graph_nodes", "graph")["graph"][nodes]
-    runs = (np.searchsorted(replayed, graphs, "right") - np.searchsorted(replayed, graphs)).astype(np.uint64)
-    return len(sizes) + int(runs.sum()), int(sizes.sum()) + int((node_sizes * runs).sum())
+    return recording.fold("counts", "work", COUNTED, WorkCounts.plus, WorkCounts()).total(recording, op, direction)
 
 
 def work_with_nodes(recording: Recording, op: Op) -> Columns:

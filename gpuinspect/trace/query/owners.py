@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
+from gpuinspect.trace.arrays import combinations
 from gpuinspect.trace.catalog import Device, Process, Thread
-from gpuinspect.trace.query.totals import live_bytes
-from gpuinspect.trace.recording import Columns, Recording
+from gpuinspect.trace.query.memory_changes import memory_changes
+from gpuinspect.trace.query.usage import peaks
+from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind, to_rows
 
 
@@ -29,26 +28,35 @@ class ManagedThread:
     peak_device_bytes: int  # pool blocks, and allocations that are no pool's segments
 
 
-def _peak(columns: Columns, selected: NDArray[np.bool_]) -> int:
-    return int(live_bytes(columns, selected & (columns["kind"] == Kind.DEVICE))[1].max(initial=0))
+def callers(recording: Recording) -> frozenset[tuple[int, ...]]:
+    """Each context and thread that together queued some work."""
+    return recording.fold(
+        "callers",
+        "work",
+        ["context", "thread"],
+        lambda known, work: known.union(combinations(work["context"], work["thread"])[0]),
+        frozenset[tuple[int, ...]](),
+    )
 
 
 def process_uses(recording: Recording) -> list[ProcessUse]:
     """In order of rank."""
     catalog, uses = recording.catalog, []
+    highest = peaks(recording, memory_changes(recording).driver, "process", "kind")
     for process in sorted(recording.processes.values(), key=lambda p: (p.rank is None, p.rank or 0, p.id)):
         ordinals = sorted({context.device for context in recording.contexts.values() if context.process == process.id})
         devices = [device for ordinal in ordinals if (device := catalog.devices.get((process.id, ordinal)))]
-        uses.append(
-            ProcessUse(process, devices, _peak(recording.allocations, recording.allocations["process"] == process.id))
-        )
+        uses.append(ProcessUse(process, devices, highest.get((process.id, Kind.DEVICE), 0)))
     return uses
 
 
 def managed_threads(recording: Recording) -> list[ManagedThread]:
     latest = {thread: (state, detail) for thread, _, state, detail in to_rows(recording.table("thread_states"))}
-    waiting = {call.thread for call in recording.open_calls}
-    held, work, found = recording.holdings, recording.columns("work", "thread", "context"), []
+    if not latest:
+        return []
+    waiting, held, found = {call.thread for call in recording.open_calls}, memory_changes(recording).held, []
+    highest = peaks(recording, held, "thread", "kind")
+    pairs = callers(recording) | {(account.context, account.thread) for account in held.accounts}
     for thread_id, (state, detail) in latest.items():
         thread = recording.catalog.thread(thread_id)
         process = recording.catalog.processes.get(thread.process)
@@ -56,8 +64,6 @@ def managed_threads(recording: Recording) -> list[ManagedThread]:
             state = "waiting on the GPU"
         elif state == "running" and (not recording.live or (process and process.end is not None)):
             state = "stopped"
-        contexts = {
-            int(c) for rows in (held, work) for c in np.unique(rows["context"][rows["thread"] == thread_id]) if c
-        }
-        found.append(ManagedThread(thread, state, detail, sorted(contexts), _peak(held, held["thread"] == thread_id)))
+        contexts = sorted(context for context, caller in pairs if context and caller == thread_id)
+        found.append(ManagedThread(thread, state, detail, contexts, highest.get((thread_id, Kind.DEVICE), 0)))
     return sorted(found, key=lambda managed: (len(managed.thread.name), managed.thread.name))

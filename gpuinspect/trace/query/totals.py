@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.query.graphs import count_work
+from gpuinspect.trace.query.memory_changes import memory_changes
+from gpuinspect.trace.query.usage import peaks
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 
@@ -30,13 +32,17 @@ class Summary:
 
 def is_unknown(recording: Recording, topic: str) -> bool:
     """Whether a count of zero would only mean that an imported file does not say."""
-    only_blocks = topic == "allocations" and len(recording.blocks["id"]) and not len(recording.allocations["id"])
+    only_blocks = (
+        topic == "allocations" and recording.written("blocks").rows and not recording.written("allocations").rows
+    )
     return bool(recording.manifest.why_no(topic) or only_blocks)
 
 
 def sees_memory(recording: Recording, kind: Kind) -> bool:
     """PyTorch's own files hold only device memory."""
-    only_pytorch = recording.manifest.source and (recording.count("blocks") or recording.allocations["pool"].any())
+    only_pytorch = recording.manifest.source and (
+        recording.written("blocks").rows or recording.allocations["pool"].any()
+    )
     return not recording.manifest.why_no("allocations") and (kind == Kind.DEVICE or not only_pytorch)
 
 
@@ -54,23 +60,20 @@ def live_bytes(allocations: Columns, selected: NDArray[np.bool_]) -> tuple[NDArr
 def summarize(recording: Recording) -> Summary:
     """Of the whole run, even if its beginning was dropped."""
     dropped = recording.dropped or Dropped()
-    allocations, blocks = recording.allocations, recording.blocks
+    memory = memory_changes(recording)
+    by_kind, by_pool = peaks(recording, memory.driver, "kind"), peaks(recording, memory.held, "is_block", "pool")
     transfers, transferred_bytes = count_work(recording, Op.COPY)
     return Summary(
         processes=len(recording.processes),
         contexts=len(recording.contexts),
         threads=sum(thread.process in recording.processes for thread in recording.catalog.threads.values()),
-        allocations=len(allocations["id"]) + dropped.allocations,
+        allocations=memory.allocations + dropped.allocations,
         kernels=count_work(recording, Op.LAUNCH)[0] + dropped.kernels,
         transfers=transfers + dropped.transfers,
         transferred_bytes=transferred_bytes + dropped.transferred_bytes,
-        peak_bytes={
-            kind.label: int(live_bytes(allocations, allocations["kind"] == kind)[1].max(initial=0))
-            for kind in ALLOCATION_KINDS
-        },
-        blocks=len(blocks["id"]) + dropped.blocks,
+        peak_bytes={kind.label: by_kind.get((kind,), 0) for kind in ALLOCATION_KINDS},
+        blocks=memory.blocks + dropped.blocks,
         peak_block_bytes={
-            recording.catalog.name(pool): int(live_bytes(blocks, blocks["pool"] == pool)[1].max(initial=0))
-            for pool in np.unique(blocks["pool"]).tolist()
+            recording.catalog.name(pool): peak for (is_block, pool), peak in sorted(by_pool.items()) if is_block
         },
     )

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuinspect.trace.arrays import Mask, Rows, groups
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
-from gpuinspect_ui.model.buffers import Buffers, Mask
+from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.owners import context_label, thread_label
 from gpuinspect_ui.model.query import Query
-from gpuinspect_ui.model.steps import Rows, groups
 from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
 _NEVER = np.iinfo(np.int64).max
@@ -51,8 +51,9 @@ def line_of(recording: Recording, stack: int) -> tuple[str, str] | None:
 
 
 def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -> list[Column]:
-    rows, catalog, (remarks, remark_texts) = buffers.rows, recording.catalog, buffers.remarks
-    lifetimes = np.where(live, _NEVER, rows["end"] - rows["start"])
+    rows, catalog = buffers.rows, recording.catalog
+    lifetimes = rows["end"] - rows["start"]
+    lifetimes[live] = _NEVER
     return [
         Column("Buffer", rows["id"], lambda buffer: f"#{buffer}", searched=False),
         Column("Size", rows["size"], format_bytes, numeric=True),
@@ -63,7 +64,7 @@ def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -
         Column("Lifetime", lifetimes, lambda time: unfreed if time == _NEVER else format_duration(time), True, False),
         Column("From", rows["api"], lambda api: catalog.names.get(api, "unknown")),
         Column("Address", rows["address"], lambda address: hex(address) if address else "unknown", searched=False),
-        Column("Remark", remarks, remark_texts.__getitem__),
+        Column("Remark", rows["remark"], buffers.remarks.__getitem__),
     ]
 
 
@@ -122,5 +123,5 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
         columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live))
         shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
         return Table(columns, shown, "line", columns[0].values[shown], *facts)
-    shown = in_order(columns, buffers.by_id[selected[buffers.by_id]].astype(np.intp), arrangement)
+    shown = in_order(columns, shown, arrangement)
     return Table(columns, shown, "buffer", rows["id"][shown], *facts)

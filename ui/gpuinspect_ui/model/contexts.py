@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.owners import Owner
 from gpuinspect_ui.model.scenes import work_rows
-from gpuinspect_ui.model.steps import distinct, groups
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.recording import Recording
@@ -20,7 +21,6 @@ from gpuinspect_ui.model.owners import Owner
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_row
 from gpuinspect_ui.model.spans import call_facts, format_moment, lasted, work_facts, work_title
-from gpuinspect_ui.model.steps import distinct, groups
 from gpuinspect_ui.model.table import why_lacking
 
 _MOST_LINKS = 30
@@ -44,7 +44,6 @@ class Story:
 def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
     buffer = buffers.find(life.buffer)
     assert buffer
-    row, (remarks, remark_texts) = buffer["row"], buffers.remarks
     uses = [(life.copies, "copy", "copies"), (life.launches, "launch", "launches")]
     uses.append((life.host_accesses, "host access", "host accesses"))
     unfreed = "still live" if recording.live else "never freed"
@@ -52,16 +51,17 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
         "Extent": f"{buffer['size']:,} bytes" + f" at {buffer['address']:#x}" * (buffer["address"] > 0),
         "Lifetime": unfreed if life.end is None else format_duration(life.end - life.start),
         "Used by": ", ".join(counted(*use) for use in uses if use[0]) or "nothing that was observed",
-        "Remark": remark_texts[remarks[row]],
+        "Remark": buffers.remarks[buffer["remark"]],
     }
     gap = (life.skipped_after, f"{counted(life.skipped, 'more use')}, marked on the timeline") if life.skipped else None
     extent = life.start, recording.duration if life.end is None else life.end
     story = Story("buffer", buffers.phrase(life.buffer), facts, life.steps, gap, extent=extent)
-    if buffers.is_segment[row]:
-        count = int(np.count_nonzero(recording.blocks["segment"] == life.buffer))
+    blocks = recording.columns("blocks", "id", "segment") if buffer["pool"] or buffer["is_block"] else {}
+    if buffer["is_segment"]:
+        count = int(np.count_nonzero(blocks["segment"] == life.buffer))
         facts["Used by"] = f"{recording.catalog.name(buffer['pool'])}, for {counted(count, 'block')}"
-    elif buffers.is_block[row]:
-        segment = int(recording.blocks["segment"][row - len(recording.allocations["id"])])
+    elif buffer["is_block"]:
+        segment = int(blocks["segment"][np.searchsorted(blocks["id"], np.uint64(life.buffer))])
         links = [("a block of", buffers.phrase(segment), Subject("buffer", segment))] if segment else []
         story = replace(story, heading="Pool segment", links=links)
     if buffer["kind"] != Kind.DEVICE and not recording.manifest.source:
@@ -72,8 +72,8 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
 def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | None:
     if (row := work_row(recording, work_id)) is None:
         return None
-    work, catalog = {name: int(values[row]) for name, values in recording.work.items()}, recording.catalog
-    facts, title, note = work_facts(recording, row), work_title(recording, row), ""
+    work, catalog = recording.work_at(row), recording.catalog
+    facts, title, note = work_facts(recording, work), work_title(recording, row), ""
     verbs = [(verb, work[end]) for verb, end in (("reads", "source"), ("writes", "destination")) if work[end]]
     if work["op"] == Op.LAUNCH:
         uses = uses_where(recording, "work", work_id)
@@ -96,14 +96,14 @@ def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | 
 
 
 def call_story(recording: Recording, timeline: Timeline, row: int) -> Story | None:
-    if not 0 <= row < len(timeline.calls["api"]):
+    if not 0 <= row < timeline.calls.rows:
         return None
-    call, work = {name: int(values[row]) for name, values in timeline.calls.items()}, recording.work
+    call, work = timeline.call_at(row), recording.work
     queued = np.flatnonzero(work["start"] == call["start"])
     queued = queued[work["thread"][queued] == call["thread"]][:_MOST_LINKS].tolist()
     links = [("", work_title(recording, own), Subject("work", int(work["id"][own]))) for own in queued]
     step = Place("is called here", call["stack"], call["thread"], time=call["start"])
-    story = Story("call", recording.catalog.name(call["api"]), call_facts(timeline, row), [step], None, "Queued", links)
+    story = Story("call", recording.catalog.name(call["api"]), call_facts(call), [step], None, "Queued", links)
     return replace(story, work=links[0][2].id if links else 0, extent=(call["start"], call["end"]))
 
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.arrays import Rows, distinct, groups
+from gpuinspect.trace.events import Flag
 from gpuinspect.trace.findings import Place
+from gpuinspect.trace.query.buffers import buffer_columns
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Mode, from_rows
 from gpuinspect.wording import listed
-from gpuinspect_ui.model.buffers import Buffers, Mask
+from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Activity, Spans, work_times
 from gpuinspect_ui.model.scenes import work_rows
 from gpuinspect_ui.model.spans import work_title
-from gpuinspect_ui.model.steps import Rows, distinct, groups
+from gpuinspect_ui.model.timeline import calls_of
 
 _STEPS_AT_EACH_END = 25
 _MOST_RANGES = 3
@@ -54,30 +56,31 @@ def work_place(recording: Recording, row: int, label: str) -> Place:
     return Place(label, *ids)
 
 
-def _rows_where(recording: Recording, name: str, selected: Mask, *columns: str) -> Columns:
+def _rows_at(recording: Recording, name: str, rows: Rows, *columns: str) -> Columns:
     """Reads only the chunks that hold one, since all of a column may take hundreds of megabytes."""
     tables, first = [from_rows(name, [])], 0
     for chunk in recording.chunks.get(name, ()):
-        if (own := selected[first : first + chunk.num_rows]).any():
-            tables.append(chunk.select(list(columns)).filter(own))
+        begin, end = np.searchsorted(rows, [first, first + chunk.num_rows])
+        if begin < end:
+            tables.append(chunk.select(list(columns)).take(rows[begin:end] - first))
         first += chunk.num_rows
     return {column: np.concatenate([table[column].to_numpy() for table in tables]) for column in columns}
 
 
 def uses_where(recording: Recording, column: str, value: int) -> Columns:
-    selected = recording.columns("uses", column)[column] == value
-    return _rows_where(recording, "uses", selected, "work", "buffer", "mode", "begin", "end")
+    rows = np.flatnonzero(recording.columns("uses", column)[column] == value)
+    return _rows_at(recording, "uses", rows, "work", "buffer", "mode", "begin", "end")
 
 
-def _host_accesses(recording: Recording, calls: Columns, buffer: dict[str, int]) -> Columns:
-    found = _rows_where(recording, "events", calls["op"] == Op.HOST_ACCESS, *_ACCESS_COLUMNS)
+def _host_accesses(recording: Recording, buffer: dict[str, int]) -> Columns:
+    found = _rows_at(recording, "events", calls_of(recording).host_accesses, *_ACCESS_COLUMNS)
     end = recording.duration if buffer["end"] == NO_TIME else buffer["end"]
     own = (found["process"] == buffer["process"]) & (found["start"] >= buffer["start"]) & (found["start"] <= end)
     own &= (found["address"] >= buffer["address"]) & (found["address"] < buffer["address"] + buffer["size"])
     return {name: values[own] for name, values in found.items()}
 
 
-def trace_life(recording: Recording, buffers: Buffers, calls: Columns, buffer_id: int) -> Life | None:
+def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life | None:
     if not (buffer := buffers.find(buffer_id)):
         return None
     work, catalog = recording.work, recording.catalog
@@ -85,7 +88,7 @@ def trace_life(recording: Recording, buffers: Buffers, calls: Columns, buffer_id
     launches = work_rows(recording, distinct(uses["work"]))
     launches = launches[launches >= 0]
     copies = np.flatnonzero((work["source"] == buffer_id) | (work["destination"] == buffer_id))
-    rows, touches = np.concatenate([launches, copies]), _host_accesses(recording, calls, buffer)
+    rows, touches = np.concatenate([launches, copies]), _host_accesses(recording, buffer)
 
     def step(index: int) -> Place:
         if index >= len(rows):
@@ -109,7 +112,9 @@ def trace_life(recording: Recording, buffers: Buffers, calls: Columns, buffer_id
     steps += map(step, shown.tolist())
     end = None if buffer["end"] == NO_TIME else buffer["end"]
     if end is not None:
-        steps.append(Place("freed", buffer["end_stack"], buffer["end_thread"], time=end))
+        freed = buffer_columns(recording, "end_stack", "end_thread").rows
+        stack, thread = (int(freed[name][buffer["row"]]) for name in ("end_stack", "end_thread"))
+        steps.append(Place("freed", stack, thread, time=end))
     ends = [place for place in steps[:1] + steps[-1:] if not place.work]
     threads = np.concatenate([touches["thread"], [place.thread for place in ends]]).astype(np.int64)
     times = np.concatenate([touches["start"], [place.time for place in ends]]).astype(np.int64)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
+from gpuinspect.trace.arrays import distinct
+from gpuinspect.trace.memo import Seen
+from gpuinspect.trace.query.buffers import BUFFER_TABLES
+from gpuinspect.trace.query.memory_changes import memory_changes
+from gpuinspect.trace.query.steps import LiveBytes, Steps
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
-from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.owners import Owner, context_label, thread_label
-from gpuinspect_ui.model.steps import Steps, distinct, groups
 
 STACKINGS = ("kind", "context", "thread")
 MOST_LAYERS = 6
@@ -33,44 +39,57 @@ class MemoryHistory:
     nvml_scope: str
 
 
-def memory_history(recording: Recording, buffers: Buffers, owner: Owner, stacking: str = "kind") -> MemoryHistory:
-    owned, keys = owner.mask(buffers.rows), buffers.rows[stacking]
-    held = owned & buffers.is_held
-    changes, members = buffers.held_changes.only(owned), distinct(keys[held]).tolist()
-    shown = members
-    if len(shown) > MOST_LAYERS:
-        sizes = {key: int(buffers.rows["size"][rows].sum()) for key, rows in groups(keys, np.flatnonzero(held))}
-        shown = sorted(sorted(members, key=sizes.__getitem__)[1 - MOST_LAYERS :])
-    levels = np.full(len(buffers), len(shown), np.uint8)
-    for level, key in enumerate(shown):
-        levels[keys == key] = level
+class _Stack:
+    def __init__(self, owner: Owner, stacking: str) -> None:
+        self._owner, self._stacking = owner, stacking
+        self._tops: defaultdict[int, LiveBytes] = defaultdict(LiveBytes)
+        self._reserved = LiveBytes()
+
+    def advance(self, recording: Recording, _: Seen) -> tuple[list[list[int]], list[Steps], Steps | None]:
+        """The keys in each layer, each layer's top, and what was reserved."""
+        memory, owner, key_of = memory_changes(recording), self._owner, attrgetter(self._stacking)
+        sizes: defaultdict[int, int] = defaultdict(int)
+        for account, size in zip(memory.held.accounts, memory.held.allocated.tolist(), strict=True):
+            if owner.includes(account):
+                sizes[key_of(account)] += size
+        layers = [[key] for key in sorted(sizes)]
+        if len(layers) > MOST_LAYERS:
+            by_size = sorted(sorted(sizes), key=sizes.__getitem__)
+            layers = [*([key] for key in sorted(by_size[1 - MOST_LAYERS :])), by_size[: 1 - MOST_LAYERS]]
+        tops, below = [], set[int]()
+        for level, keys in enumerate(layers):
+            below.update(keys)
+            tops.append(self._tops[level].advance(memory.held, lambda a: owner.includes(a) and key_of(a) in below))
+        # A cache is no thread's.
+        has_cache = not owner.thread and any(account.is_segment for account in memory.driver.accounts)
+        return layers, tops, self._reserved.advance(memory.driver, owner.includes) if has_cache else None
+
+
+def memory_history(recording: Recording, owner: Owner, stacking: str, nvml: tuple[Steps, str]) -> MemoryHistory:
+    start = partial(_Stack, owner, stacking)
+    members, tops, reserved = recording.follow("memory stack", BUFFER_TABLES, start, _Stack.advance, owner, stacking)
     name = {"kind": lambda _, key: Kind(key).label, "context": context_label, "thread": thread_label}[stacking]
-    labels = [name(recording, key) for key in shown]
-    labels += [f"{len(members) - len(shown)} others"] * (len(members) > len(shown))
-    layers, levels = [], levels[changes.rows]
-    for level, label in enumerate(labels):
-        totals = np.where(levels <= level, changes.amounts, 0)
-        top = Steps(changes.times, np.cumsum(totals, out=totals))
-        layers.append(Layer(label, shown[level] if stacking == "kind" else level, top))
-    history = MemoryHistory(layers, None, 0, 0, *_nvml_usage(recording))
-    if layers:
-        total = layers[-1].top
-        history = replace(history, peak=total.peak, peak_time=int(total.times[total.values.argmax()]))
-    if buffers.has_pools and not owner.thread:  # a cache is no thread's
-        reserved = buffers.driver_changes.only(owned)
-        history = replace(history, reserved=Steps(reserved.times, np.cumsum(reserved.amounts)))
-    return history
+    layers = [
+        Layer(
+            f"{len(keys)} others" if keys[1:] else name(recording, keys[0]),
+            keys[0] if stacking == "kind" else level,
+            top,
+        )
+        for level, (keys, top) in enumerate(zip(members, tops, strict=True))
+    ]
+    peak, peak_time = (tops[-1].peak, tops[-1].peak_time) if tops else (0, 0)
+    return MemoryHistory(layers, reserved, peak, peak_time, *nvml)
 
 
-def _nvml_usage(recording: Recording) -> tuple[Steps, str]:
-    samples = recording.columns("samples", "time", "used", "program_used", "uuid")
+def nvml_usage(recording: Recording) -> tuple[Steps, str]:
+    samples = recording.written("samples").read(["time", "used", "program_used", "uuid"])
     order = np.argsort(samples["time"], kind="stable")
     samples = {name: values[order] for name, values in samples.items()}
     of_program = bool((samples["program_used"] != NO_TIME).any()) and not recording.manifest.merged
     used = (samples["program_used"] if of_program else samples["used"]).clip(min=0)
     times, total = samples["time"], np.zeros(len(used), np.int64)
-    for uuid in set(samples["uuid"]):
-        own = samples["uuid"] == uuid
-        total += Steps(times[own], used[own]).at(times)
+    for gpu in distinct(samples["uuid"]):
+        own = samples["uuid"] == gpu
+        total += Steps.of(times[own], used[own]).at(times)
     known = np.cumsum(total) > 0  # until then, NVML had not noticed the program
-    return Steps(times[known], total[known]), "this program" if of_program else "whole GPU"
+    return Steps.of(times[known], total[known]), "this program" if of_program else "whole GPU"

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuinspect.trace.arrays import Integers, Mask, Rows, groups
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind
-from gpuinspect_ui.model.buffers import Buffers, Mask
+from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.owners import Owner, context_label
-from gpuinspect_ui.model.steps import Integers, Rows, groups
 
 LENGTH = 10**13  # of every strip, in units of its own
 _SMALLEST_SHARE, _GAP_SHARE = 1 / 60, 1 / 150
@@ -39,6 +39,7 @@ class Strip:
 class MemoryMap:
     moment: int
     strips: list[Strip]
+    buffers: Buffers  # which the strips' rows refer to
 
 
 def _holes(begins: Integers, ends: Integers, block_begins: Integers, block_ends: Integers) -> Integers:
@@ -51,10 +52,10 @@ def _holes(begins: Integers, ends: Integers, block_begins: Integers, block_ends:
 
 
 def _strip(label: str, kind: Kind, buffers: Buffers, rows: Rows, chosen: Mask) -> Strip:
-    rows = rows[np.argsort(buffers.rows["address"][rows], kind="stable")]
+    rows = rows[np.lexsort((buffers.is_block[rows], buffers.rows["address"][rows]))]
     begins = buffers.rows["address"][rows].astype(np.int64)
     ends = begins + buffers.rows["size"][rows].astype(np.int64).clip(min=1)
-    is_segment, is_block = buffers.is_segment[rows], buffers.is_block[rows]
+    is_segment, is_block = ~buffers.is_held[rows], buffers.is_block[rows]
     # Other tools' files may have blocks without their segments.
     reach = np.concatenate([[0], np.maximum.accumulate(ends[is_segment])])
     inner = is_block & (begins < reach[np.searchsorted(begins[is_segment], begins, "right")])
@@ -97,4 +98,4 @@ def map_memory(recording: Recording, buffers: Buffers, owner: Owner, moment: int
             for kind, own in groups(rows["kind"], of_context):
                 if chosen[own].any():
                     strips.append(_strip(context_label(recording, context), Kind(kind), buffers, own, chosen))
-    return MemoryMap(moment, strips)
+    return MemoryMap(moment, strips, buffers)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 
-import pyarrow.compute as pc
-
 from gpuinspect.trace.recording import Recording
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
@@ -16,7 +14,7 @@ _OUTPUT_LINES, _OUTPUT_COLUMNS = 5000, 1000
 def output_until(recording: Recording, moment: int | None) -> str:
     if moment is None:
         return readable_output(recording.output)
-    texts = recording.table("output").filter(pc.field("time") <= moment)["text"].to_pylist()
+    texts = recording.table("output")["text"].filter(recording.columns("output", "time")["time"] <= moment).to_pylist()
     return readable_output("".join(text or "" for text in texts))
 
 

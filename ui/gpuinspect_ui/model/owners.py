@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuinspect.trace.arrays import Mask
 from gpuinspect.trace.findings import Finding
-from gpuinspect.trace.query.owners import ManagedThread
+from gpuinspect.trace.query.memory_changes import Account, memory_changes
+from gpuinspect.trace.query.owners import ManagedThread, callers
+from gpuinspect.trace.query.usage import Usage, UsageHistory, usage_history
 from gpuinspect.trace.recording import Columns, Context, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
-from gpuinspect_ui.model.buffers import Buffers, Mask
-from gpuinspect_ui.model.steps import Integers, Rows, distinct, groups
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,19 @@ class Owner:
     context: int | None = None
     thread: int | None = None
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that `mask` looks at."""
+        return [column for column, wanted in vars(self).items() if wanted is not None]
+
     def mask(self, rows: Columns) -> Mask:
-        selected = np.ones(len(rows["process"]), bool)
-        for column, wanted in vars(self).items():
-            if wanted is not None:
-                selected &= rows[column] == wanted
+        selected = np.ones(len(next(iter(rows.values()))), bool)
+        for column in self.columns:
+            selected &= rows[column] == vars(self)[column]
         return selected
 
-    def includes(self, other: Owner) -> bool:
-        return all(part in (None, vars(other)[name]) for name, part in vars(self).items())
+    def includes(self, other: Owner | Account) -> bool:
+        return all(getattr(other, column) == vars(self)[column] for column in self.columns)
 
     def is_involved_in(self, finding: Finding) -> bool:
         if self.process in finding.also_in:
@@ -43,25 +48,7 @@ class Owner:
 
 
 EVERYONE = Owner()
-
-
-@dataclass(frozen=True)
-class Usage:
-    live: int = 0
-    peak: int = 0
-
-    @staticmethod
-    def of(amounts: Integers) -> Usage:
-        totals = np.cumsum(amounts)
-        return Usage(int(totals[-1]), int(totals.max())) if len(totals) else Usage()
-
-    def then(self, later: Usage) -> Usage:
-        return Usage(self.live + later.live, max(self.peak, self.live + later.peak))
-
-
-_ByKind = dict[Kind | None, Usage]  # None for all kinds together
-Usages = dict[tuple[Owner, Kind | None], Usage]
-_INTERVAL = 1 << 16  # allocations and frees
+_LEVELS = [("process", "context", "thread")[:depth] for depth in range(4)]
 
 
 @dataclass(frozen=True)
@@ -100,15 +87,12 @@ def thread_label(recording: Recording, thread_id: int) -> str:
     return process_prefix(recording, thread.process) + thread.name if thread_id else "unknown thread"
 
 
-def find_owners(recording: Recording, buffers: Buffers) -> list[Owner]:
+def find_owners(recording: Recording) -> list[Owner]:
     """Parents come before their children, and ranks in their order."""
     pairs = {(context.id, context.thread) for context in recording.contexts.values()}
-    for rows in (buffers.rows, recording.work):
-        contexts, callers = rows["context"], rows["thread"]
-        new = np.flatnonzero(np.append(True, (contexts[1:] != contexts[:-1]) | (callers[1:] != callers[:-1])))
-        new = new[: len(contexts)]
-        packed = distinct(contexts[new].astype(np.uint64) << np.uint64(32) | callers[new])
-        pairs.update(divmod(pair, 1 << 32) for pair in packed.tolist())
+    memory = memory_changes(recording)
+    pairs |= {(account.context, account.thread) for account in (*memory.driver.accounts, *memory.held.accounts)}
+    pairs |= {(context, thread) for context, thread in callers(recording)}
     threads, placed = recording.catalog.threads, {thread for _, thread in pairs}
     pairs = {
         (context if context in recording.contexts else 0, thread) for context, thread in pairs if thread in threads
@@ -121,51 +105,18 @@ def find_owners(recording: Recording, buffers: Buffers) -> list[Owner]:
     return [EVERYONE, *(owner for owner in owners if owner.process in recording.processes)]
 
 
-class Accounts:
-    """Every owner's usage at any moment. Totals are kept at intervals, so that the time cursor moves quickly."""
-
-    def __init__(self, buffers: Buffers) -> None:
-        self._rows, self._changes = buffers.rows, buffers.held_changes
-        self._totals: list[Usages] = [{}]
-        for begin in range(0, len(self._changes.times), _INTERVAL):
-            self._totals.append(self._extended(begin, begin + _INTERVAL))
-
-    def at(self, moment: int | None) -> Usages:
-        if moment is None:
-            return self._totals[-1]
-        count = int(np.searchsorted(self._changes.times, moment, "right"))
-        return self._extended(count - count % _INTERVAL, count)
-
-    def _extended(self, begin: int, end: int) -> Usages:
-        totals = dict(self._totals[begin // _INTERVAL])
-        self._divide(totals, (), self._changes.rows[begin:end].astype(np.intp), self._changes.amounts[begin:end])
-        return totals
-
-    def _divide(
-        self, totals: Usages, path: tuple[int, ...], rows: Rows, amounts: Integers, added: _ByKind | None = None
-    ) -> None:
-        if not added:
-            added = {None: Usage.of(amounts)}
-            added |= {Kind(kind): Usage.of(amounts[own]) for kind, own in groups(self._rows["kind"][rows])}
-        for kind, usage in added.items():
-            key = Owner(*path), kind
-            totals[key] = totals.get(key, Usage()).then(usage)
-        for column in ("process", "context", "thread")[len(path) :][:1]:
-            for member, own in groups(self._rows[column][rows]):
-                if len(own) == len(rows):
-                    self._divide(totals, (*path, member), rows, amounts, added)
-                else:
-                    self._divide(totals, (*path, member), rows[own], amounts[own])
+def owners_usage(recording: Recording) -> UsageHistory:
+    by_kind = [(*fields, "kind") for fields in _LEVELS]
+    return usage_history(recording, memory_changes(recording).held, *_LEVELS, *by_kind)
 
 
 def list_owners(
     recording: Recording,
-    accounts: Accounts,
     owners: list[Owner],
     managed: Mapping[int, ManagedThread],
     moment: int | None,
 ) -> list[OwnerRow]:
-    catalog, usages, rows = recording.catalog, accounts.at(moment), []
+    catalog, usages, rows = recording.catalog, owners_usage(recording).at(moment), []
     now = recording.duration if moment is None else moment
     for owner in owners:
         parent, state = None, ""
@@ -192,8 +143,9 @@ def list_owners(
                 label = f"rank {process.rank} · " + (f"GPU {', '.join(map(str, gpus))}" if gpus else "no GPU")
         else:
             label, description = "Everything", "Every process of this run"
-        total = usages.get((owner, None), Usage())
-        kinds = {kind: usages.get((owner, kind), Usage()) for kind in ALLOCATION_KINDS}
+        fields, key = tuple(owner.columns), tuple(vars(owner)[column] for column in owner.columns)
+        total = usages[fields].get(key, Usage())
+        kinds = {kind: usages[*fields, "kind"].get((*key, kind), Usage()) for kind in ALLOCATION_KINDS}
         rows.append(OwnerRow(owner, parent, label, description, state, total, kinds))
     return rows
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuinspect.trace.arrays import Rows, find_sorted, groups
 from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.query.memory_changes import buffer_lifetimes, memory_changes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect_ui.model.lanes import Timeline, work_times
 from gpuinspect_ui.model.outcome import FAILED
-from gpuinspect_ui.model.steps import Rows, groups
+from gpuinspect_ui.model.timeline import calls_of
 
 _NEARBY_NANOSECONDS = 250_000_000
 _LEAST_MARGIN_NANOSECONDS = 20_000
@@ -27,28 +29,29 @@ class Race:
     end: int
 
 
-def busy_stretch(recording: Recording, calls: Columns | None = None) -> tuple[int, int]:
-    """The run without the start and the shutdown of CUDA, which can take far longer than all that a program does."""
-    work, calls = recording.work, calls or recording.columns("events", "api", "start", "end")
-    moments = np.array([finding.time for finding in recording.findings], np.int64)
-    starts = [recording.allocations["start"], recording.blocks["start"], work["start"], moments]
-    first = min((int(times.min()) for times in starts if len(times)), default=None)
-    if first is None:
-        first = int(calls["start"].min(initial=recording.duration))
-    if recording.live or recording.open_calls or work["unfinished"].any():
+def busy_start(recording: Recording) -> int:
+    """The end of CUDA's start, which can take far longer than all that a program does."""
+    memory = memory_changes(recording)
+    starts = [*memory.driver.times[:1].tolist(), *memory.held.times[:1].tolist(), *recording.extent("work", "start")]
+    starts += [finding.time for finding in recording.findings]
+    return int(min(starts or [recording.duration, *recording.extent(calls_of(recording).table, "start")]))
+
+
+def busy_stretch(recording: Recording) -> tuple[int, int]:
+    """The run without the start and the shutdown of CUDA."""
+    first, times = busy_start(recording), recording.work_times
+    if recording.live or recording.open_calls or len(times.unfinished):
         return first, recording.duration
-    ends = [*starts, work["gpu_end"], *([recording.blocks["end"]] if recording.manifest.source else [])]
-    last = max(int(calls["end"].max(initial=-1, where=calls["api"] != 0)), *(int(t.max(initial=-1)) for t in ends))
+    buffers = buffer_lifetimes(recording)
+    ends = [buffers["start"], times.end, *([buffers["end"][buffers["is_block"]]] if recording.manifest.source else [])]
+    moments = [*(finding.time for finding in recording.findings), *recording.extent("work", "start")]
+    last = max(calls_of(recording).last_end, *moments, *(int(each.max(initial=-1)) for each in ends))
     return (first, last) if last >= 0 else (0, recording.duration)
 
 
 def work_rows(recording: Recording, ids: Rows) -> Rows:
     """-1 for an id that the recording does not have."""
-    known = recording.work["id"]
-    if not len(known):
-        return np.full(len(ids), -1)
-    rows = np.searchsorted(known, ids.astype(known.dtype)).clip(max=len(known) - 1)
-    return np.where(known[rows] == ids, rows, -1)
+    return find_sorted(recording.work["id"], ids)
 
 
 def work_row(recording: Recording, work_id: int) -> int | None:

@@ -4,50 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 from gpuinspect.suppressions import Suppression
+from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
-from gpuinspect.trace.query.owners import ManagedThread, managed_threads
+from gpuinspect.trace.query.graphs import count_work
+from gpuinspect.trace.query.owners import ManagedThread, callers, managed_threads
 from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
 from gpuinspect_ui.model import details
 from gpuinspect_ui.model.allocations import list_allocations
-from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.buffers import Buffers, described_buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
 from gpuinspect_ui.model.details import Story
-from gpuinspect_ui.model.lanes import HostSide, Timeline, build_timeline, host_side
+from gpuinspect_ui.model.lanes import Timeline
 from gpuinspect_ui.model.life import Life, trace_life
-from gpuinspect_ui.model.memory import MemoryHistory, memory_history
+from gpuinspect_ui.model.memory import MemoryHistory, memory_history, nvml_usage
 from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
 from gpuinspect_ui.model.output import output_until
 from gpuinspect_ui.model.owner_details import context_story, owner_story, run_story
-from gpuinspect_ui.model.owners import EVERYONE, Accounts, Owner, OwnerRow, find_owners, list_owners
+from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, find_owners, list_owners, owners_usage
+from gpuinspect_ui.model.parts import Parts
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
 from gpuinspect_ui.model.table import Table
+from gpuinspect_ui.model.timeline import build_timeline, calls_of, stream_layers
 from gpuinspect_ui.model.transfers import list_transfers, measure_copies
 
-__all__ = ["Query", "Snapshot", "take_snapshot"]
+__all__ = ["Query", "Snapshot", "first_look", "take_snapshot"]
 
 Part = TypeVar("Part")
-
-
-class Parts:
-    """What has been computed from one recording, each part with the choices that it depends on."""
-
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
-        self._known: dict[str, tuple[object, Any]] = {}
-
-    def get(self, name: str, compute: Callable[[], Part], *choices: object) -> Part:
-        if name not in self._known or self._known[name][0] != choices:
-            self._known[name] = choices, compute()
-        part: Part = self._known[name][1]
-        return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +59,16 @@ class Snapshot:
     memory: MemoryHistory
     timeline: Timeline
     event_arrows: Columns
+    is_loading: bool  # the timeline is still empty, and so is whatever needs the times of work
     allocations: Table
     output: str
-    life: Life | None  # of the query's buffer
-    story: Story  # of its subject, or else of the run
+    story: Story  # of the query's subject, or else of the run
+    life: Life | None = None  # of its buffer
     # None unless the query wants them.
-    transfers: Table | None
-    memory_map: MemoryMap | None
-    contexts: ContextGrid | None
-    breakdowns: list[Breakdown] | None
+    transfers: Table | None = None
+    memory_map: MemoryMap | None = None
+    contexts: ContextGrid | None = None
+    breakdowns: list[Breakdown] | None = None
 
     def owner_row(self, owner: Owner) -> OwnerRow:
         return next((row for row in self.owners if row.owner == owner), self.owners[0])
@@ -86,76 +80,108 @@ class Snapshot:
 def take_snapshot(
     recording: Recording, query: Query, suppressions: Sequence[Suppression] = (), previous: Snapshot | None = None
 ) -> Snapshot:
-    parts = previous.parts if previous and previous.recording is recording else Parts(recording)
-    part, owner, moment = parts.get, query.owner, query.moment
+    known = previous if previous and previous.recording.memo is recording.memo else None
+    if not known or known.is_loading:
+        _side_by_side(partial(calls_of, recording), partial(_gpu_side, recording, query.owner))
+    snapshot = first_look(recording, query, suppressions, previous)
+    parts, buffers, owner, moment = snapshot.parts, snapshot.buffers, query.owner, query.moment
+    part, paced = partial(parts.get, recording), partial(parts.get_paced, recording)
 
     def if_wanted(name: str, compute: Callable[[], Part], *choices: object) -> Part | None:
-        return part(name, compute, *choices) if name in query.wanted else None
+        return parts.get_paced(recording, name, compute, *choices) if name in query.wanted else None
 
     def transfers() -> Table:
         return list_transfers(recording, part("copies", lambda: measure_copies(recording)), query)
 
-    # What needs the most room for a moment comes first, while little else is held.
+    def memory_map() -> MemoryMap:
+        return map_memory(recording, buffers, owner, recording.duration if mapped is None else mapped)
+
+    everyone = [row.owner for row in snapshot.owners]
+    timeline = part("timeline", lambda: build_timeline(recording, owner, everyone), owner)
+    life = paced("life", lambda: trace_life(recording, buffers, query.buffer), query.buffer)
+    told = query.subject, owner, moment, query.stretch, query.buffer
+    story = paced("story", lambda: _tell(recording, query, buffers, timeline, snapshot.owners, life), *told)
+    mapped = moment if moment is not None or recording.live else _fullest(snapshot.memory, life)
+    return replace(
+        snapshot,
+        busy=part("busy", lambda: busy_stretch(recording)),
+        timeline=timeline,
+        event_arrows=paced("arrows", lambda: event_arrows(recording)),
+        is_loading=False,
+        life=life,
+        story=story or snapshot.story,
+        transfers=if_wanted("transfers", transfers, owner, moment, query.transfers),
+        memory_map=if_wanted("memory_map", memory_map, owner, mapped),
+        contexts=if_wanted(
+            "contexts", lambda: grid_of_contexts(recording, buffers, everyone, owner, moment), owner, moment
+        ),
+        breakdowns=if_wanted("breakdowns", lambda: _breakdowns(recording, moment), moment),
+    )
+
+
+def first_look(
+    recording: Recording, query: Query, suppressions: Sequence[Suppression] = (), previous: Snapshot | None = None
+) -> Snapshot:
+    """Findings, totals, owners and memory, for which neither the calls nor the GPU's times have to be read."""
+    if previous and previous.recording.memo is recording.memo:
+        parts = previous.parts
+    else:
+        parts = Parts()
+        _side_by_side(partial(owners_usage, recording), partial(_totals_side, recording))
+    part, lasting = partial(parts.get, recording), partial(parts.get_lasting, recording)
+    owner, moment = query.owner, query.moment
     summary, buffers = part("summary", lambda: summarize(recording)), part("buffers", lambda: Buffers(recording))
-    accounts, host = part("accounts", lambda: Accounts(buffers)), part("host", lambda: _both_sides(recording))
     managed = part("managed", lambda: _managed_threads(recording))
-    everyone = part("everyone", lambda: find_owners(recording, buffers))
-    owners = part("owners", lambda: list_owners(recording, accounts, everyone, managed, moment), moment)
     outcome = part("outcome", lambda: judge(recording, suppressions, managed.values()), tuple(suppressions))
-    memory = part("memory", lambda: memory_history(recording, buffers, owner, query.stacking), owner, query.stacking)
-    timeline = part("timeline", lambda: build_timeline(recording, host, owner, everyone), owner)
-    life = None
-    if buffer := query.buffer:
-        life = part("life", lambda: trace_life(recording, buffers, host.calls, buffer), buffer)
-    told = query.subject, owner, moment, query.stretch, buffer
-    story = part("story", lambda: _tell(recording, query, buffers, timeline, owners, managed, life), *told)
-    mapped = moment if moment is not None else recording.duration if recording.live else _fullest(memory, life)
+    nvml = lasting("nvml", lambda: nvml_usage(recording), recording.written("samples").rows)
     listed = owner, moment, query.stretch, query.allocations, query.segments
     return Snapshot(
         recording=recording,
         query=query,
         parts=parts,
-        busy=part("busy", lambda: busy_stretch(recording, host.calls)),
+        busy=(0, recording.duration),
         summary=summary,
         outcome=outcome,
         findings=[f for f in outcome.entries if owner.is_involved_in(f) and (moment is None or f.time <= moment)],
         gaps=recording.gaps,
         lacks_lines=recording.lacks_lines,
         buffers=buffers,
-        owners=owners,
-        memory=memory,
-        timeline=timeline,
-        event_arrows=part("arrows", lambda: event_arrows(recording)),
-        allocations=part("allocations", lambda: list_allocations(recording, buffers, query), *listed),
-        output=part("output", lambda: output_until(recording, moment), moment),
-        life=life,
-        story=story or run_story(recording, summary),
-        transfers=if_wanted("transfers", transfers, owner, moment, query.transfers),
-        memory_map=if_wanted("memory_map", lambda: map_memory(recording, buffers, owner, mapped), owner, mapped),
-        contexts=if_wanted(
-            "contexts",
-            lambda: grid_of_contexts(recording, buffers, everyone, owner, moment),
-            owner,
-            moment,
+        owners=part("owners", lambda: list_owners(recording, find_owners(recording), managed, moment), moment),
+        memory=part("memory", lambda: memory_history(recording, owner, query.stacking, nvml), owner, query.stacking),
+        timeline=Timeline([], recording.written("events"), np.zeros(0, np.uint32), {}),
+        event_arrows={"to_time": np.zeros(0, np.int64)},
+        is_loading=True,
+        allocations=parts.get_paced(
+            recording, "allocations", lambda: list_allocations(recording, buffers, query), *listed
         ),
-        breakdowns=if_wanted("breakdowns", lambda: _breakdowns(recording, moment), moment),
+        output=lasting("output", lambda: output_until(recording, moment), moment, recording.written("output").rows),
+        story=run_story(recording, summary),
     )
 
 
-def _both_sides(recording: Recording) -> HostSide:
-    """The GPU's side is prepared meanwhile: each takes seconds in a large trace, nearly all of it in numpy."""
-    if recording.manifest.source:
-        return host_side(recording)
-    with ThreadPoolExecutor(1, "gpuinspect work") as pool:
-        work = pool.submit(getattr, recording, "work")
-        host = host_side(recording)
-        work.result()
-    return host
+def _side_by_side(first: Callable[[], object], second: Callable[[], object]) -> None:
+    """In a large trace each takes seconds, nearly all of it in Arrow and numpy. The recording keeps the results."""
+    with ThreadPoolExecutor(1, "gpuinspect snapshot") as pool:
+        job = pool.submit(first)
+        second()
+        job.result()
+
+
+def _totals_side(recording: Recording) -> None:
+    recording.columns("work", "op", "direction", "size", "thread")  # which the timeline will need too
+    count_work(recording, Op.LAUNCH)
+    callers(recording)
+    described_buffers(recording)
+    summarize(recording)
+
+
+def _gpu_side(recording: Recording, owner: Owner) -> None:
+    _ = recording.work_times  # needs the most room for a moment, so it comes while little else is held
+    stream_layers(recording, owner)
 
 
 def _managed_threads(recording: Recording) -> dict[int, ManagedThread]:
-    found = managed_threads(recording) if recording.count("thread_states") else []
-    return {managed.thread.id: managed for managed in found}
+    return {managed.thread.id: managed for managed in managed_threads(recording)}
 
 
 def _breakdowns(recording: Recording, moment: int | None) -> list[Breakdown]:
@@ -174,7 +200,6 @@ def _tell(
     buffers: Buffers,
     timeline: Timeline,
     owners: list[OwnerRow],
-    managed: dict[int, ManagedThread],
     life: Life | None,
 ) -> Story | None:
     match query.subject:
@@ -193,6 +218,6 @@ def _tell(
         case Subject("context", context):
             return next((context_story(recording, row) for row in owners if row.owner.context == context), None)
         case Subject("owner") if query.owner != EVERYONE:
-            rows = (row for row in owners if row.owner == query.owner)
+            rows, managed = (row for row in owners if row.owner == query.owner), _managed_threads(recording)
             return next((owner_story(recording, row, managed.get(row.owner.thread or 0)) for row in rows), None)
     return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gpuinspect.trace.cuda_errors import describe
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Recording
@@ -27,8 +29,7 @@ def work_title(recording: Recording, row: int) -> str:
     return "host function"
 
 
-def work_facts(recording: Recording, row: int) -> dict[str, str]:
-    work = {name: int(values[row]) for name, values in recording.work.items()}
+def work_facts(recording: Recording, work: Mapping[str, int]) -> dict[str, str]:
     duration, facts = work["gpu_end"] - work["gpu_start"], {}
     if work["unfinished"]:
         facts["On the GPU"] = "not seen to finish"
@@ -46,10 +47,9 @@ def work_facts(recording: Recording, row: int) -> dict[str, str]:
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def call_facts(timeline: Timeline, row: int) -> dict[str, str]:
-    start, end = int(timeline.calls["start"][row]), int(timeline.calls["end"][row])
-    result = int(timeline.calls["result"][row]) if "result" in timeline.calls else 0
-    return {**lasted(start, end), **({"Returned": describe(result)} if result else {})}
+def call_facts(call: Mapping[str, int]) -> dict[str, str]:
+    result = call.get("result")
+    return {**lasted(call["start"], call["end"]), **({"Returned": describe(result)} if result else {})}
 
 
 def lasted(start: int, end: int) -> dict[str, str]:
@@ -64,7 +64,7 @@ def span_title(recording: Recording, timeline: Timeline, spans: Spans, index: in
         return recording.catalog.name(recording.open_calls[row].api)
     if spans.activity == Activity.RANGE:
         return recording.catalog.names.get(int(timeline.ranges["name"][row]), "range")
-    return recording.catalog.name(int(timeline.calls["api"][row]))
+    return recording.catalog.name(int(timeline.call_names[row]))
 
 
 def span_details(recording: Recording, timeline: Timeline, spans: Spans, index: int) -> list[str]:
@@ -77,11 +77,13 @@ def span_details(recording: Recording, timeline: Timeline, spans: Spans, index: 
     if spans.activity == Activity.RANGE:
         facts, stack = lasted(start, end), 0
     elif spans.activity.is_work:
-        facts, stack = work_facts(recording, row), int(recording.work["stack"][row])
-        if api := int(recording.work["api"][row]):
-            facts["Call"] = f"{catalog.name(api)} on {catalog.thread(int(recording.work['thread'][row])).phrase}"
+        work = recording.work_at(row)
+        facts, stack = work_facts(recording, work), work["stack"]
+        if work["api"]:
+            facts["Call"] = f"{catalog.name(work['api'])} on {catalog.thread(work['thread']).phrase}"
     else:
-        facts, stack = call_facts(timeline, row), int(timeline.calls["stack"][row])
+        call_row = timeline.call_at(row)
+        facts, stack = call_facts(call_row), call_row["stack"]
     return [*(f"{name}: {fact}" for name, fact in facts.items()), catalog.place(stack) if stack else ""]
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import Mask, Rows, distinct
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import printable
-from gpuinspect_ui.model.buffers import Mask
-from gpuinspect_ui.model.steps import Rows, distinct
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Table:
     def empty(why: str) -> Table:
         return Table((), np.zeros(0, np.intp), "", np.zeros(0), "", why, 0, 0)
 
-    @property
+    @cached_property
     def titles(self) -> list[str]:
         return [column.title for column in self.columns]
 

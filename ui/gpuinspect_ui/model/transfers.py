@@ -7,14 +7,13 @@ import re
 
 import numpy as np
 
+from gpuinspect.trace.arrays import Integers, Mask, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
-from gpuinspect_ui.model.buffers import Mask
 from gpuinspect_ui.model.owners import thread_label
 from gpuinspect_ui.model.query import Query
-from gpuinspect_ui.model.steps import Integers, groups
 from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
 _UNKNOWN = -1

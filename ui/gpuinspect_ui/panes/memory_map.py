@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
+from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Spans
 from gpuinspect_ui.model.memory_map import LENGTH, Strip
 from gpuinspect_ui.model.owners import thread_label
@@ -48,6 +49,10 @@ class MapView(QAbstractScrollArea):
     def strips(self) -> list[Strip]:
         return self._snapshot.memory_map.strips if self._snapshot.memory_map else []
 
+    @property
+    def _buffers(self) -> Buffers:
+        return (self._snapshot.memory_map or self._snapshot).buffers
+
     def show_snapshot(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         bar, room = self.verticalScrollBar(), self.viewport().height()
@@ -75,14 +80,14 @@ class MapView(QAbstractScrollArea):
             strip, edges = self.strips[index], np.array([scale.time_at(position.x() + step) for step in (0, 1)])
             for spans in (strip.held, strip.others, strip.segments):
                 if (found := int(spans.touching(edges)[0])) >= 0:
-                    return int(self._snapshot.buffers.rows["id"][spans.rows[found]])
+                    return int(self._buffers.rows["id"][spans.rows[found]])
         return 0
 
     def describe(self, position: QPointF) -> str:
-        recording, buffers = self._snapshot.recording, self._snapshot.buffers
+        recording, buffers = self._snapshot.recording, self._buffers
         if not (buffer := buffers.find(self.buffer_at(position))):
             return ""
-        title = "cached part of " * bool(buffers.is_segment[buffer["row"]]) + buffers.phrase(buffer["id"])
+        title = "cached part of " * buffer["is_segment"] + buffers.phrase(buffer["id"])
         origin = f"{recording.catalog.place(buffer['stack'])}, {thread_label(recording, buffer['thread'])}"
         extent = f"{buffer['address']:#x} to {buffer['address'] + buffer['size']:#x}" * (buffer["address"] > 0)
         return tooltip(title, extent, origin)
@@ -135,7 +140,7 @@ class MapView(QAbstractScrollArea):
             painter.drawText(above, middle | Qt.AlignmentFlag.AlignRight, addresses)
 
     def _paint_strip(self, painter: QPainter, scale: Scale, strip: Strip, track: QRectF) -> None:
-        colours, rows = theme.colours, self._snapshot.buffers.rows
+        colours, rows = theme.colours, self._buffers.rows
         inside = track.adjusted(0, 3, 0, -3) if len(strip.segments.rows) else track
 
         def paint(spans: Spans, colour: QColor, area: QRectF) -> list[tuple[int, QRectF]]:
@@ -163,7 +168,7 @@ class MapView(QAbstractScrollArea):
         self._paint_selected(painter, scale, strip, track)
 
     def _paint_selected(self, painter: QPainter, scale: Scale, strip: Strip, track: QRectF) -> None:
-        if not (buffer := self._snapshot.buffers.find(self._selection.buffer)):
+        if not (buffer := self._buffers.find(self._selection.buffer)):
             return
         painter.setPen(QPen(QColor(theme.colours.text), 2))
         painter.setBrush(Qt.BrushStyle.NoBrush)

@@ -7,9 +7,10 @@ from PySide6.QtGui import QColor, QIcon, QPainter
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from gpuinspect.trace.query.totals import sees_memory
+from gpuinspect.trace.query.usage import Usage
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 from gpuinspect.wording import format_bytes, format_duration, printable
-from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, Usage
+from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane

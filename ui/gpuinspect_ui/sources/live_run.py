@@ -113,7 +113,7 @@ class LiveRun(Source):
         before = self._reader
         if not before or (before.path != self.path and not before.ending):
             with contextlib.suppress(TraceError):  # no manifest yet
-                self._reader = TraceReader(self.path)
+                self._reader = TraceReader(self.path, merging=False)
                 if before:
                     before.close()
 

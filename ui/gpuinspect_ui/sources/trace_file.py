@@ -35,10 +35,10 @@ class TraceFile(Source):
             self.path = self._refreshed_copy(f"Merging {len(self.originals)} files")
         elif is_foreign(self.path):
             self.path = self._refreshed_copy(f"Importing {self.title}")
-        self._reader = self._resources.enter_context(TraceReader(self.path))
+        self._reader = self._resources.enter_context(TraceReader(self.path, merging=False))
         if self._reader.manifest.analysis_version < ANALYSIS_VERSION:
             copy = self._refreshed_copy(f"Bringing the findings of {self.title} up to date")
-            self._reader = self._resources.enter_context(TraceReader(copy))
+            self._reader = self._resources.enter_context(TraceReader(copy, merging=False))
         self.phase = f"Reading {self.title}"
         self._reader.poll()
 

@@ -12,10 +12,10 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 # isort: split
 import pyqtgraph as pg  # after PySide6, so that it picks that binding
 
+from gpuinspect.trace.arrays import Integers
 from gpuinspect.wording import format_bytes, format_duration, printable
 from gpuinspect_ui.model.memory import Layer
 from gpuinspect_ui.model.snapshot import Snapshot
-from gpuinspect_ui.model.steps import Integers
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.glyphs import CACHED, paint_fill

@@ -9,7 +9,7 @@ from functools import cached_property
 from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QApplication
 
-from gpuinspect_ui.model.steps import Integers
+from gpuinspect.trace.arrays import Integers
 from gpuinspect_ui.selection import TimeAxis
 
 _TICK_SPACING = 90

@@ -12,9 +12,9 @@ from PySide6.QtCore import QLineF, QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QBrush, QColor, QFontMetrics, QImage, QPainter, QPaintEvent, QPen, qGray
 from PySide6.QtWidgets import QWidget
 
+from gpuinspect.trace.arrays import Rows
 from gpuinspect.wording import printable
 from gpuinspect_ui.model.lanes import Activity, Spans
-from gpuinspect_ui.model.steps import Rows
 from gpuinspect_ui.style.theme import small_font, theme
 from gpuinspect_ui.style.widgets import tooltip
 from gpuinspect_ui.timeline.geometry import Scale
@@ -140,10 +140,13 @@ class Legend(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.activities: list[Activity] = []
+        self._shown: object = None
         self.entries: dict[str, Callable[[QPainter, QRectF], None]] = {}
 
     def show_activities(self, activities: list[Activity], pageable: bool, events: bool) -> None:
-        self.activities = activities
+        if self._shown == (shown := (activities, pageable, events)):
+            return
+        self.activities, self._shown = activities, shown
         self.entries = {activity.label: partial(paint_swatch, activity) for activity in activities if activity.is_work}
         self.entries |= {"pageable": _paint_pageable_swatch} if pageable else {}
         self.entries |= {activity.label: partial(paint_swatch, activity) for activity in activities}
