@@ -92,7 +92,8 @@ class FindingsPane(Pane):
 
     def refresh(self) -> None:
         outcome, findings = self.snapshot.outcome, self.snapshot.findings[:_MOST_LISTED]
-        self._symbol.setPixmap(glyph(outcome.tone))
+        if (symbol := glyph(outcome.tone)).cacheKey() != self._symbol.pixmap().cacheKey():
+            self._symbol.setPixmap(symbol)
         self.headline.show_text(outcome.headline)
         hidden = len(outcome.entries) - len(findings)
         self.hidden.show_text(f"{counted(hidden, 'finding')} not shown" if hidden else "")

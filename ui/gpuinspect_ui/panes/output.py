@@ -30,6 +30,8 @@ class OutputPane(Pane):
         self.text.setPlaceholderText(why_lacking(self.snapshot.recording, "output") or silence)
         if output == self._shown:
             return
+        lines = output.rstrip("\n").count("\n") + 1
+        self.setWindowTitle(f"Output ({lines:,})" if output else "Output")
         position, at_end = bar.value(), bar.value() == bar.maximum()
         if output.startswith(self._shown):
             cursor = QTextCursor(self.text.document())

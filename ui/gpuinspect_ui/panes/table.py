@@ -24,6 +24,7 @@ from gpuinspect_ui.timeline.painting import paint_swatch
 
 Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
+_ROLES = {Qt.ItemDataRole[f"{name}Role"].value for name in ("Display", "TextAlignment", "Decoration", "ToolTip")}
 _MEASURED_ROWS, _MOST_COPIED = 16, 10_000
 _WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 220, 900
 
@@ -66,6 +67,8 @@ class TableModel(QAbstractTableModel):
         return column.title if role == Qt.ItemDataRole.DisplayRole else None
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if role not in _ROLES:  # Qt asks for seven roles of every cell that it paints
+            return None
         column = self.table.columns[index.column()]
         match role:
             case Qt.ItemDataRole.DisplayRole:
@@ -176,9 +179,10 @@ class TablePane(Pane):
         """Only when longer text arrives, so that columns neither jitter nor undo the user's widths."""
         table, metrics = self.model.table, self.fontMetrics()
         every = range(len(table.rows))
-        rows = {*every[:_MEASURED_ROWS], *every[:: len(every) // _MEASURED_ROWS + 1]}  # the first, and some of all
+        rows = [*every[:_MEASURED_ROWS], *every[:: len(every) // _MEASURED_ROWS + 1]]  # the first, and some of all
         for index, column in enumerate(table.columns):
-            texts = max((metrics.horizontalAdvance(table.text(row, column.title)[:200]) for row in rows), default=0)
+            values = set(column.values[table.rows[rows]].tolist())
+            texts = max((metrics.horizontalAdvance(column.text(int(value))[:200]) for value in values), default=0)
             needed = max(texts + (34 if column.symbols else 18), metrics.horizontalAdvance(column.title) + 20)
             needed = min(needed, _WIDEST_LAST_COLUMN if column is table.columns[-1] else _WIDEST_COLUMN)
             if needed > self._widths.get(column.title, 0):

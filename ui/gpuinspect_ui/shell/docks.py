@@ -5,16 +5,18 @@ from __future__ import annotations
 import zlib
 from itertools import pairwise
 
-from PySide6.QtCore import QByteArray, QEvent, QPointF, QSize, Qt, Signal
+from PySide6.QtCore import QByteArray, QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QSpacerItem, QTabWidget, QWidget
 
 from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.style.widgets import column
 
 LEFT, MIDDLE, RIGHT, TABS = "left", "middle", "right", "tabs"  # the tabs lie under the middle column
 _WIDTHS = {LEFT: 19, MIDDLE: 53, RIGHT: 28}
 _TABS_HEIGHT = 29
 _GRIP_HEIGHT = 5
+_FIXED = QSizePolicy.Policy.Fixed
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
 
 
@@ -24,20 +26,21 @@ class _Grip(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._title = ""
+        # Not an override of sizeHint, which the docks' layout would call a thousand times for each new label.
+        self._room, self._layout = QSpacerItem(20, _GRIP_HEIGHT, _FIXED, _FIXED), column()
+        self._layout.addItem(self._room)
+        self.setLayout(self._layout)
         self.setCursor(Qt.CursorShape.OpenHandCursor)
         self.setToolTip("Drag to move this pane")
 
     def show_title(self, title: str) -> None:
         if title != self._title:
             self._title = title
+            height = self.fontMetrics().height() + 10 if title else _GRIP_HEIGHT
+            self._room.changeSize(20, height, _FIXED, _FIXED)
+            self._layout.invalidate()
             self.updateGeometry()
             self.update()
-
-    def sizeHint(self) -> QSize:
-        return QSize(20, self.fontMetrics().height() + 10 if self._title else _GRIP_HEIGHT)
-
-    def minimumSizeHint(self) -> QSize:
-        return self.sizeHint()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import QByteArray, Qt
+import time
+
+from PySide6.QtCore import QByteArray, QSignalBlocker, Qt
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
+from gpuinspect_ui.model.parts import rest_after
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.allocations import AllocationsPane
 from gpuinspect_ui.panes.breakdown import BreakdownPane
@@ -42,6 +45,8 @@ PANES: tuple[tuple[str, str, type[Pane], str, int], ...] = (
     ("output", "Output", OutputPane, TABS, 0),
 )
 _SHARE_OF_A_MESSAGE = 10
+# These show every moment of a running program. Text takes longer to lay out than to read, so the others rest.
+_PROMPT_PANES = ("memory", "timeline", "findings")
 
 
 class Workspace(DockArea):
@@ -51,6 +56,8 @@ class Workspace(DockArea):
     def __init__(self, snapshot: Snapshot, arrangement: QByteArray | None, parent: QWidget) -> None:
         super().__init__(parent)
         self.selection = Selection(self)
+        self._state: object = None
+        self._rests: dict[str, float] = {}  # until when
         self.panes = {name: kind(self.selection, snapshot) for name, _, kind, _, _ in PANES}
         lacks_memory = bool(snapshot.recording.manifest.why_no("allocations"))
         for name, title, _, place, share in PANES:
@@ -68,13 +75,19 @@ class Workspace(DockArea):
         self.show_snapshot(snapshot)
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
-        for pane in self.panes.values():
-            pane.snapshot = snapshot  # all at once, since one pane's refresh may change the selection of all
-        self.selection.time.set_extent(*snapshot.busy, None if snapshot.recording.live else snapshot.recording.duration)
-        for pane in self.panes.values():
-            pane.refresh()
-        lines = snapshot.output.rstrip("\n").count("\n") + 1
-        self.docks["output"].setWindowTitle(f"Output ({lines:,})" if snapshot.output else "Output")
+        recording, state = snapshot.recording, (snapshot.query, [finding.id for finding in snapshot.findings])
+        only_grew, self._state, now = recording.live and state == self._state, state, time.monotonic()
+        due = [name for name in self.panes if not only_grew or name in _PROMPT_PANES or now >= self._rests.get(name, 0)]
+        for name in due:
+            self.panes[
+                name
+            ].snapshot = snapshot  # all at once, since one pane's refresh may change the selection of all
+        with QSignalBlocker(self.selection.time):  # or the charts would be drawn twice
+            self.selection.time.set_extent(*snapshot.busy, None if recording.live else recording.duration)
+        for name in due:
+            began = time.thread_time()
+            self.panes[name].refresh()
+            self._rests[name] = now + rest_after(time.thread_time() - began)
         self.label_loose_panes()
 
     def _find(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from PySide6.QtCore import QByteArray, QRectF, Qt
-from PySide6.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap
+from PySide6.QtGui import QBrush, QColor, QIcon, QPainter, QPixmap, QPixmapCache
 from PySide6.QtSvg import QSvgRenderer
 
 from gpuinspect.trace.schema import ALLOCATION_KINDS
@@ -47,9 +47,12 @@ def _canvas(size: int) -> QPixmap:
 
 
 def glyph(name: str, colour: str = "", size: int = 16) -> QPixmap:
-    pixmap = _canvas(size)
-    with QPainter(pixmap) as painter:
-        paint_glyph(painter, name, QRectF(0, 0, size, size), colour)
+    key = f"glyph {name} {colour} {size} {theme.colours.base}"
+    if not QPixmapCache.find(key, pixmap := QPixmap()):
+        pixmap = _canvas(size)
+        with QPainter(pixmap) as painter:
+            paint_glyph(painter, name, QRectF(0, 0, size, size), colour)
+        QPixmapCache.insert(key, pixmap)
     return pixmap
 
 

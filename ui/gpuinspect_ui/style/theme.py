@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Qt, Signal
@@ -59,6 +60,7 @@ class Colours:
             "RANGE": self.selected,
         }.get(activity.name, self.wait)
 
+    @cache  # noqa: B019 (there are only two sets of colours)
     def tint(self, colour: str, strength: float = 0.14) -> str:
         """The pane's background with a little of a colour."""
         over, under = QColor(colour).rgb(), QColor(self.base).rgb()
