@@ -42,7 +42,9 @@ class Probes:
 
     def open_and_move(self):
         self._wait(lambda: self._window.workspace)
-        found = {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time(), "frames": []}
+        found = {"first_seconds": time.monotonic() - self._began, "frames": []}
+        self._wait(lambda: not getattr(self._window.document.snapshot, "is_loading", False))
+        found |= {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time()}
         axis = self._window.workspace.selection.time
 
         def pan():

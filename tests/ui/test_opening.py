@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QApplication, QLabel, QPushButton
 from gpuinspect.capture.toolkit.nvml import Gpu, Usage
 from gpuinspect.capture.toolkit.readiness import Check
 from gpuinspect.samples import find_sample
+from gpuinspect.trace import gpu_times
 from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.file.writer import TraceWriter
 from gpuinspect.trace.schema import TABLES, from_rows
@@ -191,3 +192,19 @@ def test_a_growing_file_is_followed(user, pipeline, tmp_path):
         writer.close(pipeline.ending)
     user.wait(lambda: user.window.badge.text() == "ENDED")
     assert workspace.findings.list.count() == len(pipeline.findings)
+
+
+def test_a_large_trace_shows_its_findings_while_the_timeline_loads(user, monkeypatch):
+    may_load, pair = threading.Event(), gpu_times.match_gpu_times
+    monkeypatch.setattr("gpuinspect_ui.sources.document._SLOW_TO_LOAD", 1)
+    monkeypatch.setattr(gpu_times, "match_gpu_times", lambda *tables: may_load.wait(60) and pair(*tables))
+    try:
+        workspace = user.open("mapped_read_before_sync")
+        timeline, findings = workspace.timeline, workspace.findings.list
+        assert timeline.loading.isVisible() and timeline.view.why_empty().startswith("Loading")
+        user.click_item(findings, findings.item(0))
+        assert workspace.memory.chart.shows_memory and workspace.selection.time.fitted
+    finally:
+        may_load.set()
+    user.wait(lambda: timeline.view.lanes)
+    assert not timeline.loading.isVisible() and not workspace.selection.time.fitted  # the click's zoom has come

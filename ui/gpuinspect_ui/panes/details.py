@@ -105,7 +105,7 @@ class DetailsPane(Pane):
             case ["step", number]:
                 self.selection.select_step(int(number))
                 if (step := self.selection.chosen_step(self.snapshot)) and step.time:
-                    ran = work_span(self.snapshot.recording, step.work)
+                    ran = None if self.snapshot.is_loading else work_span(self.snapshot.recording, step.work)
                     self.selection.time.bring_into_view(ran[0] if ran else step.time)
                     self.selection.revealed.emit()
             case ["frame", number, frame]:

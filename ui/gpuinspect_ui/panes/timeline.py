@@ -8,7 +8,7 @@ from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.style.widgets import Notice, button
+from gpuinspect_ui.style.widgets import Notice, button, progress_bar
 from gpuinspect_ui.timeline.painting import Legend
 from gpuinspect_ui.timeline.view import TimelineView
 
@@ -19,13 +19,16 @@ class TimelinePane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
         self.view, self.legend, self.notice = TimelineView(selection, snapshot), Legend(), Notice()
+        self.loading = progress_bar(120)
         self.follow = button("Follow", "Keep this zoom, and move along with the program (L)", self._follow, True)
         self.zoom = button("Zoom", "Zoom to what is selected or measured (Z)", self._zoom)
         hint = "Show all the activity (F).\nThe wheel or W and S zoom; right-drag or A and D pan; left-drag measures."
         self.fit = button("Fit", hint, selection.time.fit)
         for tool, key in ((self.follow, "L"), (self.zoom, "Z"), (self.fit, "F")):
             QShortcut(QKeySequence(key), self, tool.click)  # a button's own shortcut waits for an animation
-        self.lay_out("Timeline", [self.legend, None, self.follow, self.zoom, self.fit], self.notice, self.view)
+        self.lay_out(
+            "Timeline", [self.legend, self.loading, None, self.follow, self.zoom, self.fit], self.notice, self.view
+        )
         selection.time.changed.connect(self._follow_axis)
         selection.finding_changed.connect(self._offer_zoom)
 
@@ -36,6 +39,7 @@ class TimelinePane(Pane):
         kept = self.legend.activities if recording.live else []
         has_events = len(self.snapshot.event_arrows["to_time"]) > 0
         self.legend.show_activities(sorted({*kept, *timeline.activities}), timeline.has_pageable, has_events)
+        self.loading.setVisible(self.snapshot.is_loading)
         self.follow.setVisible(recording.live)
         self.follow.setEnabled(recording.live)
         lacking = "" if self.view.why_empty() else why_lacking(recording, "kernels")

@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+import numpy as np
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QIcon
-from PySide6.QtWidgets import QFrame, QLabel, QProgressBar, QStatusBar, QToolButton
+from PySide6.QtWidgets import QFrame, QLabel, QStatusBar, QToolButton
 
+from gpuinspect.trace.arrays import groups, taken
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
 from gpuinspect_ui.sources.tasks import Task
 from gpuinspect_ui.style.glyphs import glyph
 from gpuinspect_ui.style.theme import theme
-from gpuinspect_ui.style.widgets import ElidedLabel, label, row
+from gpuinspect_ui.style.widgets import ElidedLabel, label, progress_bar, row
 
 if TYPE_CHECKING:
     from gpuinspect.trace.recording import Recording
     from gpuinspect_ui.sources.document import Document
 
 _PROGRESS_MILLISECONDS = 100
-
-
-def progress_bar(width: int) -> QProgressBar:
-    bar = QProgressBar(minimum=0, maximum=0, textVisible=False)
-    bar.setFixedSize(width, 8)
-    return bar
 
 
 def describe_state(document: Document) -> tuple[str, str]:
@@ -57,18 +53,17 @@ def describe_state(document: Document) -> tuple[str, str]:
 def _describe_gpus(recording: Recording) -> list[str]:
     names = Counter({device.uuid: device.name for device in recording.catalog.devices.values()}.values())
     facts = [", ".join(name if count == 1 else f"{count} × {name}" for name, count in names.items())]
-    samples = recording.table("samples")
-    latest = {row["uuid"]: row for row in samples.slice(max(0, samples.num_rows - 32)).to_pylist()}.values()
+    samples = recording.written("samples").read(["uuid", "used", "total", "utilization"])
+    recent = range(len(samples["uuid"]))[-32:]
+    latest = taken(samples, np.array([*{samples["uuid"][row]: row for row in recent}.values()], np.intp))
     # A brief run can end before its first sample, which then says nothing about it.
-    if latest and (recording.live or samples["used"].to_numpy().any()):
-        used, total = (format_bytes(sum(sample[key] for sample in latest)) for key in ("used", "total"))
+    if recent and (recording.live or samples["used"].any()):
+        used, total = (format_bytes(int(latest[key].sum())) for key in ("used", "total"))
         if not recording.live:  # by the last sample, the program has given everything back
-            peaks = samples.group_by("uuid").aggregate([("used", "max")])
-            used = f"up to {format_bytes(peaks['used_max'].to_numpy().sum())}"
+            used = f"up to {format_bytes(sum(int(samples['used'][own].max()) for _, own in groups(samples['uuid'])))}"
         facts.append(f"NVML: {used} of {total} used")
-        loads = [sample["utilization"] for sample in latest]
-        if recording.live and None not in loads:
-            facts.append(f"{sum(loads) / len(loads):.0f} % busy")
+        if recording.live and latest["utilization"].min() >= 0:
+            facts.append(f"{latest['utilization'].mean():.0f} % busy")
     return facts
 
 

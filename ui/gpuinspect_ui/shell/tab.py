@@ -10,8 +10,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
 
 from gpuinspect_ui.preferences import Preferences
-from gpuinspect_ui.shell.status import progress_bar
-from gpuinspect_ui.style.widgets import ElidedLabel, column, row
+from gpuinspect_ui.style.widgets import ElidedLabel, column, progress_bar, row
 
 if TYPE_CHECKING:
     from gpuinspect_ui.model.snapshot import Snapshot

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.suppressions import Suppression
@@ -26,7 +26,9 @@ from gpuinspect_ui.sources.tasks import Task
 if TYPE_CHECKING:
     from gpuinspect_ui.model.snapshot import Snapshot
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _LIVE_POLL_SECONDS = 0.05, 0.01
+_SLOW_TO_LOAD = 2_000_000  # rows
+_PAINTING_SECONDS = 0.25  # the longest wait for the window
 
 
 class Document(QObject):
@@ -49,7 +51,8 @@ class Document(QObject):
         self._query = Query()
         self._latest: tuple[Snapshot | None, bool] = (None, self.running)
         self._closing = False
-        self._wake = threading.Event()
+        self._wake, self._painted = threading.Event(), threading.Event()
+        self._painted.set()
         self._worker: threading.Thread = threading.Thread(target=self._work, name="gpuinspect document")
         self._prepared.connect(self._adopt, Qt.ConnectionType.QueuedConnection)
 
@@ -124,6 +127,7 @@ class Document(QObject):
         if not self._closing and latest != (self.snapshot, self.running):
             self.snapshot, self.running = latest
             self.changed.emit()
+        QTimer.singleShot(0, self, self._painted.set)  # behind the painting that this has asked for
 
     def _work(self) -> None:
         try:
@@ -169,16 +173,21 @@ class Document(QObject):
                     task.start()
                 if closing and not task:
                     return
-            # Resting as long as we worked leaves the interpreter to the window half of the time.
-            self._wake.wait(max(_POLL_SECONDS, time.monotonic() - began))
+            # Taking turns with the window is quicker than fighting it for the interpreter.
+            self._painted.wait(0 if closing else _PAINTING_SECONDS)
+            is_followed = recording and recording.live and not self.source.is_replay
+            self._wake.wait(_LIVE_POLL_SECONDS if is_followed else max(_POLL_SECONDS, time.monotonic() - began))
             self._wake.clear()
 
     def _next_snapshot(
         self, recording: Recording, query: Query, suppressions: Sequence[Suppression], previous: Snapshot | None
     ) -> Snapshot | None:
-        from gpuinspect_ui.model.snapshot import take_snapshot
+        from gpuinspect_ui.model.snapshot import first_look, take_snapshot
 
         try:
+            if not previous and max(recording.count("events"), recording.count("work")) >= _SLOW_TO_LOAD:
+                previous = first_look(recording, query, suppressions)
+                self._publish(previous, self.source.running)
             return take_snapshot(recording, query, suppressions, previous)
         except Exception as error:  # the program runs on, and its recording can still be saved
             self._report(error)
@@ -190,4 +199,5 @@ class Document(QObject):
     def _publish(self, snapshot: Snapshot | None, running: bool) -> None:
         if (snapshot, running) != self._latest:
             self._latest = (snapshot, running)
+            self._painted.clear()
             self._prepared.emit()

@@ -8,7 +8,7 @@ from typing import Any
 
 from PySide6.QtCore import QRectF, QSize, Qt, QUrl
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QTextDocument
-from PySide6.QtWidgets import QBoxLayout, QLabel, QLayout, QSplitter, QTextBrowser, QToolButton, QWidget
+from PySide6.QtWidgets import QBoxLayout, QLabel, QLayout, QProgressBar, QSplitter, QTextBrowser, QToolButton, QWidget
 
 from gpuinspect.wording import printable
 from gpuinspect_ui.style.glyphs import glyph
@@ -59,6 +59,12 @@ def button(text: str, hint: str, act: Callable[..., object], checkable: bool = F
     widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     widget.clicked.connect(act)
     return widget
+
+
+def progress_bar(width: int) -> QProgressBar:
+    bar = QProgressBar(minimum=0, maximum=0, textVisible=False)
+    bar.setFixedSize(width, 8)
+    return bar
 
 
 def _box(direction: QBoxLayout.Direction, items: tuple[Any, ...], margins: tuple[int, int], spacing: int) -> QBoxLayout:
@@ -167,8 +173,9 @@ class Chip(QToolButton):
         """Without any, it hides."""
         elided = self.fontMetrics().elidedText(printable(text), Qt.TextElideMode.ElideMiddle, _WIDEST_CHIP)
         self.setText(elided.replace("&", "&&"))
-        self.setIcon(glyph("close", theme.colours.text))
-        self.setChecked(True)
+        if text:
+            self.setIcon(glyph("close", theme.colours.text))
+            self.setChecked(True)
         self.setVisible(bool(text))
 
 

@@ -46,8 +46,8 @@ class Overlays:
 
     def locate(self, place: Place) -> tuple[int, int] | None:
         """The lane and time of a step: its GPU work if it has any, otherwise its thread."""
-        timeline, span = self.snapshot.timeline, work_span(self.snapshot.recording, place.work)
-        if span and place.stream in timeline.stream_lanes:
+        timeline = self.snapshot.timeline
+        if place.stream in timeline.stream_lanes and (span := work_span(self.snapshot.recording, place.work)):
             return timeline.stream_lanes[place.stream], span[0]
         return (timeline.thread_lanes[place.thread], place.time) if place.thread in timeline.thread_lanes else None
 

@@ -10,7 +10,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.trace.findings import Finding
-from gpuinspect.wording import format_duration, printable
+from gpuinspect.wording import counted, format_duration, printable
 from gpuinspect_ui.model.lanes import Activity, Lane, Spans
 from gpuinspect_ui.model.scenes import RACES
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -81,6 +81,8 @@ class TimelineView(QAbstractScrollArea):
 
     def why_empty(self) -> str:
         recording = self._snapshot.recording
+        if self._snapshot.is_loading:
+            return f"Loading {counted(recording.count('events') or recording.count('work'), 'event')}…"
         if any(lane.layers for lane in self.lanes):
             return ""
         if reason := why_lacking(recording, "kernels") or why_lacking(recording, "calls"):

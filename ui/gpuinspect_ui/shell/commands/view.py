@@ -108,7 +108,7 @@ class ViewCommands(Commands):
             return
 
         def grab_once_filled() -> None:
-            if document.snapshot and document.snapshot.query == workspace.selection.query:
+            if (shown := document.snapshot) and shown.query == workspace.selection.query and not shown.is_loading:
                 use(workspace.panes[pane].grab().toImage())
             else:
                 QTimer.singleShot(_FILL_MILLISECONDS, workspace, grab_once_filled)
