@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from gpuinspect.capture.launch.targets import is_managed_threads
 from gpuinspect.report.charts.memory import breakdown_chart, memory_chart, pool_chart
@@ -20,6 +19,7 @@ from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import SEVERITIES, Finding
 from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
@@ -140,12 +140,13 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
         work_chart(recording, axis, findings)
         or missing("No timeline", "kernels", "no kernel or copy was seen to reach the GPU"),
     ]
-    segments = recording.allocations
-    reserved = {
-        pool: int(segments["size"][segments["pool"] == pool].sum())
-        for pool in np.unique(recording.blocks["pool"]).tolist()
-    }
-    pools = sorted(reserved, key=lambda pool: -reserved[pool])
+    memory = memory_changes(recording)
+    reserved: Counter[int] = Counter()
+    for account, size in zip(memory.driver.accounts, memory.driver.allocated.tolist(), strict=True):
+        reserved[account.pool] += size
+    pools = sorted(
+        {account.pool for account in memory.held.accounts if account.is_block}, key=lambda p: (-reserved[p], p)
+    )
     items += filter(None, (pool_chart(recording, pool, axis) for pool in pools[:most]))
     items += _rest(len(pools), most, "pool")
     gpus = breakdowns(recording)

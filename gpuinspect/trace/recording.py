@@ -18,7 +18,7 @@ from gpuinspect.trace.chunks import Chunk
 from gpuinspect.trace.columns import NO_TIME, ColumnStore, LazyColumns, TableSoFar, numeric_types
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding
+from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding, Place
 from gpuinspect.trace.gpu_times import WorkTimer, WorkTimes
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.keyed import KeyedColumns
@@ -305,6 +305,16 @@ class Recording:
         if len(ranks) == len(processes) > 1:
             return f"ranks {number_ranges(ranks)}"
         return processes[0].label if len(processes) == 1 else f"pids {number_ranges({p.pid for p in processes})}"
+
+    def whereabouts(self, place: Place) -> list[str]:
+        """Its thread, context and stream, each only if the run has several."""
+        context, stream = self.contexts.get(place.context), self.streams.get(place.stream)
+        parts = [
+            self.catalog.thread(place.thread).phrase if place.thread and len(self.catalog.threads) > 1 else "",
+            context.label if context and len(self.contexts) > 1 else "",
+            stream.name if stream and len(self.streams) > 1 else "",
+        ]
+        return [part for part in parts if part]
 
     @cached_property
     def remarks(self) -> list[str]:

@@ -8,30 +8,6 @@ from typing import Literal
 
 WIDTH = 800  # of a report's text and charts
 
-# By role: light and dark. The hues are the window's, from Okabe and Ito's colour-blind-safe set.
-COLOURS = {
-    "paper": ("#ffffff", "#191c21"),
-    "panel": ("#f4f6f8", "#23272e"),
-    "rule": ("#d3d8df", "#3a414c"),
-    "text": ("#1b2028", "#e2e6ec"),
-    "muted": ("#56606d", "#a0aab8"),
-    "error": ("#b93900", "#ff8257"),
-    "warning": ("#8a5b00", "#f0c04a"),
-    "note": ("#0068b0", "#62b8f0"),
-    "ok": ("#007a58", "#43cfa0"),
-    "error-tint": ("#fbe9e1", "#3d2a26"),
-    "warning-tint": ("#fbf1d8", "#383323"),
-    "note-tint": ("#e1eef9", "#213444"),
-    "blue": ("#2f94d1", "#56b4e9"),
-    "pale-blue": ("#b5dcf4", "#2d566f"),
-    "orange": ("#e09400", "#e69f00"),
-    "green": ("#12a078", "#1fae84"),
-    "pink": ("#cc79a7", "#cc79a7"),
-    "purple": ("#5b4b9e", "#9a8ae6"),
-    "grey": ("#7b8694", "#8792a1"),
-    "pale-grey": ("#cfd5dd", "#474f5c"),
-}
-
 Point = tuple[float, float]
 Box = tuple[float, float, float, float]  # left, top, width, height
 

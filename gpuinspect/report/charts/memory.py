@@ -2,55 +2,39 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.report.charts.drawing import WIDTH, Drawing, Font, Polygon, Shape, Text, box
+from gpuinspect.report.charts.palette import KIND_COLOURS
+from gpuinspect.report.charts.ticks import byte_step
 from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
 from gpuinspect.report.model import Chart, one_line
+from gpuinspect.trace.arrays import Integers
 from gpuinspect.trace.query.breakdown import PART_LABELS, Breakdown
-from gpuinspect.trace.query.totals import live_bytes
-from gpuinspect.trace.recording import Columns, Recording
-from gpuinspect.trace.schema import ALLOCATION_KINDS
+from gpuinspect.trace.query.memory_changes import Account, memory_changes
+from gpuinspect.trace.query.steps import Steps, bytes_over_time
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 from gpuinspect.wording import format_bytes, format_duration
 
-_KIND_COLOURS = dict(zip(ALLOCATION_KINDS, ("blue", "orange", "green", "pink"), strict=True))
 _PART_COLOURS = dict(zip(PART_LABELS, ("blue", "pale-blue", "purple", "grey", "pale-grey"), strict=True))
 _MEBIBYTE = 1 << 20
 _TOP = 22  # leaves room for the peak's label
 
 
-class _Level:
-    """The live bytes of some allocations over time."""
-
-    def __init__(self, rows: Columns, selected: NDArray[np.bool_]) -> None:
-        self._times, totals = live_bytes(rows, selected)
-        self._totals = np.concatenate([[0], totals])
-        self.peak = int(self._totals.max())
-        self.peak_time = int(self._times[totals.argmax()]) if self.peak else 0
-
-    def at(self, times: NDArray[np.int64]) -> NDArray[Any]:
-        return self._totals[np.searchsorted(self._times, times, side="right")]
-
-    def highest_moments(self, axis: TimeAxis) -> NDArray[np.int64]:
-        """For each pixel column, when the level was highest within it. No peak is too brief to show."""
-        moments = axis.column_starts()
-        levels = self.at(moments)
-        bounds = np.searchsorted(axis.columns(self._times), np.arange(COLUMNS + 1))
-        for column in np.flatnonzero(np.diff(bounds)):
-            highest = bounds[column] + self._totals[1:][bounds[column] : bounds[column + 1]].argmax()
-            if self._totals[highest + 1] > levels[column]:
-                moments[column] = self._times[highest]
-        levels = self.at(moments)
-        steps = np.diff(levels, prepend=0)
-        spikes = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
-        moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
-        return moments
+def _highest_moments(level: Steps, axis: TimeAxis) -> Integers:
+    """For each pixel column, when the level was highest within it."""
+    moments = level.highest_moments(axis.column_starts())
+    steps = np.diff(level.at(moments), prepend=0)
+    spikes = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
+    moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
+    return moments
 
 
 @dataclass(frozen=True)
@@ -72,10 +56,10 @@ def _area(layer: _Layer, bottom: float, scale: float) -> Polygon:
     return Polygon([(LEFT, bottom), *points, (RIGHT, bottom)], layer.colour)
 
 
-def _area_chart(layers: Sequence[_Layer], marked: _Level, label: str, axis: TimeAxis, height: int) -> Drawing:
+def _area_chart(layers: Sequence[_Layer], marked: Steps, label: str, axis: TimeAxis, height: int) -> Drawing:
     """Layers go from back to front."""
     bottom, highest = _TOP + height, max(marked.peak, *(layer.peak for layer in layers))
-    step, scale = 1 << max(math.ceil(math.log2(highest / (height // 30))), 0), height / highest
+    step, scale = byte_step(highest / (height // 30)), height / highest
     shapes: list[Shape] = []
     for level in range(0, highest + 1, step):
         y = round(bottom - level * scale)
@@ -96,14 +80,18 @@ def _area_chart(layers: Sequence[_Layer], marked: _Level, label: str, axis: Time
     return Drawing(WIDTH, bottom + AXIS_HEIGHT, [*shapes, *axis.shapes(bottom)])
 
 
+def _is_of_kind(kind: Kind, account: Account) -> bool:
+    return account.kind == kind
+
+
 def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
-    rows = recording.allocations
-    total = _Level(rows, np.isin(rows["kind"], ALLOCATION_KINDS))
+    changes = memory_changes(recording).driver
+    total = bytes_over_time(changes, lambda account: account.kind in ALLOCATION_KINDS)
     if not total.peak:
         return None
-    moments, layers = total.highest_moments(axis), list[_Layer]()
-    for kind, colour in _KIND_COLOURS.items():
-        if (level := _Level(rows, rows["kind"] == kind)).peak:
+    moments, layers = _highest_moments(total, axis), list[_Layer]()
+    for kind, colour in KIND_COLOURS.items():
+        if (level := bytes_over_time(changes, partial(_is_of_kind, kind))).peak:
             tops = level.at(moments) + (layers[0].tops if layers else 0)
             layers.insert(0, _Layer(kind.label, colour, level.peak, tops))
     drawing = _area_chart(layers, total, "peak of all kinds" if layers[1:] else "peak", axis, 130 if layers[1:] else 90)
@@ -111,11 +99,13 @@ def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
 
 
 def pool_chart(recording: Recording, pool: int, axis: TimeAxis) -> Chart | None:
-    held, used = (_Level(rows, rows["pool"] == pool) for rows in (recording.allocations, recording.blocks))
+    memory = memory_changes(recording)
+    held = bytes_over_time(memory.driver, lambda account: account.pool == pool)
+    used = bytes_over_time(memory.held, lambda account: account.is_block and account.pool == pool)
     if not used.peak:
         return None
     layers = [
-        _Layer(name, colour, level.peak, level.at(level.highest_moments(axis)))
+        _Layer(name, colour, level.peak, level.at(_highest_moments(level, axis)))
         for name, colour, level in (("reserved", "pale-blue", held), ("in use", "blue", used))
         if level.peak
     ]

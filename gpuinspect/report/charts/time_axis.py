@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.report.charts.drawing import Shape, Text, box
+from gpuinspect.report.charts.ticks import time_step
 
 LEFT, COLUMNS = 160, 510  # labels go to the left of the plot, and totals to its right
 RIGHT = LEFT + COLUMNS
 AXIS_HEIGHT = 22
-
-
-def round_step(least: float) -> float:
-    """The next of 1, 2, 5, 10, 20…"""
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class TimeAxis:
 
     def shapes(self, bottom: float) -> list[Shape]:
         """Labels count from the left edge."""
-        step = round_step(max(self.length / 7, 1))
+        step = time_step(self.length / 7)
         units = (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1))
         unit, scale = next(found for found in units if self.length >= found[1])
         shapes: list[Shape] = [box(LEFT, bottom, COLUMNS, 1, "grey")]

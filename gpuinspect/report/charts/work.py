@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.report.charts.drawing import WIDTH, Box, Boxes, Drawing, Font, Shape, Text, box, fitted, severity_mark
+from gpuinspect.report.charts.palette import COPY_COLOURS, KERNEL_COLOUR, MEMSET_COLOUR
 from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
 from gpuinspect.report.model import Chart, one_line
 from gpuinspect.trace.events import Op
@@ -18,14 +19,10 @@ from gpuinspect.trace.schema import Direction
 from gpuinspect.wording import counted, format_bytes, format_duration
 
 _KERNEL, _MEMSET, _HOST_FUNCTION = -1, 5, 6  # beside the directions of copies
-_ACTIVITIES = {
-    _KERNEL: ("kernel", "purple"),
-    Direction.NONE: ("copy", "grey"),
-    Direction.HOST_TO_DEVICE: (Direction.HOST_TO_DEVICE.label, "blue"),
-    Direction.DEVICE_TO_HOST: (Direction.DEVICE_TO_HOST.label, "orange"),
-    Direction.DEVICE_TO_DEVICE: (Direction.DEVICE_TO_DEVICE.label, "green"),
-    Direction.HOST_TO_HOST: (Direction.HOST_TO_HOST.label, "grey"),
-    _MEMSET: ("memset", "pink"),
+_ACTIVITIES: dict[int, tuple[str, str]] = {
+    _KERNEL: ("kernel", KERNEL_COLOUR),
+    **{direction: (direction.label or "copy", COPY_COLOURS.get(direction, "grey")) for direction in Direction},
+    _MEMSET: ("memset", MEMSET_COLOUR),
     _HOST_FUNCTION: ("host fn", "grey"),
 }
 MOST_STREAMS = 8

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from gpuinspect.report.charts.drawing import COLOURS, WIDTH, Boxes, Drawing, Placed, Polygon, Shape, Text, severity_mark
+from gpuinspect.report.charts.drawing import WIDTH, Boxes, Drawing, Placed, Polygon, Shape, Text, severity_mark
+from gpuinspect.report.charts.palette import COLOURS
 from gpuinspect.report.model import Chart, Code, Item, Paragraph, Report, Step, Story, Table
 
 _STYLE = """

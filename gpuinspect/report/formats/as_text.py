@@ -19,13 +19,7 @@ _WIDEST_PLACE = 44
 
 def whereabouts(recording: Recording, place: Place) -> str:
     """Thread, context and stream, less what the sentence says or what goes without saying."""
-    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
-    parts = [
-        recording.catalog.thread(place.thread).phrase if place.thread and len(recording.catalog.threads) > 1 else "",
-        context.label if context and len(recording.contexts) > 1 else "",
-        stream.name if stream and len(recording.streams) > 1 else "",
-    ]
-    missing = [part for part in parts if part not in place.label]
+    missing = [part for part in recording.whereabouts(place) if part not in place.label]
     return f" [{', '.join(missing)}]" if missing else ""
 
 

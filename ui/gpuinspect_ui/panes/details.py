@@ -12,7 +12,6 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.trace.findings import Finding, Place
-from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.outcome import FAILED
 from gpuinspect_ui.model.query import Subject
@@ -52,17 +51,6 @@ def _shortened(function: str) -> str:
     while (shorter := _BRACKETED.sub("", function)) != function:
         function = shorter
     return function.removesuffix(" const").rpartition(" ")[2].removeprefix("::")
-
-
-def _whereabouts(recording: Recording, place: Place) -> list[str]:
-    """Thread, context and stream, where the run has several."""
-    context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
-    parts = [
-        recording.catalog.thread(place.thread).phrase if place.thread and len(recording.catalog.threads) > 1 else "",
-        context.label if context and len(recording.contexts) > 1 else "",
-        stream.name if stream and len(recording.streams) > 1 else "",
-    ]
-    return [part for part in parts if part and (place.stack or part not in place.label)]
 
 
 def _title(text: str) -> str:
@@ -154,7 +142,8 @@ class DetailsPane(Pane):
         chosen = min(self.selection.step, len(places) - 1)
         for step, place in enumerate(places):
             where = [_link(f"step/{step}", recording.catalog.place(place.stack))] if place.stack else []
-            facts = _whereabouts(recording, replace(place, context=0) if timed else place)
+            facts = recording.whereabouts(replace(place, context=0) if timed else place)
+            facts = [fact for fact in facts if place.stack or fact not in place.label]
             where += [coloured(fact.replace(" ", "\xa0"), colours.muted) for fact in facts]
             text = escape(place.label) + coloured(f" at {format_moment(place.time)}", colours.muted) * (
                 timed and place.time > 0

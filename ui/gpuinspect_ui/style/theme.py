@@ -1,4 +1,4 @@
-"""Colours by role, light and dark, for widgets and plots alike. The hues are Okabe and Ito's colour-blind-safe set."""
+"""Colours by role, light and dark, for widgets and plots alike: the reports' palette, and what only widgets need."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
 from PySide6.QtWidgets import QApplication
 
+from gpuinspect.report.charts import palette
 from gpuinspect.trace.schema import Kind
 
 if TYPE_CHECKING:
@@ -50,11 +51,9 @@ class Colours:
         return {
             "KERNEL": self.kernel,
             "HOST_FUNCTION": _YELLOW,
-            "HOST_TO_DEVICE": _SKY,
-            "DEVICE_TO_HOST": _ORANGE,
-            "DEVICE_TO_DEVICE": _GREEN,
+            **{direction.name: _fill(hue) for direction, hue in palette.COPY_COLOURS.items()},
             "HOST_TO_HOST": _YELLOW,
-            "MEMSET": _PINK,
+            "MEMSET": _fill(palette.MEMSET_COLOUR),
             "CALL": self.call,
             "FAILED_CALL": self.error,
             "RANGE": self.selected,
@@ -68,8 +67,19 @@ class Colours:
         return QColor(*mixed).name()
 
 
-_SKY, _ORANGE, _GREEN, _PINK, _YELLOW = "#56b4e9", "#e69f00", "#1fae84", "#cc79a7", "#e0d43c"
-KIND_COLOURS = {Kind.DEVICE: _SKY, Kind.PINNED: _ORANGE, Kind.MAPPED: _GREEN, Kind.MANAGED: _PINK}
+def _fill(hue: str) -> str:
+    """Patterns and labels in black lie on these, so the brighter shade serves both themes."""
+    return palette.COLOURS[hue].dark
+
+
+def _from_palette(shade: str) -> dict[str, str]:
+    roles = {"base": "paper", "border": "rule", "accent": "note"}
+    roles |= {role: role for role in ("text", "muted", "error", "warning", "ok")}
+    return {own: getattr(palette.COLOURS[role], shade) for own, role in roles.items()}
+
+
+_YELLOW = "#e0d43c"
+KIND_COLOURS = {kind: _fill(hue) for kind, hue in palette.KIND_COLOURS.items()}
 KIND_PATTERNS = {
     Kind.DEVICE: Qt.BrushStyle.NoBrush,
     Kind.PINNED: Qt.BrushStyle.BDiagPattern,
@@ -79,34 +89,20 @@ KIND_PATTERNS = {
 PATTERN_INK = QColor(0, 0, 0, 70)
 
 LIGHT = Colours(
+    **_from_palette("light"),
     window="#eef0f3",
-    base="#ffffff",
     stripe="#f6f7f9",
-    border="#d3d8df",
-    text="#1b2028",
-    muted="#5e6875",
-    accent="#0068b0",
     selected="#d7e9f9",
-    error="#c43d00",
-    warning="#946200",
-    ok="#007a58",
-    kernel="#5b4b9e",
+    kernel=palette.COLOURS[palette.KERNEL_COLOUR].light,
     call="#566170",
     wait="#c3cad4",
     syntax="default",
 )
 DARK = Colours(
+    **_from_palette("dark"),
     window="#23272e",
-    base="#191c21",
     stripe="#1e2228",
-    border="#363c46",
-    text="#e2e6ec",
-    muted="#98a2b0",
-    accent="#62b8f0",
     selected="#25425c",
-    error="#ff8257",
-    warning="#f0c04a",
-    ok="#43cfa0",
     kernel="#6d5cc0",
     call="#a9b3c1",
     wait="#434b58",
@@ -216,7 +212,7 @@ class Theme(QObject):
     def apply(self, application: QApplication, colours: Colours) -> None:
         self.colours = colours
         role = QPalette.ColorRole
-        palette = QPalette(QColor(colours.window), QColor(colours.window))
+        qt_palette = QPalette(QColor(colours.window), QColor(colours.window))
         for colour, roles in (
             (colours.base, [role.Base]),
             (colours.stripe, [role.AlternateBase]),
@@ -226,10 +222,10 @@ class Theme(QObject):
             (colours.accent, [role.Link, role.Accent]),
         ):
             for each in roles:
-                palette.setColor(each, QColor(colour))
+                qt_palette.setColor(each, QColor(colour))
         for each in (role.Text, role.WindowText, role.ButtonText):
-            palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.disabled))
-        application.setPalette(palette)
+            qt_palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(colours.disabled))
+        application.setPalette(qt_palette)
         tints = {f"{name}_tint": colours.tint(getattr(colours, name)) for name in ("error", "warning")}
         extras = {**tints, "disabled": colours.disabled, "scroll_bar": SCROLL_BAR_WIDTH}
         application.setStyleSheet(_STYLE_SHEET.format(**vars(colours), **extras))

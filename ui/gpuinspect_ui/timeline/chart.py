@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
@@ -12,6 +10,7 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 # isort: split
 import pyqtgraph as pg  # after PySide6, so that it picks that binding
 
+from gpuinspect.report.charts.ticks import byte_step
 from gpuinspect.trace.arrays import Integers
 from gpuinspect.wording import format_bytes, format_duration, printable
 from gpuinspect_ui.model.memory import Layer
@@ -130,7 +129,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
                 self._fills.clear()
             self._limits = scale.width, height, top
             self._plot.setRange(xRange=(0, scale.width), yRange=(0, top))
-            step = 2 ** max(0, math.ceil(math.log2(top * 24 / height)))
+            step = byte_step(top * 24 / height)
             ticks = range(0, int(top * 0.95) + 1, step) if stack_peak or memory.nvml.peak else []
             self._axis.setTicks([[(value, format_bytes(value)) for value in ticks]])
         pixels, levels = np.zeros((height, scale.width), np.uint32), np.arange(height, dtype=np.int16)[:, None]

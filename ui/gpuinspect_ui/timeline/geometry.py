@@ -9,6 +9,7 @@ from functools import cached_property
 from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QApplication
 
+from gpuinspect.report.charts.ticks import time_step
 from gpuinspect.trace.arrays import Integers
 from gpuinspect_ui.selection import TimeAxis
 
@@ -51,9 +52,7 @@ class Scale:
         return round(self.time.start + self.fraction(x) * self.time.span)
 
     def ticks(self) -> list[tuple[int, str]]:
-        rough = max(1.0, self.time.span * _TICK_SPACING / self.width)
-        power = 10 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+        step = time_step(self.time.span * _TICK_SPACING / self.width)
         unit, exponent = ("s", 9) if self.time.end >= 1e9 else ("ms", 6)
         digits = max(0, exponent - math.floor(math.log10(step)))
         times = range(max(0, math.ceil(self.time.start / step)) * step, int(self.time.end) + 1, step)

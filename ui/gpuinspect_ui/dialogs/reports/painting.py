@@ -5,7 +5,8 @@ from __future__ import annotations
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QImage, QPainter, QPolygonF, QTextLayout, QTextOption
 
-from gpuinspect.report.charts.drawing import COLOURS, Boxes, Drawing, Font, Placed, Polygon, Text
+from gpuinspect.report.charts.drawing import Boxes, Drawing, Font, Placed, Polygon, Text
+from gpuinspect.report.charts.palette import COLOURS
 
 _TEXT_FAMILIES = ["Segoe UI", "Helvetica Neue", "Noto Sans", "Liberation Sans", "DejaVu Sans"]
 _CODE_FAMILIES = ["Menlo", "Consolas", "DejaVu Sans Mono", "Liberation Mono"]
@@ -51,7 +52,7 @@ class Fonts:
 
 
 def _colour(role: str) -> QColor:
-    return QColor(COLOURS[role][0])
+    return QColor(COLOURS[role].light)
 
 
 def paint(painter: QPainter, drawing: Drawing, fonts: Fonts) -> None:
