@@ -33,14 +33,12 @@ def modules(package):
         yield ".".join(path.relative_to(package.parent).with_suffix("").parts), path
 
 
-def imported_by(node):
-    """Full names, from inside functions too, but not those that only the type checker imports."""
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        yield from (prefix + alias.name for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imported_by(child)
+def imported_by(tree):
+    """Full names, from inside functions too, and those that only the type checker imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
 
 
 @functools.cache
@@ -71,13 +69,31 @@ def test_everything_has_a_layer():
     assert {f"gpuinspect_ui.{path.parent.name}" for path in UI.glob("*/__init__.py")} <= set(UI_LAYERS)
 
 
+def cycle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_no_modules_import_each_other():
+    known = {module.removesuffix(".__init__") for module, _ in (*modules(CORE), *modules(UI))}
+    graph = defaultdict(set)
+    for module, name in imports():
+        target = name if name in known else name.rpartition(".")[0]
+        graph[module.removesuffix(".__init__")].update({target} & known - {module.removesuffix(".__init__")})
+    assert "gpuinspect_ui.sources.document" in graph["gpuinspect_ui.shell.tab"]  # only the type checker imports it
+    assert cycle_in(graph) == []
+
+
 def test_the_windows_parts_form_no_cycle():
     graph = defaultdict(set)
     for pair in imports():
         source, target = (tuple(name.split(".")[:2]) for name in pair)
         if source != target and source[0] == target[0] == UI.name:
             graph[source].add(target)
-    assert list(graphlib.TopologicalSorter(graph).static_order())
+    assert graph and cycle_in(graph) == []
 
 
 def test_the_core_and_the_windows_model_have_no_qt():

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QSize, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QLineEdit, QMenu, QMenuBar, QSizePolicy, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import QLineEdit, QMainWindow, QMenu, QMenuBar, QSizePolicy, QToolBar, QToolButton, QWidget
 
+from gpuinspect_ui.shell.commands.files import FileCommands
+from gpuinspect_ui.shell.commands.runs import RunCommands
+from gpuinspect_ui.shell.commands.saving import Saving
+from gpuinspect_ui.shell.commands.suppressing import Suppressing
+from gpuinspect_ui.shell.commands.view import ViewCommands
+from gpuinspect_ui.shell.protocol import Shell
 from gpuinspect_ui.shell.status import Badge, Tally
 from gpuinspect_ui.style.icons import icon
 from gpuinspect_ui.style.theme import MODES, theme
-
-if TYPE_CHECKING:
-    from gpuinspect_ui.shell.window import MainWindow
 
 
 def _add(menu: QMenu, text: str, keys: str, act: Callable[[], object]) -> QAction:
@@ -30,23 +33,33 @@ def _add_menu(parent: QMenu | QMenuBar, title: str) -> QMenu:
     return menu
 
 
+class MenuCommands(NamedTuple):
+    files: FileCommands
+    saving: Saving
+    runs: RunCommands
+    view: ViewCommands
+    suppressing: Suppressing
+
+
 class Menus(QObject):
-    def __init__(self, window: MainWindow) -> None:
+    def __init__(self, window: QMainWindow, shell: Shell, commands: MenuCommands) -> None:
         super().__init__(window)
-        self._window = window
+        self._window, self._shell, self._commands = window, shell, commands
         self._icons: dict[QAction, str] = {}
         self.menus = {name: _add_menu(window.menuBar(), f"&{name}") for name in ("File", "Run", "View", "Help")}
         self._build_file_menu(self.menus["File"])
         self._build_run_menu(self.menus["Run"])
         self._build_view_menu(self.menus["View"])
-        self.shortcuts = _add(self.menus["Help"], "&Keys and mouse", "F1", window.view.list_shortcuts)
-        self.about = _add(self.menus["Help"], "&About gpuinspect", "", window.view.about)
+        self.shortcuts = _add(
+            self.menus["Help"], "&Keys and mouse", "F1", lambda: commands.view.list_shortcuts(self.menus)
+        )
+        self.about = _add(self.menus["Help"], "&About gpuinspect", "", commands.view.about)
         self._build_toolbar()
         theme.changed.connect(self._restyle)
         self._restyle()
 
     def show_state(self) -> None:
-        window, document = self._window, self._window.document
+        shell, document = self._shell, self._shell.document
         snapshot = document.snapshot if document else None
         is_active = bool(document and document.running and not document.stopping)
         is_run, is_paused = bool(document and document.live_run), bool(document and document.paused)
@@ -64,12 +77,12 @@ class Menus(QObject):
             ([self.save, self.report, self.export, self.reset_layout, self.panes.menuAction()], snapshot),
             ([self.compare.menuAction(), self.save_pane.menuAction(), self.copy_pane.menuAction()], snapshot),
             ([self.close_tab], document),
-            ([self.next_tab, self.previous_tab], window.tabs),
+            ([self.next_tab, self.previous_tab], shell.tabs),
         ):
             for action in actions:
                 action.setEnabled(bool(usable))
-        self.filter.setEnabled(bool(window.workspace))
-        if self.filter.text() != (window.workspace.allocations.filter.text() if window.workspace else ""):
+        self.filter.setEnabled(bool(shell.workspace))
+        if self.filter.text() != (shell.workspace.allocations.filter.text() if shell.workspace else ""):
             self.filter.clear()  # another tab is in front, or the table's own box has taken over
         self.badge.show_state(document)
         self.tally.show_state(document)
@@ -86,11 +99,11 @@ class Menus(QObject):
         return menu
 
     def _build_file_menu(self, menu: QMenu) -> None:
-        window, files, view = self._window, self._window.files, self._window.view
+        commands, files, view = self._commands, self._commands.files, self._commands.view
         self.open = _add(menu, "&Open…", "Ctrl+O", files.open)
         self.merge = _add(menu, "Open several, &merged…", "Ctrl+Shift+O", files.merge)
         self.recent = self._submenu(menu, "Open rece&nt", files.list_recent)
-        self.save = _add(menu, "&Save…", "Ctrl+S", window.saving.save)
+        self.save = _add(menu, "&Save…", "Ctrl+S", commands.saving.save)
         menu.addSeparator()
         self.report = _add(menu, "&Report…", "Ctrl+P", files.report)
         self.export = _add(menu, "&Export…", "Ctrl+E", files.export)
@@ -102,13 +115,13 @@ class Menus(QObject):
         self.save_pane = self._submenu(self.screenshot, "Save a pane", lambda m: view.list_panes(m, view.save_picture))
         self.copy_pane = self._submenu(self.screenshot, "Copy a pane", lambda m: view.list_panes(m, view.copy_picture))
         menu.addSeparator()
-        self.suppressions = _add(menu, "S&uppressions…", "", window.suppressing.edit)
+        self.suppressions = _add(menu, "S&uppressions…", "", commands.suppressing.edit)
         menu.addSeparator()
         self.close_tab = _add(menu, "&Close tab", "Ctrl+W", view.close_tab)
-        self.quit = _add(menu, "&Quit", "Ctrl+Q", window.close)
+        self.quit = _add(menu, "&Quit", "Ctrl+Q", self._window.close)
 
     def _build_run_menu(self, menu: QMenu) -> None:
-        runs = self._window.runs
+        runs = self._commands.runs
         self.run = _add(menu, "&Run…", "Ctrl+R", runs.ask)
         self.run_again = _add(menu, "Run &again in a new tab", "Ctrl+Shift+R", runs.again)
         self.run_deep = _add(menu, "Run again with --&deep", "Ctrl+Shift+D", lambda: runs.again(deep=True))
@@ -120,7 +133,7 @@ class Menus(QObject):
         self.restart = _add(menu, "Res&tart", "F5", runs.restart)
 
     def _build_view_menu(self, menu: QMenu) -> None:
-        view = self._window.view
+        view = self._commands.view
         self.panes = self._submenu(menu, "&Panes", view.list_pane_switches)
         self.reset_layout = _add(menu, "&Reset layout", "", view.reset_layout)
         self.theme_menu, group = _add_menu(menu, "&Theme"), QActionGroup(self)
@@ -162,14 +175,14 @@ class Menus(QObject):
         self.filter = QLineEdit(placeholderText="Filter allocations and transfers", clearButtonEnabled=True)
         self.filter.setAccessibleName(self.filter.placeholderText())
         self.filter.setMaximumWidth(40 * self.filter.fontMetrics().averageCharWidth())
-        self.filter.textEdited.connect(self._window.view.filter_tables)
+        self.filter.textEdited.connect(self._commands.view.filter_tables)
         bar.addSeparator()
         bar.addWidget(self.filter)
         gap, self.badge, self.tally = QWidget(), Badge(), Tally()
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         for widget in (gap, self.badge, self.tally):
             bar.addWidget(widget)
-        self.tally.clicked.connect(self._window.view.show_findings)
+        self.tally.clicked.connect(self._commands.view.show_findings)
 
     def _restyle(self) -> None:
         for action, symbol in self._icons.items():

@@ -23,7 +23,7 @@ from gpuinspect_ui.shell.commands.suppressing import Suppressing
 from gpuinspect_ui.shell.commands.view import ViewCommands
 from gpuinspect_ui.shell.gui_thread_gc import GarbageCollector
 from gpuinspect_ui.shell.machine import Machine, MachineProbe
-from gpuinspect_ui.shell.menus import Menus
+from gpuinspect_ui.shell.menus import MenuCommands, Menus
 from gpuinspect_ui.shell.start_page import StartPage
 from gpuinspect_ui.shell.status import Banner, StatusBar
 from gpuinspect_ui.shell.tab import RecordingTab
@@ -59,9 +59,11 @@ class MainWindow(QMainWindow):
         centre.setLayout(layout)
         self.setCentralWidget(centre)
         self.setStatusBar(self.status)
-        self.files, self.saving, self.runs = FileCommands(self), Saving(self), RunCommands(self)
+        self.files = FileCommands(self)
+        self.saving = Saving(self, self.files)
+        self.runs = RunCommands(self, self.saving)
         self.view, self.suppressing = ViewCommands(self), Suppressing(self, suppressions)
-        self.menus = Menus(self)
+        self.menus = Menus(self, self, MenuCommands(self.files, self.saving, self.runs, self.view, self.suppressing))
         self.badge, self.toolbar = self.menus.badge, self.menus.toolbar
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)

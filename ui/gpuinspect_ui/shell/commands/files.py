@@ -19,31 +19,31 @@ _EXPORTS = {"Perfetto or Chrome trace (*.json)": ".json", "Tables for a spreadsh
 class FileCommands(Commands):
     def open(self) -> None:
         for path in self.ask_for_files("Open", _READABLE):
-            self.window.open_trace(path)
+            self.shell.open_trace(path)
 
     def merge(self) -> None:
         if paths := self.ask_for_files("Open the traces of one job's ranks", _READABLE):
-            self.window.open_trace(*paths)
+            self.shell.open_trace(*paths)
 
     def remember(self, path: Path) -> None:
-        self.window.preferences.add_recent_file(path)
-        self.window.start_page.show_recent(self.window.preferences.recent_files)
+        self.shell.preferences.add_recent_file(path)
+        self.shell.start_page.show_recent(self.shell.preferences.recent_files)
 
     def list_recent(self, menu: QMenu) -> None:
-        paths = self.window.preferences.recent_files
+        paths = self.shell.preferences.recent_files
         for path in paths:
-            menu.addAction(menu_text(str(path)), partial(self.window.open_trace, path))
+            menu.addAction(menu_text(str(path)), partial(self.shell.open_trace, path))
         menu.addSeparator()
         menu.addAction("Clear this list", self._forget_files).setEnabled(bool(paths))
 
     def report(self) -> None:
         from gpuinspect_ui.dialogs.reports.dialog import ReportDialog
 
-        if (document := self.window.document) and document.snapshot:
+        if (document := self.shell.document) and document.snapshot:
             self.show_dialog(ReportDialog(document.snapshot.recording, document.suppressions, self.window))
 
     def export(self) -> None:
-        document, stem = self.window.document, f"{self.recording_stem()}-export"  # never the name of an imported file
+        document, stem = self.shell.document, f"{self.recording_stem()}-export"  # never the name of an imported file
         if not document or not (path := self.ask_for_target("Export", _EXPORTS, stem)):
             return
 
@@ -52,13 +52,13 @@ class FileCommands(Commands):
             call_in_child(export, lambda: task.cancelled)
 
         task = Task(f"Exporting {path.name}", f"Exported {path}", f"cannot export to {path}", work)
-        self.window.start_task(task, document)
+        self.shell.start_task(task, document)
 
     def list_comparisons(self, menu: QMenu) -> None:
         """The recording in front is the "after"."""
-        if not (after := self.window.tab):
+        if not (after := self.shell.tab):
             return
-        for number, tab in enumerate(self.window.tabs, 1):
+        for number, tab in enumerate(self.shell.tabs, 1):
             if tab is not after and tab.workspace:
                 text = f"Tab {number}: {menu_text(tab.document.source.title)}"
                 menu.addAction(text, partial(self._compare, tab, after))
@@ -67,8 +67,8 @@ class FileCommands(Commands):
 
     def _compare_with_file(self, after: RecordingTab) -> None:
         if paths := self.ask_for_files("Choose the earlier trace", _READABLE):
-            self.window.open_trace(*paths)
-            if before := self.window.tab:
+            self.shell.open_trace(*paths)
+            if before := self.shell.tab:
                 before.opened.connect(partial(self._compare, before, after))
 
     def _compare(self, before: RecordingTab, after: RecordingTab) -> None:
@@ -76,13 +76,13 @@ class FileCommands(Commands):
 
         if before.document.snapshot and after.document.snapshot:
             if (
-                after in self.window.tabs
+                after in self.shell.tabs
             ):  # or the earlier run's findings would stand behind the news that they are fixed
-                self.window.select_tab(after)
+                self.shell.select_tab(after)
             names = before.document.source.title, after.document.source.title
             recordings = before.document.snapshot.recording, after.document.snapshot.recording
             self.show_dialog(DiffDialog(*recordings, names, self.window, after.document.suppressions))
 
     def _forget_files(self) -> None:
-        self.window.preferences.set("recent", [])
-        self.window.start_page.show_recent([])
+        self.shell.preferences.set("recent", [])
+        self.shell.start_page.show_recent([])

@@ -9,26 +9,28 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QMessageBox
 
 from gpuinspect_ui.shell.commands.base import Commands
+from gpuinspect_ui.shell.commands.files import FileCommands
+from gpuinspect_ui.shell.protocol import Shell
 from gpuinspect_ui.shell.tab import RecordingTab
 from gpuinspect_ui.sources.tasks import Task
 from gpuinspect_ui.style.widgets import escape
 
 if TYPE_CHECKING:
-    from gpuinspect_ui.shell.window import MainWindow
     from gpuinspect_ui.sources.document import Document
 
 _Answer = QMessageBox.StandardButton
 
 
 class Saving(Commands):
-    def __init__(self, window: MainWindow) -> None:
-        super().__init__(window)
+    def __init__(self, shell: Shell, files: FileCommands) -> None:
+        super().__init__(shell)
+        self._files = files
         self._waiting: list[tuple[list[Document], Callable[[], object]]] = []
         self._targets: dict[Task, Path] = {}
 
     def save(self) -> bool:
         """The recording in front. False if the user named no file."""
-        document = self.window.document
+        document = self.shell.document
         if not document or not (
             path := self.ask_for_target("Save the recording", {"Traces (*.gputrace)": ".gputrace"})
         ):
@@ -39,7 +41,7 @@ class Saving(Commands):
     def save_as(self, document: Document, path: Path) -> None:
         task = document.save_task(path)
         self._targets[task] = path
-        self.window.start_task(task, document)
+        self.shell.start_task(task, document)
 
     def when_safe(self, tabs: Sequence[RecordingTab], proceed: Callable[[], object]) -> None:
         if self.is_safe(tabs, later=proceed):
@@ -55,12 +57,12 @@ class Saving(Commands):
             document.stop()
         if saving:
             self._waiting = [entry for entry in self._waiting if entry[0] != saving] + [(saving, later)]
-            self.window.show_state()
+            self.shell.show_state()
         return not saving
 
     def continue_after(self, task: Task) -> None:
         if (path := self._targets.pop(task, None)) and task.succeeded:
-            self.window.files.remember(path)
+            self._files.remember(path)
         for entry in [entry for entry in self._waiting if not any(document.is_saving for document in entry[0])]:
             self._waiting.remove(entry)
             documents, proceed = entry
@@ -68,7 +70,7 @@ class Saving(Commands):
                 proceed()
 
     def _ask(self, tab: RecordingTab) -> bool:
-        self.window.select_tab(tab)
+        self.shell.select_tab(tab)
         question = f"<p>Save the recording of <b>{escape(tab.document.source.title[:120])}</b>?</p>"
         question += "<p>The program is still running, and will be stopped.</p>" * tab.document.running
         buttons = _Answer.Save | _Answer.Discard | _Answer.Cancel

@@ -15,12 +15,12 @@ from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.saving import save
 from gpuinspect.suppressions import Suppression, parse_suppressions, read_text, suppression_for
 from gpuinspect_ui.shell.commands.base import Commands
+from gpuinspect_ui.shell.protocol import Shell
 from gpuinspect_ui.style.theme import code_font
 from gpuinspect_ui.style.widgets import column, label
 
 if TYPE_CHECKING:
     from gpuinspect.trace.findings import Finding
-    from gpuinspect_ui.shell.window import MainWindow
 
 _EXPLANATION = (
     "Findings that match an entry are counted but not listed, in every recording that the window shows. Delete an "
@@ -64,25 +64,25 @@ class SuppressionsDialog(QDialog):
 
 
 class Suppressing(Commands):
-    def __init__(self, window: MainWindow, given: Sequence[Suppression]) -> None:
+    def __init__(self, shell: Shell, given: Sequence[Suppression]) -> None:
         """`given` come from the command line and the project."""
-        super().__init__(window)
-        self.file = window.preferences.folder / "suppressions.toml"
+        super().__init__(shell)
+        self.file = shell.preferences.folder / "suppressions.toml"
         self._given = self.in_force = tuple(given)
         try:
             self._apply(parse_suppressions(self._read(), self.file))
         except GpuInspectError as error:
-            window.banner.show_error(f"{error}. None of its entries is applied; File → Suppressions edits it")
+            shell.banner.show_error(f"{error}. None of its entries is applied; File → Suppressions edits it")
 
     def suppress(self, finding: Finding) -> None:
-        if (document := self.window.document) and document.snapshot:
+        if (document := self.shell.document) and document.snapshot:
             self.edit(suppression_for(document.snapshot.recording, finding).as_toml())
 
     def edit(self, addition: str = "") -> None:
         try:
             text = self._read()
         except GpuInspectError as error:
-            self.window.banner.show_error(str(error))
+            self.shell.banner.show_error(str(error))
             return
         if addition:
             text = f"{text.rstrip()}\n\n{addition}".lstrip()
@@ -98,5 +98,5 @@ class Suppressing(Commands):
 
     def _apply(self, entries: list[Suppression]) -> None:
         self.in_force = (*self._given, *entries)
-        for tab in self.window.tabs:
+        for tab in self.shell.tabs:
             tab.document.suppress(self.in_force)

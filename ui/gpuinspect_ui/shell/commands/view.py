@@ -29,23 +29,23 @@ def _write_png(image: QImage, path: Path) -> None:
 
 class ViewCommands(Commands):
     def choose_theme(self, mode: str) -> None:
-        self.window.preferences.set("theme", mode)
+        self.shell.preferences.set("theme", mode)
         theme.choose(mode)
 
     def switch_tab(self, step: int) -> None:
-        strip = self.window.strip
+        strip = self.shell.strip
         strip.setCurrentIndex((strip.currentIndex() + step) % strip.count())
 
     def close_tab(self) -> None:
-        if self.window.tab:
-            self.window.close_tab(self.window.tab)
+        if self.shell.tab:
+            self.shell.close_tab(self.shell.tab)
 
     def show_findings(self) -> None:
-        if self.window.workspace:
-            self.window.workspace.show_pane("findings")
+        if self.shell.workspace:
+            self.shell.workspace.show_pane("findings")
 
     def filter_tables(self, text: str) -> None:
-        if not (workspace := self.window.workspace):
+        if not (workspace := self.shell.workspace):
             return
         tables = [pane for pane in workspace.panes.values() if hasattr(pane, "filter")]
         for table in tables:
@@ -54,12 +54,12 @@ class ViewCommands(Commands):
             workspace.show_pane("allocations")
 
     def reset_layout(self) -> None:
-        if workspace := self.window.workspace:
+        if workspace := self.shell.workspace:
             workspace.arrange()
             workspace.rearranged.emit()
 
     def list_pane_switches(self, menu: QMenu) -> None:
-        if not (workspace := self.window.workspace):
+        if not (workspace := self.shell.workspace):
             return
         for name, dock in workspace.docks.items():
             action = menu.addAction(
@@ -69,13 +69,13 @@ class ViewCommands(Commands):
             action.setChecked(not dock.isHidden())
 
     def list_panes(self, menu: QMenu, act: Callable[[str], None]) -> None:
-        for name, dock in self.window.workspace.docks.items() if self.window.workspace else ():
+        for name, dock in self.shell.workspace.docks.items() if self.shell.workspace else ():
             menu.addAction(dock.title, partial(act, name))
 
     def copy_picture(self, pane: str = "") -> None:
         def copy(image: QImage) -> None:
             QApplication.clipboard().setImage(image)
-            self.window.status.say("Copied the picture")
+            self.shell.status.say("Copied the picture")
 
         self._take_picture(pane, copy)
 
@@ -84,12 +84,12 @@ class ViewCommands(Commands):
             stem = f"{self.recording_stem()}-{pane or 'window'}"
             if path := self.ask_for_target("Save the screenshot", {"PNG pictures (*.png)": ".png"}, stem):
                 texts = f"Saving {path.name}", f"Saved {path}", f"cannot save {path}"
-                self.window.start_task(Task(*texts, lambda _: _write_png(image, path)))
+                self.shell.start_task(Task(*texts, lambda _: _write_png(image, path)))
 
         self._take_picture(pane, ask_and_save)
 
-    def list_shortcuts(self) -> None:
-        self.show_dialog(ShortcutList(self.window, self.window.menus.menus))
+    def list_shortcuts(self, menus: dict[str, QMenu]) -> None:
+        self.show_dialog(ShortcutList(self.window, menus))
 
     def about(self) -> None:
         text = (
@@ -102,8 +102,8 @@ class ViewCommands(Commands):
         self.show_dialog(box)
 
     def _take_picture(self, pane: str, use: Callable[[QImage], None]) -> None:
-        self.window.status.clearMessage()
-        if not (pane and (document := self.window.document) and (workspace := self.window.workspace)):
+        self.shell.status.clearMessage()
+        if not (pane and (document := self.shell.document) and (workspace := self.shell.workspace)):
             use(self.window.grab().toImage())
             return
 
