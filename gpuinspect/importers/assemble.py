@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,8 +75,8 @@ class _Assembly:
         self.contexts: dict[tuple[int, ...], int] = {}  # by process, device and the file's number
         self.calls = self._calls()
 
-    def _on_our_clock(self, rows: Rows) -> dict[str, NDArray[Any]]:
-        columns = dict(rows.columns())
+    def _on_our_clock(self, rows: Rows) -> Columns:
+        columns = rows.columns()
         for name, default in (("start", 0), ("end", NO_TIME), ("time", 0)):
             if name in columns:
                 since = (columns[name] - self.origin).clip(0, self.duration)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Columns = Mapping[str, NDArray[Any]]
+Columns = dict[str, NDArray[Any]]
+ColumnsView = Mapping[str, NDArray[Any]]  # only to be read, and perhaps decoded on demand
 Integers = NDArray[np.int64]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -91,11 +92,11 @@ def latest_rows(keys: NDArray[Any]) -> Rows | None:
     return np.compress(np.append(keys[1:] != keys[:-1], True), order)
 
 
-def taken(columns: Columns, rows: Rows | Mask | slice) -> dict[str, NDArray[Any]]:
+def taken(columns: ColumnsView, rows: Rows | Mask | slice) -> Columns:
     return {name: values[rows] for name, values in columns.items()}
 
 
-def joined(*parts: Columns) -> dict[str, NDArray[Any]]:
+def joined(*parts: Columns) -> Columns:
     """The rows of one part after another. The first names the columns."""
     filled = [part for part in parts if len(next(iter(part.values())))] or parts[:1]
     if len(filled) == 1:

@@ -26,8 +26,6 @@ _MOST_THREADS = 8
 _BATCH_ROWS = 200_000  # a compact trace's chunk is then a batch, which needs no copy
 _RECENT_ROWS = 400_000
 
-Arrays = dict[str, NDArray[Any]]
-
 
 @cache
 def numeric_types(name: str) -> dict[str, np.dtype[Any]]:
@@ -61,7 +59,7 @@ class ColumnStore:
         self.arrays_lock, self._lock = threading.Lock(), threading.Lock()
         self._codes = {"": 0}
         self._asked_for: dict[str, None] = {}
-        self._recent: dict[range, Arrays] = {}  # small chunks, by their rows
+        self._recent: dict[range, Columns] = {}  # small chunks, by their rows
         self._recent_rows = 0
 
     @property
@@ -72,7 +70,7 @@ class ColumnStore:
     def type_of(self, column: str) -> np.dtype[Any]:
         return self._numeric.get(column, np.dtype(np.int32))
 
-    def decode(self, first_row: int, chunk: Chunk, columns: Sequence[str]) -> Arrays:
+    def decode(self, first_row: int, chunk: Chunk, columns: Sequence[str]) -> Columns:
         """Those columns of a chunk, and perhaps others."""
         if chunk.num_rows >= LARGE_ROWS or not isinstance(chunk, PackedChunk):
             return self._arrays_of(chunk, columns)
@@ -92,7 +90,7 @@ class ColumnStore:
                 self._recent_rows -= len(oldest)
         return known
 
-    def _arrays_of(self, chunk: Chunk, columns: Sequence[str]) -> Arrays:
+    def _arrays_of(self, chunk: Chunk, columns: Sequence[str]) -> Columns:
         texts = [column for column in columns if column not in self._numeric]
         table = chunk.select(columns, texts) if isinstance(chunk, PackedChunk) else chunk
         return {
@@ -124,7 +122,7 @@ class TableSoFar(tuple[Chunk, ...]):
     def rows(self) -> int:
         return self._bounds[-1]
 
-    def read(self, columns: Sequence[str]) -> Arrays:
+    def read(self, columns: Sequence[str]) -> Columns:
         """They stay in the store."""
         if not self.rows:
             return self._decode(columns, 0, 0)
@@ -142,7 +140,7 @@ class TableSoFar(tuple[Chunk, ...]):
     def column(self, column: str) -> NDArray[Any]:
         return self.read([column])[column]
 
-    def peek(self, columns: Sequence[str], first: int, last: int | None = None) -> Arrays:
+    def peek(self, columns: Sequence[str], first: int, last: int | None = None) -> Columns:
         """Some rows. Columns that the store does not have are decoded, and not kept."""
         last = self.rows if last is None else last
         kept = [column for column in columns if column in self.store.arrays]
@@ -150,7 +148,7 @@ class TableSoFar(tuple[Chunk, ...]):
         found |= self._decode([column for column in columns if column not in found], first, last)
         return {column: found[column] for column in columns}
 
-    def batches(self, columns: Sequence[str], first: int) -> Iterator[tuple[int, Arrays]]:
+    def batches(self, columns: Sequence[str], first: int) -> Iterator[tuple[int, Columns]]:
         """Peeks at the rows from `first` on, a few chunks at a time. Each batch comes with its first row."""
         while first < self.rows:
             yield first, self.peek(columns, first, self.batch_end(first))
@@ -159,11 +157,11 @@ class TableSoFar(tuple[Chunk, ...]):
     def batch_end(self, first: int) -> int:
         return self._bounds[min(bisect_left(self._bounds, first + _BATCH_ROWS), len(self))]
 
-    def _decode(self, columns: Sequence[str], first: int, last: int) -> Arrays:
+    def _decode(self, columns: Sequence[str], first: int, last: int) -> Columns:
         indexes = range(bisect_right(self._bounds, first) - 1, bisect_left(self._bounds, last))
         indexes = indexes if columns and first < last else range(0)
 
-        def decode(index: int) -> Arrays:
+        def decode(index: int) -> Columns:
             at, chunk = self._bounds[index], self[index]
             if not isinstance(chunk, PackedChunk):
                 return self.store.decode(at, chunk.slice(max(0, first - at), last - max(first, at)), columns)
@@ -192,7 +190,7 @@ class LazyColumns(Mapping[str, NDArray[Any]]):
 
     def __init__(self, makers: Mapping[str, Callable[[], NDArray[Any]]]) -> None:
         self._makers = makers
-        self._made: Arrays = {}
+        self._made: Columns = {}
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         if column not in self._made:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuinspect.trace.arrays import find_sorted, joined, latest_rows, taken
-from gpuinspect.trace.columns import Arrays, TableSoFar, is_blank, numeric_types
+from gpuinspect.trace.columns import Columns, TableSoFar, is_blank, numeric_types
 from gpuinspect.trace.growing import GrowingArray
 from gpuinspect.trace.schema import TABLES
 
@@ -28,7 +28,7 @@ class KeyedColumns:
         self._arrays = {column: GrowingArray(kind) for column, kind in self._types.items()}
         self.codes = {"": 0}
 
-    def advance(self, tables: Sequence[TableSoFar], seen: Sequence[int]) -> Arrays:
+    def advance(self, tables: Sequence[TableSoFar], seen: Sequence[int]) -> Columns:
         rows = self._latest_of_new(tables, seen)
         places = find_sorted(self._arrays[self._key].view(), rows[self._key])
         if len(known := np.flatnonzero(places >= 0)):
@@ -39,7 +39,7 @@ class KeyedColumns:
             self._insert(rows)
         return {column: array.view() for column, array in self._arrays.items()}
 
-    def _latest_of_new(self, tables: Sequence[TableSoFar], seen: Sequence[int]) -> Arrays:
+    def _latest_of_new(self, tables: Sequence[TableSoFar], seen: Sequence[int]) -> Columns:
         """Each batch goes straight to its rows' places, so that a large table is never held twice."""
         keys = joined(*(table.peek([self._key], first) for table, first in zip(tables, seen, strict=True)))[self._key]
         places, latest = np.arange(len(keys)), latest_rows(keys)
@@ -60,7 +60,7 @@ class KeyedColumns:
                         rows[column][own] = values
         return taken(rows, slice(len(keys))) | {self._key: keys}
 
-    def _insert(self, rows: Arrays) -> None:
+    def _insert(self, rows: Columns) -> None:
         first = int(np.searchsorted(self._arrays[self._key].view(), rows[self._key][0]))
         if first < len(self._arrays[self._key]):  # another process had got further
             rows = joined({column: array.view()[first:] for column, array in self._arrays.items()}, rows)

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from gpuinspect.trace.arrays import Columns, distinct, latest_rows
+from gpuinspect.trace.arrays import Columns, ColumnsView, distinct, latest_rows
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog, Process
 from gpuinspect.trace.chunks import Chunk
 from gpuinspect.trace.columns import NO_TIME, ColumnStore, LazyColumns, TableSoFar, numeric_types
@@ -163,7 +162,7 @@ class Recording:
             index -= chunk.num_rows
         raise IndexError(f"{name} has too few rows")
 
-    def columns(self, name: str, *wanted: str) -> dict[str, NDArray[Any]]:
+    def columns(self, name: str, *wanted: str) -> Columns:
         """Columns as read-only arrays: the ones named, or all the numeric ones."""
         names, key = wanted or tuple(numeric_types(name)), TABLES[name].key
         numeric = [column for column in names if column in numeric_types(name)]
@@ -245,7 +244,7 @@ class Recording:
         return self.follow("times of work", ["work", "gpu_times", "stream_progress"], WorkTimer, advance)
 
     @cached_property
-    def work(self) -> Columns:
+    def work(self) -> ColumnsView:
         """Copies, memsets, launches, host functions and graph replays, in the order of their ids.
 
         `start` and `end` are the call's. `gpu_start` and `gpu_end` are NO_TIME until the GPU reports them.

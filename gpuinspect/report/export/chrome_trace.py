@@ -15,6 +15,7 @@ from gpuinspect.importers.torch.profile import SCHEMA_VERSION
 from gpuinspect.report.formats.as_json import describe_finding
 from gpuinspect.report.tables import looked_up
 from gpuinspect.suppressions import Verdict
+from gpuinspect.trace.arrays import ColumnsView
 from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.query.totals import live_bytes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
@@ -28,7 +29,7 @@ _KIND_NAMES = {kind.value: kind.label.title() for kind in Kind}
 _CATEGORIES = {Op.LAUNCH: "kernel", Op.COPY: "gpu_memcpy", Op.MEMSET: "gpu_memset", Op.HOST_FUNCTION: "host_function"}
 
 
-def _batches(rows: Columns, selected: NDArray[np.bool_] | None = None) -> Iterator[Columns]:
+def _batches(rows: ColumnsView, selected: NDArray[np.bool_] | None = None) -> Iterator[Columns]:
     chosen = np.arange(len(next(iter(rows.values())))) if selected is None else np.flatnonzero(selected)
     for offset in range(0, len(chosen), _ROWS_AT_ONCE):
         yield {name: column[chosen[offset : offset + _ROWS_AT_ONCE]] for name, column in rows.items()}

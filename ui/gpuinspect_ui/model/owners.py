@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuinspect.trace.arrays import Mask
+from gpuinspect.trace.arrays import ColumnsView, Mask
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.memory_changes import Account, memory_changes
 from gpuinspect.trace.query.owners import ManagedThread, callers
 from gpuinspect.trace.query.usage import Usage, UsageHistory, usage_history
-from gpuinspect.trace.recording import Columns, Context, Recording
+from gpuinspect.trace.recording import Context, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Kind
 
 
@@ -29,7 +29,7 @@ class Owner:
         """Those that `mask` looks at."""
         return [column for column, wanted in vars(self).items() if wanted is not None]
 
-    def mask(self, rows: Columns) -> Mask:
+    def mask(self, rows: ColumnsView) -> Mask:
         selected = np.ones(len(next(iter(rows.values()))), bool)
         for column in self.columns:
             selected &= rows[column] == vars(self)[column]
