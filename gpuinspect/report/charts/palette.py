@@ -31,6 +31,7 @@ COLOURS = {
     "green": Shades("#12a078", "#1fae84"),
     "pink": Shades("#cc79a7", "#cc79a7"),
     "purple": Shades("#5b4b9e", "#9a8ae6"),
+    "pale-purple": Shades("#a99bdf", "#c3b8f5"),
     "grey": Shades("#7b8694", "#8792a1"),
     "pale-grey": Shades("#cfd5dd", "#474f5c"),
 }
@@ -40,4 +41,4 @@ COPY_COLOURS = {
     Direction.DEVICE_TO_HOST: "orange",
     Direction.DEVICE_TO_DEVICE: "green",
 }
-KERNEL_COLOUR, MEMSET_COLOUR = "purple", "pink"
+KERNEL_COLOUR, REPLAY_COLOUR, MEMSET_COLOUR = "purple", "pale-purple", "pink"

@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.report.charts.drawing import WIDTH, Box, Boxes, Drawing, Font, Shape, Text, box, fitted, severity_mark
-from gpuinspect.report.charts.palette import COPY_COLOURS, KERNEL_COLOUR, MEMSET_COLOUR
+from gpuinspect.report.charts.palette import COPY_COLOURS, KERNEL_COLOUR, MEMSET_COLOUR, REPLAY_COLOUR
 from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
 from gpuinspect.report.model import Chart, one_line
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.query.graphs import count_rows
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction
 from gpuinspect.wording import counted, format_bytes, format_duration
 
-_KERNEL, _MEMSET, _HOST_FUNCTION = -1, 5, 6  # beside the directions of copies
+_KERNEL, _REPLAY, _MEMSET, _HOST_FUNCTION = -2, -1, 5, 6  # beside the directions of copies
 _ACTIVITIES: dict[int, tuple[str, str]] = {
     _KERNEL: ("kernel", KERNEL_COLOUR),
+    _REPLAY: ("replay", REPLAY_COLOUR),
     **{direction: (direction.label or "copy", COPY_COLOURS.get(direction, "grey")) for direction in Direction},
     _MEMSET: ("memset", MEMSET_COLOUR),
     _HOST_FUNCTION: ("host fn", "grey"),
@@ -74,8 +76,8 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
     timed = work["gpu_end"] != NO_TIME
     starts, ends = (np.where(timed, work[name], work["start"]) for name in ("gpu_start", "gpu_end"))
     activities = np.select(
-        [work["op"] == op for op in (Op.LAUNCH, Op.MEMSET, Op.HOST_FUNCTION)],
-        [_KERNEL, _MEMSET, _HOST_FUNCTION],
+        [work["op"] == op for op in (Op.LAUNCH, Op.GRAPH_LAUNCH, Op.MEMSET, Op.HOST_FUNCTION)],
+        [_KERNEL, _REPLAY, _MEMSET, _HOST_FUNCTION],
         np.where(work["direction"] <= max(Direction), work["direction"], 0).astype(np.int64),
     )
     moments = [int(starts.min()), int(ends.max()), *(finding.time for _, finding in findings)]
@@ -99,7 +101,7 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
             bars = _bars(axis, starts[exact], ends[exact], y + 3, 12) + _bars(
                 axis, starts[rough], ends[rough], y + 9, 6
             )
-            size = int(work["size"][rows].sum()) if activity not in (_KERNEL, _HOST_FUNCTION) else 0
+            size = int(work["size"][rows].sum()) if activity not in (_KERNEL, _REPLAY, _HOST_FUNCTION) else 0
             total = f"{len(rows):,}" + (f" ({format_bytes(size)})" if size else "")
             shapes += [Boxes(bars, colour), Text(LEFT - 6, y + 13, label, "muted", "end")]
             shapes.append(Text(RIGHT + 8, y + 13, fitted(total, WIDTH - RIGHT), "muted"))
@@ -109,6 +111,11 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         y += 4
 
     caption = ["When work ran on the GPU, at least two pixels wide, with each row's count and size."]
+    if len(replays := np.flatnonzero(activities == _REPLAY)):
+        nodes = count_rows(recording, replays)
+        (kernels, _), (copies, size) = nodes.total(Op.LAUNCH), nodes.total(Op.COPY)
+        held = f"{counted(kernels, 'kernel')} and {counted(copies, 'copy', 'copies')} ({format_bytes(size)})"
+        caption.append(f"A graph replay is timed as a whole. These ran {held} in all, which no other row counts.")
     if axis is close_up:
         caption.append(f"A close-up of {format_duration(axis.length)}, {format_duration(axis.start)} into the run.")
     if untimed := int(np.count_nonzero(~timed)):

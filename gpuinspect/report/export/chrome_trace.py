@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpuinspect.report.tables import looked_up
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.arrays import ColumnsView
 from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.query.graphs import describes_graph, graph_contents, graph_title
 from gpuinspect.trace.query.totals import live_bytes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind
@@ -26,7 +28,13 @@ _ROWS_AT_ONCE = 20_000
 _FIRST_GPU_PID = 1 << 30  # above every real pid
 _ROUTES = dict(zip(Direction, ("", " HtoD", " DtoH", " DtoD", " HtoH"), strict=True))
 _KIND_NAMES = {kind.value: kind.label.title() for kind in Kind}
-_CATEGORIES = {Op.LAUNCH: "kernel", Op.COPY: "gpu_memcpy", Op.MEMSET: "gpu_memset", Op.HOST_FUNCTION: "host_function"}
+_CATEGORIES = {
+    Op.LAUNCH: "kernel",
+    Op.COPY: "gpu_memcpy",
+    Op.MEMSET: "gpu_memset",
+    Op.HOST_FUNCTION: "host_function",
+    Op.GRAPH_LAUNCH: "graph_replay",
+}
 
 
 def _batches(rows: ColumnsView, selected: NDArray[np.bool_] | None = None) -> Iterator[Columns]:
@@ -121,6 +129,7 @@ class _Writer:
         calls = self._recording.columns("events", *names, "start", "end")
         finished = (calls["api"] != 0) & (calls["flags"] & (Flag.ENTRY | Flag.VOID) == 0)
         finished &= ~np.isin(calls["op"], [Op.BLOCK_ALLOCATE, Op.BLOCK_FREE])
+        finished &= ~describes_graph(calls["op"]) | (calls["result"] != 0)
         # One call can make many events, as a graph launch does.
         same = np.logical_and.reduce([calls[name][1:] == calls[name][:-1] for name in ("thread", "start", "api")])
         finished[1:] &= ~(same & finished[:-1])
@@ -146,6 +155,8 @@ class _Writer:
     def _work_names(self, op: Op, rows: Columns) -> Any:
         if op == Op.LAUNCH:
             return _encoded(rows["kernel"], lambda kernel: self._catalog.kernel(kernel).name)
+        if op == Op.GRAPH_LAUNCH:
+            return _encoded(rows["graph"], partial(graph_title, self._recording))
         if op == Op.COPY:
             direction = rows["direction"].astype(np.int64).clip(max=max(Direction))
             keys = direction << 16 | rows["source_kind"].astype(np.int64) << 8 | rows["destination_kind"]
@@ -155,6 +166,11 @@ class _Writer:
     def _context(self, context_id: int) -> dict[str, int]:
         context = self._recording.contexts.get(context_id)
         return {"device": max(context.device, 0), "context": context.number} if context else {"device": 0}
+
+    def _graph(self, graph: int) -> dict[str, int]:
+        contents = graph_contents(self._recording, graph)
+        copies, size = contents.total(Op.COPY)
+        return {"graph": graph, "kernels": contents.total(Op.LAUNCH)[0], "copies": copies, "copied bytes": size}
 
     def work(self) -> Iterator[bytes]:
         work = self._recording.work
@@ -170,6 +186,7 @@ class _Writer:
                     *(",", self._fields(rows["context"], self._context), ',"stream":', _digits(rows["stream"])),
                     *(',"correlation":', _digits(rows["correlation"])),
                     *((',"bytes":', _digits(rows["size"])) if op in (Op.COPY, Op.MEMSET) else ()),
+                    *((",", self._fields(rows["graph"], self._graph)) if op == Op.GRAPH_LAUNCH else ()),
                     looked_up(timed, lambda known: "}" if known else ',"timed":false}'),
                 )
                 if (called := np.flatnonzero(rows["thread"])).size:

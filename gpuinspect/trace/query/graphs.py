@@ -6,13 +6,21 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuinspect.trace.arrays import groups, groups_by, taken
+from gpuinspect.trace.arrays import Mask, Rows, groups, groups_by, taken
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction
+from gpuinspect.wording import counted, listed
 
 COUNTED = ("op", "direction", "size", "graph")
+_NOUNS = {
+    Op.LAUNCH: ("kernel", "kernels"),
+    Op.COPY: ("copy", "copies"),
+    Op.MEMSET: ("memset", "memsets"),
+    Op.HOST_FUNCTION: ("host function", "host functions"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,32 +41,56 @@ class WorkCounts:
                 counts.replays.update({graph: len(own) for graph, own in groups(work["graph"].take(rows))})
         return counts
 
-    def total(self, recording: Recording, op: Op, direction: Direction | None = None) -> tuple[int, int]:
-        """How much work of that kind ran, the nodes of replays included, and its bytes."""
-        parts = [(self, 1)]
-        if self.replays:
-            parts += [(nodes, self.replays[graph]) for graph, nodes in graph_contents(recording).items()]
-        count = size = 0
-        for counts, runs in parts:
-            for key in counts.rows:
-                if key[0] == op and direction in (None, key[1]):
-                    count, size = count + runs * counts.rows[key], size + runs * counts.sizes[key]
-        return count, size % 2**64
+    def total(self, op: Op, direction: Direction | None = None) -> tuple[int, int]:
+        """How many rows are of that kind, and their bytes."""
+        keys = [key for key in self.rows if key[0] == op and direction in (None, key[1])]
+        return sum(self.rows[key] for key in keys), sum(self.sizes[key] for key in keys) % 2**64
+
+    def with_nodes(self, recording: Recording) -> WorkCounts:
+        """As if each node of each replay were a row, and the replay none."""
+        counts = WorkCounts(self.rows.copy(), self.sizes.copy())
+        for graph, runs in self.replays.items():
+            nodes = graph_contents(recording, graph)
+            counts.rows.update({key: runs * count for key, count in nodes.rows.items()})
+            counts.sizes.update({key: runs * size for key, size in nodes.sizes.items()})
+        for key in [key for key in counts.rows if key[0] == Op.GRAPH_LAUNCH]:
+            del counts.rows[key]
+        return counts
 
 
-def graph_contents(recording: Recording) -> dict[int, WorkCounts]:
-    """What one replay of each graph holds."""
+def graph_contents(recording: Recording, graph: int) -> WorkCounts:
+    """What one replay holds."""
 
     def with_nodes(known: dict[int, WorkCounts], nodes: Columns) -> dict[int, WorkCounts]:
         added = groups(nodes["graph"])
-        return known | {graph: known.get(graph, WorkCounts()).plus(taken(nodes, own)) for graph, own in added}
+        return known | {key: known.get(key, WorkCounts()).plus(taken(nodes, own)) for key, own in added}
 
-    return recording.fold("contents", "graph_nodes", COUNTED, with_nodes, {})
+    contents = recording.fold("contents", "graph_nodes", COUNTED, with_nodes, dict[int, WorkCounts]())
+    return contents.get(graph, WorkCounts())
+
+
+def graph_title(recording: Recording, graph: int) -> str:
+    """As in "graph of 1,000 kernels and 2 copies"."""
+    contents = graph_contents(recording, graph)
+    parts = [counted(count, *nouns) for op, nouns in _NOUNS.items() if (count := contents.total(op)[0])]
+    return f"graph of {listed(parts)}" if parts else "graph"
+
+
+def describes_graph(ops: NDArray[np.uint8]) -> Mask:
+    """Such events come along with a call, and are none themselves. The steps of a definition are marked as void."""
+    found: Mask = (ops == Op.GRAPH_DEFINE) | (ops == Op.GRAPH_DESTROY)
+    return found
+
+
+def count_rows(recording: Recording, rows: Rows) -> WorkCounts:
+    """Of some rows of `Recording.work`, with the nodes of replays."""
+    return WorkCounts().plus({name: recording.work[name][rows] for name in COUNTED}).with_nodes(recording)
 
 
 def count_work(recording: Recording, op: Op, direction: Direction | None = None) -> tuple[int, int]:
     """How much work of that kind ran, the nodes of replays included, and its bytes."""
-    return recording.fold("counts", "work", COUNTED, WorkCounts.plus, WorkCounts()).total(recording, op, direction)
+    counts = recording.fold("counts", "work", COUNTED, WorkCounts.plus, WorkCounts())
+    return counts.with_nodes(recording).total(op, direction)
 
 
 def work_with_nodes(recording: Recording, op: Op) -> Columns:

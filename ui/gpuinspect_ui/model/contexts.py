@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuinspect.trace.arrays import distinct, groups
+from gpuinspect.trace.arrays import ColumnsView, Mask, Rows, combinations, distinct, groups, groups_by
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.graphs import count_rows
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.lanes import Activity, Spans
@@ -28,7 +29,7 @@ class Cell:
     destroyed: int | None = None
     allocated: int = 0  # buffers
     touched: int = 0
-    queued: int = 0  # pieces of work
+    queued: int = 0  # pieces of work, each node of a graph replay among them
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def _touches(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDA
     copies = np.flatnonzero((work["op"] != Op.LAUNCH) & (work["start"] <= now))
     for end in ("source", "destination"):
         yield work["thread"][copies], work[end][copies]
+    replays, uses = copies[work["op"][copies] == Op.GRAPH_LAUNCH], recording.columns("graph_uses")
+    by_graph = dict(groups(uses["graph"]))
+    for thread, graph in combinations(work["thread"][replays], work["graph"][replays])[0]:
+        if (own := by_graph.get(graph)) is not None:
+            yield np.full(len(own), thread), uses["buffer"][own]
     for chunk in recording.chunks.get("uses", ()):
         ids, buffers = (column.to_numpy() for column in chunk.select(["work", "buffer"]).columns)
         launches = work_rows(recording, ids)
@@ -85,6 +91,12 @@ def _add_touches(recording: Recording, buffers: Buffers, cells: dict[tuple[int, 
             cells[thread, context].touched = len(touched)
 
 
+def _by_cell(table: ColumnsView, selected: Mask) -> Iterator[tuple[tuple[int, int], Rows]]:
+    rows = np.flatnonzero(selected)
+    for (thread, context), own in groups_by(table["thread"][rows], table["context"][rows]):
+        yield (thread, context), rows[own]
+
+
 def grid_of_contexts(
     recording: Recording, buffers: Buffers, owners: list[Owner], owner: Owner, moment: int | None
 ) -> ContextGrid:
@@ -92,10 +104,10 @@ def grid_of_contexts(
     cells: dict[tuple[int, int], Cell] = defaultdict(Cell)
     _add_current(recording, cells, now)
     _add_touches(recording, buffers, cells, now)
-    for name, table, kept in (("allocated", buffers.rows, buffers.is_held), ("queued", recording.work, True)):
-        for thread, rows in groups(table["thread"], np.flatnonzero(kept & (table["start"] <= now))):
-            for key, own in groups(table["context"], rows):
-                setattr(cells[thread, key], name, len(own))
+    for key, rows in _by_cell(buffers.rows, buffers.is_held & (buffers.rows["start"] <= now)):
+        cells[key].allocated = len(rows)
+    for key, rows in _by_cell(recording.work, recording.work["start"] <= now):
+        cells[key].queued = count_rows(recording, rows).rows.total()
     contexts = [
         context
         for context in recording.contexts.values()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 from gpuinspect.trace.arrays import distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
+from gpuinspect.trace.query.graphs import count_rows, graph_contents
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import Kind, Mode
+from gpuinspect.trace.schema import Direction, Kind, Mode
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.allocations import line_of, sum_by_line
 from gpuinspect_ui.model.buffers import Buffers
@@ -23,7 +25,7 @@ from gpuinspect_ui.model.scenes import work_row
 from gpuinspect_ui.model.spans import call_facts, format_moment, lasted, work_facts, work_title
 from gpuinspect_ui.model.table import why_lacking
 
-_MOST_LINKS = 30
+_MOST_LINKS, _MOST_KERNEL_NAMES = 30, 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
     buffer = buffers.find(life.buffer)
     assert buffer
     uses = [(life.copies, "copy", "copies"), (life.launches, "launch", "launches")]
-    uses.append((life.host_accesses, "host access", "host accesses"))
+    uses += [(life.replays, "graph replay", "graph replays"), (life.host_accesses, "host access", "host accesses")]
     unfreed = "still live" if recording.live else "never freed"
     facts = {
         "Extent": f"{buffer['size']:,} bytes" + f" at {buffer['address']:#x}" * (buffer["address"] > 0),
@@ -69,6 +71,30 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
     return story
 
 
+def _graph_facts(recording: Recording, graph: int) -> dict[str, str]:
+    nodes, contents = recording.columns("graph_nodes", "graph", "op", "kernel"), graph_contents(recording, graph)
+    names: Counter[str] = Counter()
+    for kernel, own in groups(nodes["kernel"][(nodes["graph"] == graph) & (nodes["op"] == Op.LAUNCH)]):
+        names[recording.catalog.kernel(kernel).short_name] += len(own)
+    commonest = names.most_common(_MOST_KERNEL_NAMES)
+    kernels = [f"{count:,} × {name}" for name, count in commonest]
+    kernels += [f"{others:,} more"] if (others := names.total() - sum(count for _, count in commonest)) else []
+    copies = {direction.label or "other": contents.total(Op.COPY, direction) for direction in Direction}
+    memsets, filled = contents.total(Op.MEMSET)
+    return {
+        "Kernels": ", ".join(kernels),
+        "Copies": ", ".join(
+            f"{count:,} × {name} ({format_bytes(size)})" for name, (count, size) in copies.items() if count
+        ),
+        "Memsets": f"{memsets:,} ({format_bytes(filled)})" if memsets else "",
+    }
+
+
+def _graph_verbs(recording: Recording, graph: int) -> list[tuple[str, int]]:
+    uses = recording.columns("graph_uses")
+    return [("uses", buffer) for buffer in distinct(uses["buffer"][uses["graph"] == graph]).tolist()]
+
+
 def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | None:
     if (row := work_row(recording, work_id)) is None:
         return None
@@ -83,6 +109,9 @@ def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | 
             note = "This file does not say which buffers a kernel used."
         elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
             note = "Only its arguments are known. A deep run shows what it reads and writes."
+    elif work["op"] == Op.GRAPH_LAUNCH:
+        facts, verbs = facts | _graph_facts(recording, work["graph"]), _graph_verbs(recording, work["graph"])
+        note = "The replay was timed as a whole, so its nodes have no times of their own."
     elif Kind.PAGEABLE in (work["source_kind"], work["destination_kind"]) and work["op"] == Op.COPY:
         note = "The driver stages pageable memory, so this copy is slower than a pinned one and holds up its thread."
     if len(verbs) > _MOST_LINKS:
@@ -90,7 +119,12 @@ def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | 
     links = [(verb, buffers.phrase(buffer), Subject("buffer", buffer)) for verb, buffer in verbs[:_MOST_LINKS]]
     steps = [work_place(recording, row, f"{catalog.name(work['api'])} queues it")]
     start, end = (int(times[0]) for times in work_times(recording, np.array([row])))
-    topics: dict[int, str] = {Op.LAUNCH: "kernel", Op.COPY: "copy", Op.MEMSET: "memset"}
+    topics: dict[int, str] = {
+        Op.LAUNCH: "kernel",
+        Op.COPY: "copy",
+        Op.MEMSET: "memset",
+        Op.GRAPH_LAUNCH: "graph replay",
+    }
     story = Story(topics.get(work["op"], "work"), title, facts, steps, None, "Buffers", links, note)
     return replace(story, work=work_id, extent=(min(start, work["start"]), end))
 
@@ -118,16 +152,16 @@ def range_story(recording: Recording, buffers: Buffers, timeline: Timeline, row:
 
 def stretch_story(recording: Recording, buffers: Buffers, owner: Owner, stretch: tuple[int, int]) -> Story:
     (start, end), work, rows = stretch, recording.work, buffers.rows
-    queued = (work["start"] >= start) & (work["start"] <= end) & owner.mask(work)
-    copies, owned = work["size"][queued & (work["op"] == Op.COPY)], owner.mask(rows) & buffers.is_held
+    queued = count_rows(recording, np.flatnonzero((work["start"] >= start) & (work["start"] <= end) & owner.mask(work)))
+    (copies, copied), owned = queued.total(Op.COPY), owner.mask(rows) & buffers.is_held
     made = owned & (rows["start"] >= start) & (rows["start"] <= end)
     # A list that grows is often freed as the interpreter exits, so what merely outlives the stretch matters too.
     outliving, kept = made & buffers.live_at(end), made & buffers.live_at(None)
     unfreed = "still live" if recording.live else "never freed"
     facts = {
         "From": f"{format_moment(start)} to {format_moment(end)}",
-        "Kernels": why_lacking(recording, "kernels") or f"{np.count_nonzero(work['op'][queued] == Op.LAUNCH):,} queued",
-        "Copies": why_lacking(recording, "transfers") or f"{len(copies):,} queued, {format_bytes(int(copies.sum()))}",
+        "Kernels": why_lacking(recording, "kernels") or f"{queued.total(Op.LAUNCH)[0]:,} queued",
+        "Copies": why_lacking(recording, "transfers") or f"{copies:,} queued, {format_bytes(copied)}",
         "Allocated": why_lacking(recording, "allocations") or _amount(rows["size"][made]),
         "Outlives it": _amount(rows["size"][outliving]) if made.any() else "",
         unfreed.capitalize(): _amount(rows["size"][kept]) if made.any() else "",

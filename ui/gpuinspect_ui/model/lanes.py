@@ -20,18 +20,19 @@ class Activity(IntEnum):
     """In painting order: what is brief or rare comes last, and stays visible."""
 
     UNFINISHED = 0
-    KERNEL = 1
-    HOST_FUNCTION = 2
-    DEVICE_TO_DEVICE = 3
-    HOST_TO_HOST = 4
-    HOST_TO_DEVICE = 5
-    DEVICE_TO_HOST = 6
-    MEMSET = 7
-    OPEN_CALL = 8
-    WAIT = 9
-    CALL = 10
-    FAILED_CALL = 11
-    RANGE = 12
+    GRAPH_REPLAY = 1
+    KERNEL = 2
+    HOST_FUNCTION = 3
+    DEVICE_TO_DEVICE = 4
+    HOST_TO_HOST = 5
+    HOST_TO_DEVICE = 6
+    DEVICE_TO_HOST = 7
+    MEMSET = 8
+    OPEN_CALL = 9
+    WAIT = 10
+    CALL = 11
+    FAILED_CALL = 12
+    RANGE = 13
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""One buffer's life: its allocation, each copy, launch and host access, and its end."""
+"""One buffer's life: its allocation, each copy, launch, graph replay and host access, and its end."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.arrays import Rows, distinct, groups
-from gpuinspect.trace.events import Flag
+from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.buffers import buffer_columns
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
@@ -34,6 +34,7 @@ class Life:
     skipped_after: int
     copies: int
     launches: int
+    replays: int
     host_accesses: int
     on_streams: dict[int, Spans]
     on_threads: dict[int, Spans]
@@ -88,7 +89,9 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
     launches = work_rows(recording, distinct(uses["work"]))
     launches = launches[launches >= 0]
     copies = np.flatnonzero((work["source"] == buffer_id) | (work["destination"] == buffer_id))
-    rows, touches = np.concatenate([launches, copies]), _host_accesses(recording, buffer)
+    in_graphs = recording.columns("graph_uses")
+    replays = np.flatnonzero(np.isin(work["graph"], in_graphs["graph"][in_graphs["buffer"] == buffer_id]))
+    rows, touches = np.concatenate([launches, copies, replays]), _host_accesses(recording, buffer)
 
     def step(index: int) -> Place:
         if index >= len(rows):
@@ -99,6 +102,8 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
         row = int(rows[index])
         if index < len(launches):
             verb = describe_use(uses, np.flatnonzero(uses["work"] == work["id"][row]))
+        elif work["op"][row] == Op.GRAPH_LAUNCH:
+            verb = "uses"
         else:
             roles = (("source", "reads"), ("destination", "writes"))
             verb = " and ".join(verb for end, verb in roles if work[end][row] == buffer_id)
@@ -122,5 +127,5 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
     on_streams = {
         key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)
     }
-    counts = len(copies), len(launches), len(touches["start"])
+    counts = len(copies), len(launches), len(replays), len(touches["start"])
     return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, on_streams, on_threads)

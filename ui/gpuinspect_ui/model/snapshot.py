@@ -14,7 +14,7 @@ from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
-from gpuinspect.trace.query.graphs import count_work
+from gpuinspect.trace.query.graphs import COUNTED, count_work
 from gpuinspect.trace.query.owners import ManagedThread, callers, managed_threads
 from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
@@ -168,7 +168,7 @@ def _side_by_side(first: Callable[[], object], second: Callable[[], object]) -> 
 
 
 def _totals_side(recording: Recording) -> None:
-    recording.columns("work", "op", "direction", "size", "thread")  # which the timeline will need too
+    recording.columns("work", *COUNTED, "thread")  # which the timeline will need too
     count_work(recording, Op.LAUNCH)
     callers(recording)
     described_buffers(recording)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gpuinspect.trace.cuda_errors import describe
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.graphs import graph_title
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes, format_duration
@@ -24,6 +25,8 @@ def work_title(recording: Recording, row: int) -> str:
             return recording.catalog.kernel(int(work["kernel"][row])).short_name
         case Op.COPY:
             return f"{Direction(work['direction'][row]).label or 'copy'} {format_bytes(int(work['size'][row]))}"
+        case Op.GRAPH_LAUNCH:
+            return graph_title(recording, int(work["graph"][row]))
         case Op.MEMSET:
             return f"memset {format_bytes(int(work['size'][row]))}"
     return "host function"

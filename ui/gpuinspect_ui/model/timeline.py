@@ -15,13 +15,14 @@ from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.gpu_times import WorkTimes
 from gpuinspect.trace.growing import Revision
 from gpuinspect.trace.memo import Seen
+from gpuinspect.trace.query.graphs import describes_graph
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect_ui.model.lanes import Activity, GrowingSpans, Lane, Spans, Timeline, work_times
 from gpuinspect_ui.model.owners import Owner, process_prefix
 
 # What the timeline looks up while it paints, and so must not have to decode.
-PAINTED_WORK = ("id", "thread", "stream", "op", "start", "end", "kernel", "size", "direction")
+PAINTED_WORK = ("id", "thread", "stream", "op", "start", "end", "kernel", "size", "direction", "graph")
 _DEEPEST_RANGE = 3  # deeper ones share its lane
 _PAGEABLE = 1 << 7  # beside an activity, in one byte
 _NOT_DRAWN = 0
@@ -63,7 +64,7 @@ def _call_activities(calls: Columns) -> NDArray[np.uint8]:
     may_wait = (op == Op.SYNC_STREAM) | (op == Op.SYNC_EVENT) | (op == Op.SYNC_CONTEXT) | (op == Op.COPY)
     returns_at_once = flags & Flag.ASYNC != 0
     activities = np.where(may_wait & ~returns_at_once, np.uint8(Activity.WAIT), np.uint8(Activity.CALL))
-    activities *= (op != Op.BLOCK_ALLOCATE) & (op != Op.BLOCK_FREE)
+    activities *= (op != Op.BLOCK_ALLOCATE) & (op != Op.BLOCK_FREE) & ~describes_graph(op)
     # To a query, "not ready" is an answer and no failure.
     activities[(calls["result"] != 0) & ~(may_wait & returns_at_once & (op != Op.COPY))] = Activity.FAILED_CALL
     activities *= named & (flags & (Flag.ENTRY | Flag.VOID) == 0)
@@ -104,7 +105,7 @@ class _RangeLanes(_Lanes):
 
 def _work_activities(work: Columns) -> NDArray[np.uint8]:
     by_op = np.full(256, Activity.HOST_FUNCTION, np.uint8)
-    by_op[[Op.LAUNCH, Op.MEMSET]] = Activity.KERNEL, Activity.MEMSET
+    by_op[[Op.LAUNCH, Op.GRAPH_LAUNCH, Op.MEMSET]] = Activity.KERNEL, Activity.GRAPH_REPLAY, Activity.MEMSET
     by_direction = np.array([*map(Activity.of_copy, Direction)], np.uint8)
     pageable = (work["source_kind"] == Kind.PAGEABLE) | (work["destination_kind"] == Kind.PAGEABLE)
     copies = by_direction.take(work["direction"], mode="clip") | pageable * np.uint8(_PAGEABLE)

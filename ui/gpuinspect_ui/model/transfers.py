@@ -7,8 +7,9 @@ import re
 
 import numpy as np
 
-from gpuinspect.trace.arrays import Integers, Mask, groups
+from gpuinspect.trace.arrays import Integers, Mask, distinct, groups, taken
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.graphs import work_with_nodes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
@@ -32,11 +33,9 @@ def busy_before(starts: Integers, ends: Integers, times: Integers) -> Integers:
 
 
 def measure_copies(recording: Recording) -> Columns:
-    """The copies of `Recording.work`, with `duration` and the `overlap` with kernels on their GPU; -1 if unknown."""
-    work = recording.work
-    rows = np.flatnonzero(work["op"] == Op.COPY)
-    rows = rows[np.argsort(work["start"][rows], kind="stable")]  # calls on several threads return in another order
-    copies = {name: values[rows] for name, values in work.items()}
+    """Each copy, with its `duration` and its `overlap` with kernels on its GPU; -1 if unknown, as inside a replay."""
+    work, copies = recording.work, work_with_nodes(recording, Op.COPY)
+    copies = taken(copies, np.argsort(copies["start"], kind="stable"))  # calls on several threads return in any order
     timed = copies["gpu_end"] != NO_TIME
     copies["duration"] = np.where(timed, copies["gpu_end"] - copies["gpu_start"], _UNKNOWN)
     copies["overlap"] = np.where(timed, 0, _UNKNOWN)
@@ -44,7 +43,10 @@ def measure_copies(recording: Recording) -> Columns:
     for context in recording.contexts.values():
         device = recording.catalog.devices.get((context.process, context.device))
         by_gpu.setdefault((device and device.uuid) or (context.process, context.device), []).append(context.id)
-    kernels = (work["op"] == Op.LAUNCH) & (work["gpu_end"] != NO_TIME)
+    # When a replay's kernels ran is not known, so all of it counts.
+    nodes = recording.columns("graph_nodes", "graph", "op")
+    kernels = (work["op"] == Op.LAUNCH) | np.isin(work["graph"], distinct(nodes["graph"][nodes["op"] == Op.LAUNCH]))
+    kernels &= work["gpu_end"] != NO_TIME
     for contexts in by_gpu.values():
         own, beside = timed & np.isin(copies["context"], contexts), kernels & np.isin(work["context"], contexts)
         times = np.concatenate([copies["gpu_start"][own], copies["gpu_end"][own]])

@@ -50,6 +50,7 @@ class Colours:
         """By name, so that the window can appear before the timeline's code has loaded."""
         return {
             "KERNEL": self.kernel,
+            "GRAPH_REPLAY": _fill(palette.REPLAY_COLOUR),
             "HOST_FUNCTION": _YELLOW,
             **{direction.name: _fill(hue) for direction, hue in palette.COPY_COLOURS.items()},
             "HOST_TO_HOST": _YELLOW,

@@ -46,9 +46,12 @@ class Overlays:
 
     def locate(self, place: Place) -> tuple[int, int] | None:
         """The lane and time of a step: its GPU work if it has any, otherwise its thread."""
-        timeline = self.snapshot.timeline
-        if place.stream in timeline.stream_lanes and (span := work_span(self.snapshot.recording, place.work)):
-            return timeline.stream_lanes[place.stream], span[0]
+        recording, timeline = self.snapshot.recording, self.snapshot.timeline
+        if place.stream and timeline.stream_lanes and (row := work_row(recording, place.work)) is not None:
+            # Not the step's own stream: a node on a branch of a graph lies in its replay's lane.
+            lane, span = timeline.stream_lanes.get(int(recording.work["stream"][row])), work_span(recording, place.work)
+            if span and lane is not None:
+                return lane, span[0]
         return (timeline.thread_lanes[place.thread], place.time) if place.thread in timeline.thread_lanes else None
 
     def point(self, lane: int, time: int) -> QPointF:

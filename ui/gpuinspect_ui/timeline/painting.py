@@ -21,6 +21,7 @@ from gpuinspect_ui.timeline.geometry import Scale
 
 # The part of a lane's height that each activity takes: a second sign besides its colour.
 _BANDS = {
+    Activity.GRAPH_REPLAY: (0.07, 0.93),
     Activity.HOST_TO_DEVICE: (0.0, 0.72),
     Activity.DEVICE_TO_HOST: (0.28, 1.0),
     Activity.DEVICE_TO_DEVICE: (0.14, 0.86),
