@@ -1,6 +1,5 @@
 """The real recorder, collector and window on the stand-in driver."""
 
-import statistics
 import tempfile
 from pathlib import Path
 
@@ -20,11 +19,14 @@ def _probe_run(probe, rounds, rounds_a_second, *options):
 
 
 def latency():
-    for rate in (20, 2000):
-        delays = _probe_run("latency", 10 * rate, rate)
-        label = f"event to painted window at {5 * rate:,} events/s"
-        yield Figure(f"{label}, median", statistics.median(delays), "s")
-        yield Figure(f"{label}, 95th percentile", statistics.quantiles(delays, n=20)[-1], "s", at_most=0.3)
+    for rate, seconds in ((100, 10), (100_000, 25)):
+        found = _probe_run("latency", seconds * rate // 5, rate // 5)
+        assert found["complete"], "the collector fell behind"
+        label = f"{rate:,} events/s"
+        yield Figure(f"{label}: the rate that the program kept", found["rate"], "events/s", at_least=rate * 95 // 100)
+        yield Figure(f"{label}: event to painted window, median", found["median"], "s")
+        yield Figure(f"{label}: 95th percentile", found["95th"], "s", at_most=0.3)
+        yield Figure(f"{label}: that with the events before the first frame", found["95th of all"], "s")
 
 
 def soak():

@@ -45,6 +45,7 @@ def open_and_move(count, seconds, gigabytes, frame_milliseconds):
     for sample in SAMPLES:
         found = probe_window("open_and_move", large_trace(sample, count))
         frame = statistics.quantiles(found["frames"], n=20)[-1] * 1000
+        yield Figure(f"{sample}: start to findings, totals and memory", found["first_seconds"], "s")
         yield Figure(f"{sample}: start to a drawn trace", found["seconds"], "s", at_most=seconds)
         yield Figure(f"{sample}: processor time for that", found["processor_seconds"], "s")
         yield Figure(f"{sample}: peak memory", found["peak_bytes"] / 1e9, "GB", at_most=gigabytes)

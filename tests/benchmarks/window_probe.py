@@ -43,7 +43,7 @@ class Probes:
     def open_and_move(self):
         self._wait(lambda: self._window.workspace)
         found = {"first_seconds": time.monotonic() - self._began, "frames": []}
-        self._wait(lambda: not getattr(self._window.document.snapshot, "is_loading", False))
+        self._wait(lambda: not self._window.document.snapshot.is_loading)
         found |= {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time()}
         axis = self._window.workspace.selection.time
 
@@ -65,14 +65,23 @@ class Probes:
             yield (shown := document.snapshot)
 
     def latency(self):
-        """For every event, the seconds from its call's return to the first painted frame that has it."""
-        delays, seen = [], 0
+        """The seconds from each call's return to the first painted frame that has it."""
+        import numpy as np
+
+        frames = []
         for snapshot in self._snapshots():
-            now = time.time_ns() - snapshot.recording.manifest.started_ns
-            ends = snapshot.recording.columns("events", "end")["end"]
-            delays += ((now - ends[seen:]) / 1e9).tolist()
-            seen = len(ends)
-        return delays
+            recording = snapshot.recording
+            frames.append((time.time_ns() - recording.manifest.started_ns, recording.count("events")))
+        (painted, counts), ends = np.array(frames).T, recording.columns("events", "end")["end"]
+        delays = (np.repeat(painted, np.diff(counts, prepend=0)) - ends) / 1e9
+        later = ends > painted[0]  # until then the window was still loading its panes
+        return {
+            "rate": later.sum() / np.ptp(ends[later]) * 1e9,
+            "median": np.median(delays[later]),
+            "95th": np.percentile(delays[later], 95),
+            "95th of all": np.percentile(delays, 95),
+            "complete": recording.complete,
+        }
 
     def soak(self):
         import psutil
