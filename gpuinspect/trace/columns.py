@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -115,7 +116,7 @@ class TableSoFar(tuple[Chunk, ...]):
 
     def __new__(cls, chunks: Iterable[Chunk], store: ColumnStore) -> Self:
         moment = super().__new__(cls, chunks)
-        moment.store, moment._bounds = store, [0, *accumulate(chunk.num_rows for chunk in moment)]
+        moment.store, moment._bounds = store, [0, *accumulate(map(attrgetter("num_rows"), moment))]
         return moment
 
     @property

@@ -173,10 +173,13 @@ class Document(QObject):
                     task.start()
                 if closing and not task:
                     return
-            # Taking turns with the window is quicker than fighting it for the interpreter.
-            self._painted.wait(0 if closing else _PAINTING_SECONDS)
-            is_followed = recording and recording.live and not self.source.is_replay
-            self._wake.wait(_LIVE_POLL_SECONDS if is_followed else max(_POLL_SECONDS, time.monotonic() - began))
+            if not (recording and recording.live) or self.source.is_replay or closing:
+                # Resting as long as we worked leaves the interpreter to the window half of the time.
+                self._wake.wait(max(_POLL_SECONDS, time.monotonic() - began))
+            elif self._painted.is_set():
+                self._wake.wait(_LIVE_POLL_SECONDS)
+            else:  # taking turns with the window is quicker than fighting it for the interpreter
+                self._painted.wait(_PAINTING_SECONDS)
             self._wake.clear()
 
     def _next_snapshot(
