@@ -122,6 +122,6 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
     if arrangement.grouped:
         columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live))
         shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
-        return Table(columns, shown, "line", columns[0].values[shown], *facts)
+        return Table(columns, shown, "line", columns[0].values, *facts)
     shown = in_order(columns, shown, arrangement)
-    return Table(columns, shown, "buffer", rows["id"][shown], *facts)
+    return Table(columns, shown, "buffer", rows["id"], *facts)

@@ -49,7 +49,7 @@ class Table:
     columns: Sequence[Column]
     rows: Rows  # into the columns, in the order shown
     subject: str  # the kind of thing that a row is; empty if it cannot be selected
-    keys: NDArray[Any]  # of each row shown
+    keys: NDArray[Any]  # like a column
     summary: str
     why_empty: str
     count: int  # of the things listed, which may be grouped
@@ -69,8 +69,11 @@ class Table:
     def text(self, row: int, title: str) -> str:
         return self.columns[self.titles.index(title)].text(self.value(row, title))
 
+    def key(self, row: int) -> int:
+        return int(self.keys[self.rows[row]])
+
     def row_of(self, key: int) -> int | None:
-        found = np.flatnonzero(self.keys == key)
+        found = np.flatnonzero((self.keys == key)[self.rows])
         return int(found[0]) if len(found) else None
 
     def as_text(self, rows: Iterable[int]) -> str:

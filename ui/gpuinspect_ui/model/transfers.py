@@ -128,6 +128,6 @@ def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table
     if arrangement.grouped:
         columns = _totals(copies, routes, selected)
         shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
-        return Table(columns, shown, "", shown, *facts)
+        return Table(columns, shown, "", np.arange(len(shown)), *facts)
     shown = in_order(columns, np.flatnonzero(selected), arrangement)
-    return Table(columns, shown, "work", copies["id"][shown], *facts)
+    return Table(columns, shown, "work", copies["id"], *facts)

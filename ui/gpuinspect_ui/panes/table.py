@@ -203,7 +203,7 @@ class TablePane(Pane):
     def _select(self) -> None:
         table, parts = self.model.table, self._selected_rows()
         if not self._updating and table.subject and sum(map(len, parts)) == 1:
-            self._marked = Subject(table.subject, int(table.keys[parts[0].start]))
+            self._marked = Subject(table.subject, table.key(parts[0].start))
             self.selection.pick(self._marked)
 
     def _chosen(self) -> Subject | None:
