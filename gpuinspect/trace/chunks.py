@@ -21,6 +21,8 @@ UNREADABLE = (ValueError, KeyError, OSError, RecursionError, pa.ArrowException)
 _MOST_ROWS = 1 << 22
 _NULLABLE = {"end", "rank", "program_used", "utilization", "line"}
 _RISING = {"id", "seq", "correlation", "start", "end", "time", "work", "record_time", "wait_start", "wait_end"}
+_RISING |= {"buffer"}  # not quite, but a kernel's buffers were made at about the same time
+_REPEATING = {"address", "segment", "size"}  # wide, and with few values
 _NOT_RISING = {"events": {"correlation"}, "uses": {"end"}}
 
 
@@ -53,19 +55,20 @@ def unpack(chunk: Chunk) -> pa.Table:
 
 
 def pack(name: str, table: pa.Table) -> PackedChunk:
-    """Zstandard finds the repeats in plain numbers as well as a dictionary does, and sooner."""
+    """Zstandard finds the repeats in most plain numbers as well as a dictionary does, and sooner."""
     rising = (_RISING - _NOT_RISING.get(name, set())).intersection(table.column_names)
     # A column that is declared to have no nulls is spared a flag for each value.
     fields = [
         field.with_nullable(field.name in _NULLABLE or table[field.name].null_count > 0) for field in table.schema
     ]
+    coded = [field.name for field in fields if field.type == pa.string() or field.name in _REPEATING]
     data = io.BytesIO()
     pq.write_table(
         pa.table(table.columns, schema=pa.schema(fields)),
         data,
         compression="zstd",
         compression_level=3 if table.num_rows >= 1000 else 1,  # setting up a higher level is what costs a small one
-        use_dictionary=[field.name for field in fields if field.type == pa.string()],  # type: ignore[arg-type]
+        use_dictionary=coded,  # type: ignore[arg-type]
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_batch_size=16384,
         write_statistics=False,
