@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 from graph_runs import REPLAY_NANOSECONDS, racing_branch, timed_decoder
-from pane_helpers import cells, click_span, show_tab
+from pane_helpers import RECORDINGS, cells, click_span, show_tab
 
+from gpuinspect.opening import open_trace
 from gpuinspect.trace.file.writer import chunks_in_order, write_compact
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Query, take_snapshot
+from gpuinspect_ui.model.spans import span_title
 
 
 @pytest.fixture
@@ -74,3 +76,22 @@ def test_a_finding_about_a_node_on_a_branch_is_marked_on_its_replay(open_run):
     for place in places:
         lane, time = view.overlays().locate(place)
         assert (view.lanes[lane].layers[0].activity, time) == (Activity.GRAPH_REPLAY, run.work["gpu_start"][-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "replays", "title"),
+    [
+        ("clean_torch_replay_decode.ok", 100, "graph of 56 kernels"),
+        ("replay_read_before_sync.bug", 30, "graph of 81 kernels, 2 copies and 1 memset"),
+        ("clean_replay_of_changing_graphs.ok", 60, "graph of 1 kernel and 1 copy"),
+    ],
+)
+def test_each_real_replay_is_one_call_and_one_span_and_all_copies_are_listed(name, replays, title):
+    run = open_trace(RECORDINGS / f"{name}.gputrace")
+    snapshot = take_snapshot(run, Query(wanted=frozenset({"transfers"})))
+    timeline = snapshot.timeline
+    layers = [spans for lane in timeline.lanes for spans in lane.layers]
+    titles = [span_title(run, timeline, spans, index) for spans in layers for index in range(len(spans.rows))]
+    graphs = [text for text in titles if text.startswith("graph of")]
+    assert (titles.count("cudaGraphLaunch"), len(graphs), graphs[-1]) == (replays, replays, title)
+    assert snapshot.transfers.count == snapshot.summary.transfers
