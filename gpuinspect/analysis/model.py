@@ -112,6 +112,11 @@ class Stream(_Copy):
     def phrase(self) -> str:
         return self.name if self.name.startswith(("stream", "graph")) else f"the {self.name}"
 
+    @property
+    def phrase_for_advice(self) -> str:
+        """A program has no handle for a graph's branch."""
+        return "the stream that launches the graph" if self.name.startswith("graph") else self.phrase
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer(_Copy):

@@ -85,13 +85,13 @@ def is_python(state: ProcessState, event: Event) -> bool:
 def host_wait(state: ProcessState, work: Work, later: Event) -> str:
     """The call that makes the host wait for the work."""
     if is_python(state, later):
-        return f"synchronize {work.stream.phrase} (stream.synchronize(), or the whole device)"
+        return f"synchronize {work.stream.phrase_for_advice} (stream.synchronize(), or the whole device)"
     stream = either_api(work.event, "cudaStreamSynchronize", "cuStreamSynchronize")
     device = either_api(work.event, "cudaDeviceSynchronize()", "cuCtxSynchronize()")
     if work.stream.mode is StreamMode.LEGACY:
         return f"call {stream}(0) or {device}"
     made = f" (created at {state.catalog.place(work.stream.created.stack)})" if work.stream.created else ""
-    return f"call {stream} on {work.stream.phrase}{made} or {device}"
+    return f"call {stream} on {work.stream.phrase_for_advice}{made} or {device}"
 
 
 def stream_wait(state: ProcessState, work: Work, later: Event, waiter: Stream) -> str:
@@ -106,6 +106,6 @@ def stream_wait(state: ProcessState, work: Work, later: Event, waiter: Stream) -
         )
     )
     return (
-        f"call {record} on {work.stream.phrase} after {tell.line(work.event)}, and {wait} on {waiter.phrase} "
-        f"before {tell.line(later)}; or put both on one stream"
+        f"call {record} on {work.stream.phrase_for_advice} after {tell.line(work.event)}, and {wait} on "
+        f"{waiter.phrase_for_advice} before {tell.line(later)}; or put both on one stream"
     )

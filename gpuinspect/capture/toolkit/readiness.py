@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuinspect import recorder
-from gpuinspect.analysis import core
 from gpuinspect.capture.symbols.symbolizer import find_addr2line
 from gpuinspect.capture.toolkit.libraries import library_folders
 from gpuinspect.capture.toolkit.nvml import Nvml
@@ -42,6 +41,8 @@ def _cupti_majors(folder: Path) -> list[int]:
 
 
 def check_recorder() -> Check:
+    from gpuinspect.analysis import core
+
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return Check("Recorder", False, "recording needs Linux on x86-64; traces made there open here")
     if not (recorder.RECORDER.is_file() and recorder.SHIM.is_file() and core.is_built()):
