@@ -32,7 +32,6 @@ class Analyzer:
         self._running: dict[int, ProcessAnalysis] = {}
         self._ended: dict[int, ProcessAnalysis] = {}  # whose memory still shows as live
         self._latest_start = 0
-        self._is_stopping = False
 
     def add(self, name: str, table: pa.Table) -> None:
         if name in CATALOG_TABLES:
@@ -47,19 +46,16 @@ class Analyzer:
             for process, times in _runs_of_one_process(table):
                 self._process(process).add_gpu_times(times)
 
-    def review(self, process: int, time: int) -> None:
-        self._process(process).review(time, self._is_stopping)
+    def review(self, process: int, time: int, stopped: bool = False) -> None:
+        """`stopped`: gpuinspect is ending the program, which explains what it leaves behind."""
+        self._process(process).review(time, stopped)
 
-    def end_process(self, process: int) -> None:
+    def end_process(self, process: int, stopped: bool = False) -> None:
         if analysis := self._running.get(process):
             known = self._catalog.processes.get(process)
-            analysis.review((known.end if known else None) or 0, self._is_stopping, final=True)
+            analysis.review((known.end if known else None) or 0, stopped, final=True)
             with self._lock:
                 self._ended[process] = self._running.pop(process)
-
-    def stopping(self) -> None:
-        """gpuinspect is ending the program, which explains what it leaves behind."""
-        self._is_stopping = True
 
     def note_delay(self, time: int, is_behind: bool) -> None:
         text = "the checks have not caught up with the program yet, so its latest memory and findings are missing"
@@ -70,10 +66,10 @@ class Analyzer:
         self._release_ended_processes()
         return self._tables.take()
 
-    def take_changes(self, time: int) -> dict[str, pa.Table]:
+    def take_changes(self, time: int, stopped: bool = False) -> dict[str, pa.Table]:
         """For when one thread does it all: reviews every process first."""
         for process in list(self._running):
-            self.review(process, time)
+            self.review(process, time, stopped)
         return self.take_tables()
 
     def _process(self, process: int) -> ProcessAnalysis:

@@ -25,9 +25,7 @@ def analyze(recording: Recording) -> Recording:
         return replace(recording, manifest=manifest)
     if not core.is_built():
         return _with_stored_findings(recording)
-    analyzer = Analyzer()
-    if recording.ending and recording.ending.stopped:
-        analyzer.stopping()
+    analyzer, stopped = Analyzer(), bool(recording.ending and recording.ending.stopped)
     for name in CATALOG_TABLES:
         analyzer.add(name, recording.table(name))
     for times in recording.chunks.get("gpu_times", ()):
@@ -35,7 +33,7 @@ def analyze(recording: Recording) -> Recording:
     chunks = {name: [] if spec.derived else list(recording.chunks.get(name, ())) for name, spec in TABLES.items()}
 
     def keep_changes(time: int) -> None:
-        for name, table in analyzer.take_changes(time).items():
+        for name, table in analyzer.take_changes(time, stopped).items():
             chunks[name].append(table)
 
     for events in map(unpack, recording.chunks.get("events", ())):
@@ -43,7 +41,7 @@ def analyze(recording: Recording) -> Recording:
             analyzer.add("events", events)
             keep_changes(events["start"][-1].as_py())
     for process in recording.catalog.processes:
-        analyzer.end_process(process)
+        analyzer.end_process(process, stopped)
     keep_changes(recording.duration)
     damage = tuple(text for text in recording.damage if text != OUTDATED)
     return replace(recording, manifest=manifest, chunks=chunks, damage=damage)

@@ -121,9 +121,8 @@ class _Collector:
                 self._program.set_paused(request == b"pause", self._helpers)
 
     def _request_stop(self, reason: str) -> None:
-        if not self._stop_reason:
-            self._stop_reason = reason
-            self._pipeline.stopping()
+        """A signal's handler calls this at any moment."""
+        self._stop_reason = self._stop_reason or reason
 
     @contextmanager
     def _handling_signals(self) -> Iterator[None]:
@@ -146,6 +145,8 @@ class _Collector:
 
     def _collect(self, output: list[Piece], last: bool = False) -> bool:
         """One round. True if more is waiting."""
+        if self._stop_reason:
+            self._pipeline.stopping()
         self._adopt_spools(last)
         for piece in output:
             self._definitions.add_row("output", *piece)
@@ -160,6 +161,7 @@ class _Collector:
             while self._pipeline.is_full:
                 if not last:
                     return False
+                self._pipeline.check()
                 time.sleep(POLL_SECONDS)
             self._pipeline.add(process, spool.read(is_alive))
             if not (last and spool.backlog):

@@ -29,6 +29,7 @@ _EVENTS_WORTH_SAYING = 1_000_000
 
 class _Step(NamedTuple):
     time: int  # of the recording, when it was handed over
+    stopped: bool  # as of then: a later stop says nothing about a process that had ended by itself
     batch: Batch | None  # None once the process has ended
     size: int = 0
     lost_records: int = 0
@@ -43,6 +44,7 @@ class Pipeline:
         self._threads: list[threading.Thread] = []
         self._waiting: dict[RecordedProcess, list[_Step]] = {}  # not yet analysed, oldest first
         self._failure: Exception | None = None
+        self._is_stopping = False
         self._writer = TableWriter(trace, self._take_derived, lambda: self._waiting_bytes() > _BYTES_BEHIND)
         self._writer.start()
 
@@ -51,14 +53,14 @@ class Pipeline:
         return self._waiting_bytes() > MOST_WAITING_BYTES
 
     def add(self, process: RecordedProcess, batch: Batch) -> None:
-        self._hand_over(process, _Step(self._now(), batch, batch.size))
+        self._hand_over(process, _Step(self._now(), self._is_stopping, batch, batch.size))
 
     def end(self, process: RecordedProcess, lost_records: int) -> None:
-        self._hand_over(process, _Step(self._now(), None, 0, lost_records))
+        self._hand_over(process, _Step(self._now(), self._is_stopping, None, 0, lost_records))
         del self._queues[process]
 
     def stopping(self) -> None:
-        self._analyzer.stopping()
+        self._is_stopping = True
 
     def check(self) -> None:
         """Raises what one of the threads has raised."""
@@ -98,15 +100,16 @@ class Pipeline:
         try:
             while batch := (step := steps.get()).batch:
                 self._publish(tables := process.convert(batch))
-                for name in tables.keys() & {"gpu_times", "events"}:
-                    self._analyzer.add(name, tables[name])
-                self._analyzer.review(process.row.id, step.time)
+                for name in ("gpu_times", "events"):  # a kernel that has its time cannot be the one that faulted
+                    if name in tables:
+                        self._analyzer.add(name, tables[name])
+                self._analyzer.review(process.row.id, step.time, step.stopped)
                 with self._counting:
                     del self._waiting[process][0]
                 self._writer.write_soon()
             process.end(step.time, step.lost_records)
             self._publish({})
-            self._analyzer.end_process(process.row.id)
+            self._analyzer.end_process(process.row.id, step.stopped)
         except Exception as error:
             self._failure = error
         finally:

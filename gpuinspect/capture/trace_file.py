@@ -30,7 +30,7 @@ class _Rewrite:
     """A compact copy of the trace so far, without what is over the cap, that can catch up and take its place."""
 
     def __init__(self, path: Path, chunks: int, most_events: int) -> None:
-        """`chunks`: how many there were at the end of a round, when every event had been analysed."""
+        """`chunks`: how many there were at the end of a round of writing."""
         with contextlib.ExitStack() as resources:
             self._reader = resources.enter_context(TraceReader(path))
             self._reader.poll(chunks)
@@ -106,7 +106,7 @@ class TraceFile:
             self._give_up(error)
 
     def keep_small(self) -> None:
-        """Call it between rounds. Rewriting goes on in the background, so that the spools are emptied meanwhile."""
+        """Call it between rounds. Rewriting goes on in the background, so that the trace keeps growing meanwhile."""
         if not self._writer:
             return
         if self._rewrite:

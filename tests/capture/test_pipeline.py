@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import spool_records
@@ -19,6 +20,7 @@ from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.query.totals import summarize
 
+RECORDINGS = Path(__file__).parents[1] / "recordings"
 UNTRANSLATED = ["op", "flags", "context", "result", "correlation", "stream", "address", "source", "size", "payload"]
 
 
@@ -110,6 +112,17 @@ def test_a_process_whose_symbols_are_slow_holds_up_no_other_and_the_trace_says_s
         go_on.set()
     whole = run.finish()
     assert (len(whole.stored_findings), whole.gaps) == (4, [])
+
+
+def test_a_stop_after_a_process_has_ended_does_not_excuse_its_leak(run, monkeypatch):
+    original = read_trace(RECORDINGS / "scratch_leaked_on_early_return.bug.gputrace")
+    process, go_on = run.start_process(), threading.Event()
+    monkeypatch.setattr(process, "convert", lambda batch, convert=process.convert: go_on.wait() and convert(batch))
+    run.feed(process, records_of(original))
+    run.pipeline.end(process, 0)
+    run.pipeline.stopping()
+    go_on.set()
+    assert [(f.severity, f.rule) for f in run.finish().findings] == [("warning", "leak")]
 
 
 def test_an_entry_is_kept_only_while_its_call_is_open_or_another_thread_got_in(tmp_path):

@@ -60,6 +60,12 @@ def test_sigterm_stops_the_program_and_explains_the_hang(stand_in, start_recordi
     assert_hang_is_explained(run, marks_of)
 
 
+def test_sigterm_as_the_program_starts_stops_it(record):
+    run = record("sh", "-c", "kill -TERM $PPID; exec sleep 60")
+    assert run.exit_code == 128 + signal.SIGTERM
+    assert "Traceback" not in run.stderr
+
+
 def test_supervised_run_stops_when_its_input_closes(stand_in, start_recording):
     recording = start_recording(stand_in.program("endings"), "hangs", options=["--supervised"])
     wait_until(
