@@ -31,11 +31,16 @@ class Incidents:
         contexts: dict[int, Context],
         signatures: Signatures,
         findings: Findings,
-        rule_failed: Callable[[Rule, Exception], None],
+        rule_failed: Callable[[str, Exception], None],
     ) -> None:
         self._core, self._state, self._contexts, self._signatures = core, state, contexts, signatures
         self._findings, self._rule_failed = findings, rule_failed
-        self._rules = [rule(state, findings) for rule in RULES]
+        self._rules: list[Rule] = []
+        for rule in RULES:
+            try:
+                self._rules.append(rule(state, findings))
+            except Exception as error:
+                rule_failed(rule.name, error)
         self._host_accesses = HostAccesses(core, state)
         self.footprints = Footprints(core, state, findings)
         self._outcomes: dict[tuple[Hashable, ...], int] = {(): 0}  # each is the keys of some findings
@@ -77,16 +82,16 @@ class Incidents:
             self._call(rule, hook, *arguments)
 
     def _ask_rules(self, hook: str, event: Event) -> None:
-        any(self._call(rule, hook, event) for rule in self._rules if rule.is_active)
+        any(self._call(rule, hook, event, only_if_active=True) for rule in self._rules)
 
-    def _call(self, rule: Rule, hook: str, *arguments: object) -> object:
+    def _call(self, rule: Rule, hook: str, *arguments: object, only_if_active: bool = False) -> object:
         method = getattr(rule, hook)
         try:
-            return method(*arguments)
+            return method(*arguments) if not only_if_active or rule.is_active else None
         except Exception as error:
             self._rules = [other for other in self._rules if other is not rule]
             self._core.ask("forget_outcomes")
-            self._rule_failed(rule, error)
+            self._rule_failed(rule.name, error)
             return None
 
     def _on_context(self, context: Context) -> None:

@@ -21,7 +21,6 @@ from gpuinspect.analysis.explain.story_builder import StoryBuilder
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.incidents import Incidents
 from gpuinspect.analysis.kernel_code.signatures import Signatures
-from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.state import Memory, ProcessState
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import Event, Op
@@ -51,12 +50,12 @@ class ProcessAnalysis:
         self._core = core = Core(ids, values, lambda *incident: self._incidents.handle(*incident))
         contexts = MappingProxyType(values.contexts)
         self._state = state = ProcessState(process, catalog, contexts, Memory(core.ask), signatures, core.ask)
-        self._incidents: Incidents = Incidents(core, state, values.contexts, signatures, findings, self._rule_failed)
         self._tell, self._tables = StoryBuilder(state), tables
+        self._largest_graph = self._event_count = self._time = 0
+        self._incidents: Incidents = Incidents(core, state, values.contexts, signatures, findings, self._rule_failed)
         self._rows = Rows(core, process, catalog, self._tell.handover)
         self._reorder_buffer = ReorderBuffer(catalog, findings, self._incidents.footprints.expect)
         self._shown_calls: dict[int, Event] = {}  # by thread
-        self._largest_graph = self._event_count = self._time = 0
         self._has_failed = False
 
     def add_events(self, events: pa.Table) -> None:
@@ -99,11 +98,15 @@ class ProcessAnalysis:
             self._largest_graph = max(self._largest_graph, int(events["size"].to_numpy()[definitions].max()))
         nodes = int(np.count_nonzero(ops == Op.GRAPH_LAUNCH)) * min(self._largest_graph, self._event_count)
         ids = self._tables.reserve_work_ids(len(ops) + nodes)
+        first_unused, work = ids.stop, None
         try:
             self._core.ask("number_work_from", ids.start)
-            self._core.add(events)
-        finally:
-            self._tables.add_work(ids, self._core.ask("next_work_id"), self._rows.take_work())
+            try:
+                self._core.add(events)
+            finally:
+                first_unused, work = self._core.ask("next_work_id"), self._rows.take_work()
+        finally:  # the later work of all processes waits for these ids
+            self._tables.add_work(ids, first_unused, work)
         for row in np.flatnonzero(ops == Op.THREAD_EXIT).tolist():
             self._thread_ended(events["thread"][row].as_py(), events["start"][row].as_py())
 
@@ -140,8 +143,8 @@ class ProcessAnalysis:
         others = f", and {counted(len(running) - 1, 'more operation')}" if len(running) > 1 else ""
         return f"{self._tell.name(first)} on {first.stream.phrase}, queued at {self._tell.line(first.event)}{others}"
 
-    def _rule_failed(self, rule: Rule, error: Exception) -> None:
-        self._name_failure(f"the rule {rule.name} checked nothing after {{}}: it", error)
+    def _rule_failed(self, rule: str, error: Exception) -> None:
+        self._name_failure(f"the rule {rule} checked nothing after {{}}: it", error)
 
     @contextmanager
     def _surviving_failure(self) -> Iterator[None]:

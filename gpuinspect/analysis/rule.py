@@ -30,7 +30,8 @@ class Rule:
     """The core calls a hook for the first incident of each kind at each stack, and counts the repeats itself.
 
     So a verdict may depend on the operation, its flags, stack and kernel, a copy's sides and the power of two of its
-    size, and where its buffers came from; but not on addresses, times or how often the hook has been called.
+    size, and the kinds and origins of its buffers; and on the stacks that allocated and freed a buffer that the hook is
+    about. It may not depend on addresses, times or how often the hook has been called.
     """
 
     name: ClassVar[str]
@@ -39,6 +40,10 @@ class Rule:
     needs: ClassVar[Needs] = Needs.HISTORY
     # Rules are called from the lowest number up. A failed call or a crash goes to the first that can explain it.
     precedence: ClassVar[int] = 1000
+
+    def __init_subclass__(cls) -> None:
+        if unknown := [name for name in vars(cls) if name.startswith("on_") and not hasattr(Rule, name)]:
+            raise TypeError(f"{cls.__name__}.{unknown[0]} would never be called: Rule has no such hook")
 
     def __init__(self, state: ProcessState, findings: Findings) -> None:
         self.state, self.findings = state, findings

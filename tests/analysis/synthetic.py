@@ -112,11 +112,11 @@ class Program:
         api = "cudaMemcpyAsync" if stream else "cudaMemcpy"
         self.call(Op.COPY, api, address=destination, source=source, size=size, stream=stream or LEGACY_STREAM, **fields)
 
-    def launch(self, name, *pointers, stream=LEGACY_STREAM, declared="float*", **fields):
+    def launch(self, name, *pointers, stream=LEGACY_STREAM, declared="float*", width=8, **fields):
         """256 threads, so the launch looks sized for a buffer of the default size."""
         count = len(pointers)
         kernel = self._define(
-            "kernels", (name, count), name=name, parameter_sizes=[8] * count, parameter_types=[declared] * count
+            "kernels", (name, count), name=name, parameter_sizes=[width] * count, parameter_types=[declared] * count
         )
         payload = DIMENSIONS.pack(1, 1, 1, 256, 1, 1, 0) + b"".join(map(ARGUMENT.pack, pointers, range(count)))
         return self.call(Op.LAUNCH, "cudaLaunchKernel", stream=stream, handle=kernel, payload=payload, **fields)

@@ -119,6 +119,86 @@ def test_a_fault_and_a_hang_name_the_nodes(form):
     assert recording.open_calls[0].waits_for.endswith("and 4 more operations")
 
 
+IN_STRUCT = {"declared": "Params", "width": 32}
+
+
+def hand_out(program, address, size=1024):
+    program.call(Op.BLOCK_ALLOCATE, "CuPy", address=address, size=size, handle=size, line=30, stream=STREAM)
+
+
+def replay_and_wait(program):
+    for _ in range(2):
+        program.replay()
+        program.synchronize()
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_struct_on_one_branch_does_not_hide_a_pointer_on_another(form):
+    program = GraphProgram(form)
+    data = program.allocate()
+
+    def add_nodes():
+        program.launch("plain", data, stream=STREAM)
+        program.launch("packed", data, stream=BRANCH, **IN_STRUCT)
+
+    program.capture(add_nodes, branches=True)
+    replay_and_wait(program)
+    program.replay()
+    program.copy(PAGEABLE, data, stream=OTHER_STREAM, line=40)
+    assert verdicts(program.analyzed()) == [("warning", "stream-race", 40)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_block_that_appears_at_a_nodes_pointer_is_used_by_later_replays(form, waits):
+    program = GraphProgram(form)
+    segment = program.allocate(1 << 20)
+    hand_out(program, segment)
+    program.capture(lambda: program.launch("fill", segment + 1024, stream=STREAM))
+    replay_and_wait(program)
+    hand_out(program, segment + 1024)
+    program.replay()
+    if waits:
+        program.synchronize()
+    program.copy(PAGEABLE, segment + 1024, stream=OTHER_STREAM, line=40)
+    assert verdicts(program.analyzed()) == ([] if waits else [("warning", "stream-race", 40)])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_block_that_replaces_one_in_a_nodes_struct_is_used_by_later_replays(form):
+    program = GraphProgram(form)
+    block = program.allocate(1 << 20, origin=Origin.PINNED)
+    hand_out(program, block)
+    program.capture(lambda: program.launch("packed", block, stream=STREAM, **IN_STRUCT))
+    replay_and_wait(program)
+    program.call(Op.BLOCK_FREE, "CuPy", address=block)
+    hand_out(program, block)
+    program.replay()
+    program.touch(block, write=True, line=40)
+    assert verdicts(program.analyzed()) == [("note", "unsynchronized-host-write", 40)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_graph_without_kernels_writes_nothing_else(form):
+    program = GraphProgram(form)
+    source, destination, unwritten = (program.allocate() for _ in range(3))
+    program.copy(program.allocate(origin=Origin.SYMBOL), PAGEABLE)
+    program.capture(lambda: program.copy(destination, source, stream=STREAM))
+    replay_and_wait(program)
+    program.copy(PAGEABLE, unwritten, line=40)
+    assert verdicts(program.analyzed()) == [("warning", "uninitialized-read", 40)]
+
+
+def test_the_advice_for_a_branch_names_a_stream_that_the_program_has():
+    program = GraphProgram("whole")
+    data, staging = program.allocate(), program.allocate(origin=Origin.PINNED)
+    program.capture(lambda: program.copy(staging, data, stream=BRANCH), branches=True)
+    program.replay()
+    program.touch(staging, write=True)
+    assert all("branch" not in finding.fix for finding in program.analyzed().findings)
+    assert any("the stream that launches the graph" in finding.fix for finding in program.analyzed().findings)
+
+
 def test_a_replay_whose_definition_was_lost_is_a_gap():
     program = decoder("whole", replays=0)
     program.is_defined = True
@@ -137,8 +217,10 @@ def random_program(seed, form):
 
     def queue(stream, line):
         first, second = chance.sample(buffers, 2)
-        if chance.random() < 0.6:
+        if (draw := chance.random()) < 0.4:
             program.launch("kernel", first, second, stream=stream, line=line)
+        elif draw < 0.6:
+            program.launch("packed", first, second, stream=stream, line=line, **IN_STRUCT)
         else:
             program.copy(first, second, stream=stream, line=line)
 
@@ -164,7 +246,7 @@ def random_program(seed, form):
             2,
         ),
     ]
-    for block in blocks:
+    for block in blocks[: chance.randint(2, 3)]:
         allocate(block)
     capture()
     for _ in range(40):

@@ -7,6 +7,7 @@ from golden import RECORDINGS
 from random_framework import Framework
 from synthetic import PAGEABLE, Program, failures, verdicts, with_rules
 
+from gpuinspect.analysis.core.rows import Rows
 from gpuinspect.analysis.incidents import Incidents
 from gpuinspect.analysis.offline import analyze
 from gpuinspect.analysis.rule import Rule
@@ -58,7 +59,7 @@ def test_mistakes_in_a_loop_are_counted_without_reaching_the_rules_again(inciden
         incidents.clear()
         return {finding.rule: finding.count for finding in program.analyzed().findings}, incidents.total()
 
-    (_, few), (counts, many) = run(2), run(200)
+    (_, few), (counts, many) = run(20), run(200)
     rules = "uninitialized-read", "pageable-async-copy", "stream-race", "use-after-free", "failed-call"
     assert (counts, many) == (dict.fromkeys(rules, 200), few)
 
@@ -81,6 +82,49 @@ def test_counting_repeats_gives_what_judging_each_one_gives(seed, monkeypatch):
     assert totals() == counted
 
 
+def test_a_rule_sees_each_kind_of_memory_that_one_line_gives_a_kernel():
+    class GivenPinned(Rule):
+        name = "given-pinned"
+
+        def on_work(self, work):
+            if any(access.buffer.origin == Origin.PINNED for access in work.accesses):
+                self.report("note", "pinned", [self.tell.work(work, "")], "", "")
+
+    program = Program()
+    device, pinned = program.allocate(), program.allocate(origin=Origin.PINNED)
+    for address in (device, pinned, pinned, device, pinned, device):
+        program.launch("fill", address, line=10)
+    with with_rules(GivenPinned):
+        assert [finding.count for finding in program.analyzed().findings] == [3]
+
+
+@pytest.mark.parametrize(("middle", "lines"), [((0, 20), [10, 20]), ((1, 10), [10])])
+def test_findings_are_grouped_by_buffer_though_both_buffers_come_from_one_line(middle, lines):
+    program = Program()
+    buffers = [program.allocate(line=1) for _ in range(2)]
+    for buffer in buffers:
+        program.free(buffer, line=2)
+    for index, line in ((0, 10), middle, (1, 20)):
+        program.launch("late", buffers[index], line=line)
+    assert [line for *_, line in verdicts(program.analyzed())] == lines
+
+
+def test_a_misspelt_hook_is_refused():
+    with pytest.raises(TypeError, match="on_wrok would never be called"):
+        type("Misspelt", (Rule,), {"on_wrok": divide_by_zero})
+
+
+def test_a_process_that_defeats_the_analysis_costs_the_others_nothing(monkeypatch):
+    program, take_work = Program(), Rows.take_work
+    program.launch("first")
+    program.process = 2
+    program.create_context(1)
+    program.launch("second")
+    monkeypatch.setattr(Rows, "take_work", lambda rows: take_work(rows) if rows._process == 2 else 1 / 0)
+    recording = analyze(program.recorded())
+    assert (recording.work["process"].tolist(), len(failures(recording))) == ([2], 1)
+
+
 def divide_by_zero(rule, *_):
     return 1 / 0
 
@@ -98,6 +142,7 @@ def change_a_buffer(rule, work):
     [
         ("on_work", divide_by_zero, "ZeroDivisionError"),
         ("explain_failure", divide_by_zero, "ZeroDivisionError"),
+        ("__init__", divide_by_zero, "ZeroDivisionError"),
         ("review", divide_by_zero, "ZeroDivisionError"),
         ("on_work", change_the_state, "FrozenInstanceError"),
         ("on_work", change_a_buffer, "FrozenInstanceError"),

@@ -136,20 +136,23 @@ void Process::fail(const Event& e) {
     const uint64_t call = hash_of(e.op, e.flags, e.thread, e.context, e.stack, e.api, e.result, e.size, e.handle,
                                   e.value, std::hash<std::string_view>()(e.payload));
     // A failed free explains why its own buffer is never freed, so each is judged.
-    const uint64_t memory = hash_of(signature_of_address(e.address), signature_of_address(e.source),
+    const uint64_t memory = hash_of(key_of_address(e.address), key_of_address(e.source),
                                     e.op == Op::FREE ? hash_of(e.address, memory_.version) : 0);
     const auto current = contexts_.find(e.context);
     const uint64_t handles =
         hash_of(current != contexts_.end() && current->second.destroyed,
                 named ? hash_of(named->context->number, named->is_retired, bool(named->created)) : 0);
-    incidents_.raise("failure", hash_of(call, memory, handles), e);
+    const uint64_t key = hash_of(call, memory, handles);
+    for (uint64_t address : {e.address, e.source})
+        if (const BufferPtr buffer = memory_.resolve(address); buffer && buffer->freed)
+            return void(incidents_.raise_about(*buffer, "failure", key, e));
+    incidents_.raise("failure", key, e);
 }
 
-uint64_t Process::signature_of_address(uint64_t address) const {
+uint64_t Process::key_of_address(uint64_t address) const {
     if (const BufferPtr buffer = memory_.resolve(address))
-        return hash_of(signature_of(*buffer), buffer->size, address - buffer->address);
-    if (const auto array = memory_.arrays.find(address); array != memory_.arrays.end())
-        return signature_of(*array->second);
+        return hash_of(key_of(*buffer), buffer->size, address - buffer->address);
+    if (const auto array = memory_.arrays.find(address); array != memory_.arrays.end()) return key_of(*array->second);
     const BufferPtr& below = memory_.live.at_or_below(address);
     return hash_of(address, below ? below->end() : 0);
 }

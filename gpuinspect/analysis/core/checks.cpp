@@ -37,40 +37,48 @@ bool has_unordered_use(const Ordering& ordering, const Buffer& buffer, const Poi
                        [&](auto& use) { return !ordering.precedes(use.clock, use.tick, point); });
 }
 
-using core::signature_of;
+using core::key_of;
 
-uint64_t signature_of(const Use& use) {
+uint64_t key_of(const Use& use) {
     const Access& a = *use.access;
-    return hash_of(use.node->signature, use.node->is_observed, a.writes, a.atomic, a.parameter,
-                   signature_of(*a.buffer));
+    return hash_of(use.node->incident_key, use.node->is_observed, a.writes, a.atomic, a.parameter, key_of(*a.buffer));
 }
 
 // What lessens a race: both are nodes of one replay, or the same call. Kernels with atomics are judged anew each time.
-uint64_t signature_of_pair(const Use& earlier, const Use& later) {
+uint64_t key_of_pair(const Use& earlier, const Use& later) {
     const Call &first = earlier.node->call, &second = later.node->call;
     const bool is_same_call = std::tie(first.address, first.source, first.handle, earlier.node->payload) ==
                               std::tie(second.address, second.source, second.handle, later.node->payload);
     const auto& accesses = later.node->accesses;
     const bool has_atomics = std::any_of(accesses.begin(), accesses.end(), [](auto& access) { return access.atomic; });
-    return hash_of(signature_of(earlier), signature_of(later), later.work->stream->id, is_same_call,
+    return hash_of(key_of(earlier), key_of(later), later.work->stream->id, is_same_call,
                    earlier.work->call.correlation == later.work->call.correlation, has_atomics ? second.seq : 0);
+}
+
+// A bit for each pair of a kind and an origin.
+uint64_t sorts_of_memory(const Work& work) {
+    uint64_t bits = 0;
+    for (const Access& access : work.accesses)
+        bits |= 1ull << (uint8_t(access.buffer->origin) * uint8_t(Kind::PAGEABLE) + uint8_t(access.buffer->kind)) % 64;
+    return bits;
 }
 
 }  // namespace
 
 void Process::check(const WorkPtr& work) {
+    work->incident_key = hash_of(work->incident_key, sorts_of_memory(*work));
     check_pointers(*work);
     // In a deep run every transfer is of interest, since it may explain what a kernel was seen to read.
     if (is_deep_ && work->call.op != Op::LAUNCH)
         incidents_.send("work", work);
     else
-        incidents_.raise("work", work->signature, work);
+        incidents_.raise("work", work->incident_key, work);
     bool has_race = false;
     for (const Access& access : work->accesses) {
         const Use use{work, work.get(), &access};
         check_contents(use);
         if (access.buffer->context != work->stream->context)
-            incidents_.raise("other_context", hash_of(signature_of(use), work->stream->context->number), use);
+            incidents_.raise("other_context", hash_of(key_of(use), work->stream->context->number), use);
         if (is_contended(access, work->point))
             has_race = has_race || check_order(use);  // one missing wait explains them all
         else if (access.buffer->kind == Kind::DEVICE)
@@ -81,9 +89,8 @@ void Process::check(const WorkPtr& work) {
 
 void Process::check_pointers(const Work& work) {
     for (const StaleArgument& argument : work.stale_arguments) {
-        const uint64_t signature =
-            hash_of(work.signature, argument.parameter, argument.is_base, signature_of(*argument.buffer));
-        incidents_.raise("stale_argument", signature, work, argument);
+        const uint64_t key = hash_of(work.incident_key, argument.parameter, argument.is_base, key_of(*argument.buffer));
+        incidents_.raise_about(*argument.buffer, "stale_argument", key, work, argument);
     }
     for (const Operand& operand : work.operands) {
         if (!operand.buffer) continue;
@@ -91,8 +98,8 @@ void Process::check_pointers(const Work& work) {
         // A pool rounds a block up, and tells the program so.
         const uint64_t capacity = buffer.segment ? std::max(buffer.size, buffer.allocated.handle) : buffer.size;
         if (!operand.is_live || operand.extent.end() > buffer.address + capacity)
-            incidents_.raise(operand.is_live ? "out_of_range" : "stale_operand",
-                             hash_of(work.signature, operand.is_destination, signature_of(buffer)), work, operand);
+            incidents_.raise_about(buffer, operand.is_live ? "out_of_range" : "stale_operand",
+                                   hash_of(work.incident_key, operand.is_destination, key_of(buffer)), work, operand);
     }
 }
 
@@ -107,7 +114,7 @@ void Process::check_contents(const Use& use) {
     } else if (use.node->direction == Direction::DEVICE_TO_HOST && buffer.has_known_writes() &&
                buffer.allocated.seq > std::max(last_opaque_launch_, last_mistake_) &&
                (access.extent.begin >= buffer.written_end || access.extent.end() <= buffer.written_begin)) {
-        incidents_.raise("unwritten_read", signature_of(use), use);
+        incidents_.raise_about(buffer, "unwritten_read", key_of(use), use);
     }
 }
 
@@ -134,21 +141,21 @@ bool Process::check_order(const Use& use) {
         buffer.replaced.clear();
         for (const Use& earlier : inherited)
             if (ordering_.may_race(earlier.work->point, work.point) &&
-                incidents_.raise("block_reuse", hash_of(signature_of(earlier), signature_of(use)), earlier, use))
+                incidents_.raise("block_reuse", hash_of(key_of(earlier), key_of(use)), earlier, use))
                 return true;
     }
     const bool is_reported = find_use(buffer, [&](const Use& earlier) {
         return ordering_.may_race(earlier.work->point, work.point) && collide(*earlier.access, access) &&
-               incidents_.raise("unordered_access", signature_of_pair(earlier, use), earlier, use);
+               incidents_.raise("unordered_access", key_of_pair(earlier, use), earlier, use);
     });
     return is_reported || (buffer.ready_on && ordering_.may_race(buffer.ready, work.point) &&
-                           incidents_.raise("early_use", signature_of(use), use, buffer.ready_on));
+                           incidents_.raise_about(buffer, "early_use", key_of(use), use, buffer.ready_on));
 }
 
 void Process::check_free(const BufferPtr& buffer, const Call& call, const StreamPtr& on, const Point& point) {
     find_use(*buffer, [&](const Use& use) {
         return ordering_.may_race(use.work->point, point) &&
-               incidents_.raise("free_in_use", hash_of(signature_of(use), call.stack), use, call, on);
+               incidents_.raise_about(*buffer, "free_in_use", hash_of(key_of(use), call.stack), use, call, on);
     });
 }
 
@@ -193,7 +200,8 @@ void Process::note(const Use& use) {
         if (ordering_.is_finished(other.clock, other.tick)) return true;
         if (!is_alike(other)) return false;
         const bool is_repeated = other.begin == access.extent.begin && other.access->writes == access.writes &&
-                                 other.access->extent.fields() == access.extent.fields();
+                                 other.access->extent.fields() == access.extent.fields() &&
+                                 other.node->point.clock == use.node->point.clock;  // a replay has several branches
         alike += !is_repeated;
         return is_repeated;
     };

@@ -21,7 +21,8 @@ auto caller_of(const Call& call) { return std::tie(call.thread, call.context, ca
 bool is_gone(const Buffer& buffer) { return buffer.freed || buffer.is_evicted; }
 
 void gather_buffers(CheckedGraph& graph) {
-    std::set<std::tuple<const Buffer*, bool, bool, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>> ranges;
+    using Range = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>;
+    std::set<std::tuple<const Buffer*, ClockId, bool, bool, Range>> ranges;
     std::unordered_set<const Buffer*> watched;
     auto watch = [&](const BufferPtr& buffer) {
         if (buffer && watched.insert(buffer.get()).second) graph.buffers.emplace_back(buffer, bool(buffer->freed));
@@ -29,10 +30,11 @@ void gather_buffers(CheckedGraph& graph) {
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
         const Work& work = **node;
         for (const Access& access : work.accesses) {
-            const std::tuple use(access.buffer.get(), work.call.op == Op::LAUNCH, access.writes);
-            if (ranges.insert(std::tuple_cat(use, access.extent.fields())).second)
+            const bool by_kernel = work.call.op == Op::LAUNCH;
+            if (ranges.emplace(access.buffer.get(), work.point.clock, by_kernel, access.writes, access.extent.fields())
+                    .second)
                 graph.last_accesses.emplace_back(&work, &access);
-            if (access.traits & EXACT) watch(access.buffer);  // stray words in structs come and go
+            if (access.traits & EXACT) watch(access.buffer);
         }
         for (const Operand& operand : work.operands) watch(operand.buffer);
         for (const StaleArgument& argument : work.stale_arguments) watch(argument.buffer);
@@ -106,11 +108,16 @@ void Process::run_step(const Graph& graph, size_t index, const Call& launch) {
 bool Process::is_unchanged(const Graph& graph, const Call& launch) {
     const CheckedGraph* checked = graph.checked.get();
     if (!checked || caller_of(checked->launch) != caller_of(launch) || checked->memory_version != memory_.version ||
-        checked->outcomes_version != incidents_.version())
+        checked->outcomes_version != incidents_.version() ||
+        checked->had_pointers_in_symbols != has_pointers_in_symbols_)
         return false;
     for (const auto& [buffer, was_freed] : checked->buffers)
         if (buffer->is_evicted || bool(buffer->freed) != was_freed) return false;
     const Point point = ordering_.next_point(stream(launch)->clock);
+    // Stray words in structs point at all sorts of blocks, which must not cost a check of every node.
+    for (const PooledAddress& pooled : checked->pooled_addresses)
+        if (const auto access = access_to_new_block(pooled))
+            if (pooled.traits & EXACT || is_contended(*access, point)) return false;
     return std::none_of(checked->last_accesses.begin(), checked->last_accesses.end(), [&](auto& last) {
         return !is_gone(*last.second->buffer) && is_contended(*last.second, point);
     });
@@ -120,11 +127,44 @@ void Process::repeat_graph(const Graph& graph, const WorkPtr& replay) {
     replay->graph = graph.checked;
     for (const auto& [node, access] : graph.checked->last_accesses)
         if (!is_gone(*access->buffer)) note({replay, node, access});
-    if (graph.checked->has_opaque_kernel || has_pointers_in_symbols_) last_opaque_launch_ = replay->call.seq;
+    for (const PooledAddress& pooled : graph.checked->pooled_addresses) {
+        const auto access = access_to_new_block(pooled);
+        if (!access) continue;
+        const WorkPtr node = WorkPtr::make(as_replayed(*pooled.node, *replay));
+        node->accesses = {*access};
+        access->buffer->may_be_written |= access->writes;
+        note({node, node.get(), &node->accesses.front()});
+    }
+    if (graph.checked->has_opaque_kernel) last_opaque_launch_ = replay->call.seq;
+}
+
+std::optional<Access> Process::access_to_new_block(const PooledAddress& pooled) const {
+    uint64_t address = pooled.address;
+    const BufferPtr block = memory_.resolve(address);
+    if (!block || block.get() == pooled.block.get() || (block->freed && !(pooled.traits & EXACT))) return std::nullopt;
+    return Access{
+        block, {address, block->end() - address}, bool(pooled.traits & WRITABLE), pooled.parameter, pooled.traits};
+}
+
+void Process::gather_pooled_addresses(CheckedGraph& graph) const {
+    std::set<std::tuple<uint64_t, ClockId, uint8_t>> seen;
+    for (auto latest = graph.nodes.rbegin(); latest != graph.nodes.rend(); ++latest) {
+        const Work& node = **latest;
+        auto add = [&](uint64_t address, int32_t parameter, uint8_t traits) {
+            const BufferPtr& segment = memory_.live.find(address);
+            if (!segment || !segment->pool || !seen.emplace(address, node.point.clock, traits).second) return;
+            const BufferPtr& block = memory_.blocks.find(address);
+            if (!block || block->freed || !(traits & EXACT))
+                graph.pooled_addresses.push_back({&node, address, parameter, traits, block});
+        };
+        for (const Operand& operand : node.operands) add(operand.extent.begin, NO_PARAMETER, EXACT);
+        if (node.call.op == Op::LAUNCH) for_each_pointer(node, kernels_.at(node.call.handle), add);
+    }
 }
 
 void Process::check_graph(Graph& graph, const Call& launch) {
     const uint64_t reports = incidents_.reports();
+    const bool had_pointers_in_symbols = has_pointers_in_symbols_;
     for (size_t i = 1; i + 1 < graph.steps.size(); i++) run_step(graph, i, launch);
     if (!graph.id) write_nodes(graph, launch);
     graph.checked = nullptr;
@@ -132,9 +172,17 @@ void Process::check_graph(Graph& graph, const Call& launch) {
     if (reports != incidents_.reports() ||
         !std::all_of(graph.steps.begin(), graph.steps.end(), [](auto& step) { return is_self_contained(step.first); }))
         return;
-    CheckedGraph checked{
-        replayed_nodes_, {}, {}, launch, memory_.version, incidents_.version(), last_opaque_launch_ == launch.seq};
+    CheckedGraph checked{replayed_nodes_,
+                         {},
+                         {},
+                         {},
+                         launch,
+                         memory_.version,
+                         incidents_.version(),
+                         had_pointers_in_symbols,
+                         last_opaque_launch_ == launch.seq};
     gather_buffers(checked);
+    gather_pooled_addresses(checked);
     graph.checked = Ref<const CheckedGraph>::make(std::move(checked));
 }
 

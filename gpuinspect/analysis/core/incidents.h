@@ -1,10 +1,11 @@
 // The core's way into Python. It stops while Python looks, so queries see the state as of that event.
 //
-// Most incidents have a signature: a hash of all that a rule's verdict may depend on, such as the operation, stack and
-// kernel, but no address or time. Python sees the first incident with each signature, and replies with an outcome: a
+// Most incidents have a key: a hash of all that a rule's verdict may depend on, such as the operation, stack and
+// kernel, but no address or time. Python sees the first incident with each key, and replies with an outcome: a
 // number for the findings that it counted towards, or 0 for none. The core then counts the repeats itself.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <stdexcept>
 #include <unordered_map>
@@ -27,7 +28,7 @@ uint64_t hash_of(Values... values) {
     return hash;
 }
 
-inline uint64_t signature_of(const Buffer& buffer) {
+inline uint64_t key_of(const Buffer& buffer) {
     return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.context->number,
                    buffer.freed ? hash_of(buffer.freed->op, buffer.freed->stack) : 0);
 }
@@ -50,22 +51,34 @@ class Incidents {
 
     // True if a rule reports it.
     template <typename... Arguments>
-    bool raise(const char* name, uint64_t signature, const Arguments&... arguments) {
-        signature = hash_of(signature, uintptr_t(name));
-        if (const auto known = outcomes_.find(signature); known != outcomes_.end()) {
+    bool raise(const char* name, uint64_t key, const Arguments&... arguments) {
+        key = hash_of(key, uintptr_t(name));
+        if (const auto known = outcomes_.find(key); known != outcomes_.end()) {
             if (known->second) repeats_[known->second]++, reports_++;
             return known->second;
         }
-        if (outcomes_.size() >= MOST_SIGNATURES) forget_outcomes();
+        if (outcomes_.size() >= MOST_KEYS) forget_outcomes();
         const uint64_t version = version_;
         const int64_t outcome = send(name, arguments...);
-        if (version == version_) outcomes_[signature] = outcome;
+        if (version == version_) outcomes_[key] = outcome;
         return outcome;
     }
 
-    // For when something has changed that no signature holds, as when events were lost.
+    // For findings that rules group by buffer. The first few buffers with one key are each judged.
+    template <typename... Arguments>
+    bool raise_about(const Buffer& buffer, const char* name, uint64_t key, const Arguments&... arguments) {
+        std::vector<uint64_t>& judged = judged_buffers_[hash_of(key, uintptr_t(name))];
+        if (std::find(judged.begin(), judged.end(), buffer.serial) == judged.end()) {
+            if (judged.size() == MOST_JUDGED_BUFFERS) return raise(name, key, arguments...);
+            judged.push_back(buffer.serial);
+        }
+        return raise(name, hash_of(key, buffer.serial), arguments...);
+    }
+
+    // For when something has changed that no key holds, as when events were lost.
     void forget_outcomes() {
         outcomes_.clear();
+        judged_buffers_.clear();
         version_++;
     }
     uint64_t version() const { return version_; }
@@ -78,11 +91,12 @@ class Incidents {
     }
 
   private:
-    static constexpr size_t MOST_SIGNATURES = 1 << 20;
+    static constexpr size_t MOST_KEYS = 1 << 20, MOST_JUDGED_BUFFERS = 16;
 
     Listener listener_;
     std::unordered_map<uint64_t, int64_t> outcomes_;
     std::unordered_map<int64_t, uint64_t> repeats_;
+    std::unordered_map<uint64_t, std::vector<uint64_t>> judged_buffers_;
     uint64_t version_ = 0, reports_ = 0;
 };
 

@@ -94,7 +94,7 @@ struct Work {
     std::vector<StaleArgument> stale_arguments{};
     Direction direction = Direction::NONE;
     bool is_observed = false;         // `accesses` holds all that the kernel did
-    uint64_t signature = 0;           // see incidents.h
+    uint64_t incident_key = 0;        // see incidents.h
     Ref<const CheckedGraph> graph{};  // for a replay that stands for all its nodes
 };
 
@@ -104,14 +104,24 @@ struct Use {
     const Access* access;
 };
 
+// An address that a node is given inside a pool's segment. Blocks come and go there without a change to the graph.
+struct PooledAddress {
+    const Work* node;
+    uint64_t address;
+    int32_t parameter;
+    uint8_t traits;
+    BufferPtr block;  // the one that the node used, if any
+};
+
 // A graph's nodes as they were last checked.
 struct CheckedGraph {
     std::vector<WorkPtr> nodes;
     std::vector<std::pair<const Work*, const Access*>> last_accesses;  // one for each distinct range
     std::vector<std::pair<BufferPtr, bool>> buffers;                   // each with whether it had been freed
+    std::vector<PooledAddress> pooled_addresses;                       // those that `buffers` does not cover
     Call launch;
     uint64_t memory_version, outcomes_version;
-    bool has_opaque_kernel;
+    bool had_pointers_in_symbols, has_opaque_kernel;
 };
 
 // Holds a buffer on behalf of the address space. Buffers and their unfinished work refer to each other, and this

@@ -53,6 +53,17 @@ struct Effect {
 };
 Effect effect_of(const Work& work);
 
+// Calls `visit` with the value, parameter and traits of each of a launch's words that may be a pointer.
+template <typename Visit>
+void for_each_pointer(const Work& launch, const Kernel& kernel, Visit visit) {
+    for (size_t at = sizeof(Dimensions); at + sizeof(Argument) <= launch.payload.size(); at += sizeof(Argument)) {
+        const auto address = read_unaligned<uint64_t>(&launch.payload[at]);
+        const auto index = read_unaligned<uint16_t>(&launch.payload[at + sizeof address]);
+        const uint8_t traits = index < kernel.parameters.size() ? kernel.parameters[index].traits : 0;
+        if (traits & POINTER) visit(address, index, traits);
+    }
+}
+
 constexpr size_t MOST_RECENT_WORK = 512;  // for each stream
 
 using Words = std::vector<uint64_t>;
@@ -100,7 +111,7 @@ class Process {
     void apply(const Event& event);
     void enter(const Event& event);
     void fail(const Event& event);
-    uint64_t signature_of_address(uint64_t address) const;
+    uint64_t key_of_address(uint64_t address) const;
     void crash(const Call& segfault);
     void access_from_host(const Event& event);
     std::vector<Use> conflicts_with_host(const Call& access) const;
@@ -165,6 +176,8 @@ class Process {
     void run_step(const Graph& graph, size_t index, const Call& launch);
     bool is_unchanged(const Graph& graph, const Call& launch);
     void repeat_graph(const Graph& graph, const WorkPtr& replay);
+    void gather_pooled_addresses(CheckedGraph& graph) const;
+    std::optional<Access> access_to_new_block(const PooledAddress& pooled) const;
     void check_graph(Graph& graph, const Call& launch);
     void write_nodes(Graph& graph, const Call& launch);
     void define_graph(const Call& call);

@@ -51,7 +51,7 @@ void Process::queue_launch(const Event& event) {
     if (!kernels_.count(event.handle)) incidents_.send("kernel", event.handle);  // Python replies with `define_kernel`
     const Kernel& kernel = kernels_[event.handle];
     const WorkPtr work = begin_work(event);
-    work->signature = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.handle);
+    work->incident_key = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.handle);
     opaque_before_observed_ = last_opaque_launch_;
     if (!kernel.is_plain || event.flags & UNSEEN || has_pointers_in_symbols_) last_opaque_launch_ = event.seq;
     if (event.flags & UNSEEN) incidents_.raise("unseen_arguments", 0, event);
@@ -69,23 +69,20 @@ void Process::queue_launch(const Event& event) {
 void Process::resolve_arguments(Work& work, const Kernel& kernel) {
     const auto& parameters = kernel.parameters;
     std::vector<Access>& found = scratch_accesses_;
-    for (size_t at = sizeof(Dimensions); at + sizeof(Argument) <= work.payload.size(); at += sizeof(Argument)) {
-        uint64_t address = read_unaligned<uint64_t>(&work.payload[at]);
-        const auto index = read_unaligned<uint16_t>(&work.payload[at + sizeof address]);
-        const uint8_t traits = index < parameters.size() ? parameters[index].traits : 0;
-        BufferPtr buffer = traits & POINTER ? memory_.resolve(address) : NO_BUFFER;
-        if (!buffer) continue;
+    for_each_pointer(work, kernel, [&](uint64_t address, int32_t index, uint8_t traits) {
+        BufferPtr buffer = memory_.resolve(address);
+        if (!buffer) return;
         if (!buffer->freed) {
             const Extent rest{address, buffer->end() - address};
             found.push_back({std::move(buffer), rest, bool(traits & WRITABLE), index, traits});
-            continue;
+            return;
         }
         // A word in a struct may be stale. The second of a (begin, end) pair points just past a buffer that is live.
         const bool ends_range = !found.empty() && found.back().buffer->end() == address &&
                                 parameters[found.back().parameter].type == parameters[index].type;
         if (!(traits & STRUCT) && !ends_range)
             work.stale_arguments.push_back({index, buffer, address == buffer->address});
-    }
+    });
     work.accesses.assign(std::make_move_iterator(found.begin()), std::make_move_iterator(found.end()));
     found.clear();
 
@@ -170,8 +167,8 @@ void Process::queue_transfer(const Event& event) {
     work->operands = operands_of(event);
     const Operand &destination = work->operands.front(), &source = work->operands.back();
     if (event.op == Op::COPY) work->direction = direction_of(source, destination);
-    work->signature = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.value,
-                              bit_width(event.size), destination.kind, source.kind);
+    work->incident_key = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.value,
+                                 bit_width(event.size), destination.kind, source.kind);
     has_pointers_in_symbols_ |= event.size >= sizeof(uint64_t) && destination.kind != Kind::PAGEABLE &&
                                 !(destination.is_live && destination.buffer->id);
     work->accesses.reserve(2);
