@@ -15,7 +15,7 @@ from gpuinspect.trace.chunks import PackedChunk, pack
 from gpuinspect.trace.file.writer import CHUNK_ROWS, PARQUET_THREADS
 from gpuinspect.trace.schema import TABLES
 
-_SHORTEST_PAUSE, _IDLE_SECONDS = 0.02, 0.05
+_SHORTEST_PAUSE, _IDLE_SECONDS = 0.06, 0.05  # each round costs its writer and its readers a few chunks
 # No window can follow a program that is busier than this, or that the checks trail. It gets large chunks, which need
 # no compacting later.
 _BUSY_EVENTS_A_SECOND, _LONGEST_PAUSE = 250_000, 1.0

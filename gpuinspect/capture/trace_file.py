@@ -23,6 +23,7 @@ _KEPT_SHARE = 0.8  # of the cap, while the run goes on: room to grow until the n
 # A chunk takes a few kilobytes however little it holds, and a quiet program makes a hundred a second.
 _MOST_NEW_CHUNKS, _FILE_BYTES_PER_NEW_CHUNK = 5000, 10_000
 _FILE_BYTES_PER_CHUNK_AT_END = 50_000  # with more than this, a last rewrite would save little and delay the report
+_MOST_CATCH_UPS, _FEW_CHUNKS = 8, 30
 _RETRY_SECONDS = 30.0
 
 
@@ -45,14 +46,23 @@ class _Rewrite:
             self.writer.append_merged(chunks_in_order(recording))
             self._copy.sync()
             self.rows = Counter({name: recording.count(name) for name in CAPPED_TABLES})
+            # The run waits for `take_over`, so that must have little left to do.
+            for _ in range(_MOST_CATCH_UPS):
+                if self._catch_up() < _FEW_CHUNKS:
+                    break
             self._resources = resources.pop_all()
+
+    def _catch_up(self) -> int:
+        """Returns the number of chunks that the original had gained."""
+        for name, chunk in (latest := list(self._reader.chunks())):
+            self.rows[name] += chunk.num_rows
+        self.writer.append_merged(latest)
+        return len(latest)
 
     def take_over(self, original: os.stat_result) -> None:
         """Nothing may be appended to the original meanwhile."""
         with self._resources as resources:
-            for name, chunk in (latest := list(self._reader.chunks())):
-                self.rows[name] += chunk.num_rows
-            self.writer.append_merged(latest)
+            self._catch_up()
             if self._reader.ending:
                 self.writer.close(self._reader.ending)
                 self._copy.sync()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 from gpuinspect.trace.arrays import Columns as Columns
 from gpuinspect.trace.arrays import taken
 from gpuinspect.trace.chunks import LARGE_ROWS, Chunk, PackedChunk
+from gpuinspect.trace.cores import USABLE_CORES
 from gpuinspect.trace.growing import GrowingArray
 from gpuinspect.trace.schema import TABLES
 
@@ -178,7 +178,7 @@ class TableSoFar(tuple[Chunk, ...]):
             return decode(indexes[0])
         arrays = {column: np.zeros(last - first, self.store.type_of(column)) for column in columns}
         if sum(self[index].num_rows >= LARGE_ROWS for index in indexes) > 2:
-            with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+            with ThreadPoolExecutor(min(_MOST_THREADS, USABLE_CORES)) as pool:
                 list(pool.map(store, indexes))
             pa.default_memory_pool().release_unused()
         else:

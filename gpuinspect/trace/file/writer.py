@@ -18,13 +18,14 @@ import pyarrow as pa
 
 from gpuinspect.trace import header
 from gpuinspect.trace.chunks import BULKY, Chunk, PackedChunk, pack
+from gpuinspect.trace.cores import USABLE_CORES
 from gpuinspect.trace.dropped import DROPPED, Dropped
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import FORMAT_VERSION, TABLES, join_chunks
 
 CHUNK_ROWS = 250_000
-PARQUET_THREADS = min(8, os.cpu_count() or 1)
+PARQUET_THREADS = min(8, USABLE_CORES)
 
 
 def _packed(name: str, chunk: Chunk) -> PackedChunk:
