@@ -1,10 +1,11 @@
-"""The real recorder, collector and window on the stand-in driver."""
+"""The real collector and window, on a program that runs on the stand-in driver or plays a recording."""
 
 import tempfile
 from pathlib import Path
 
 from conftest import StandIn
 from figures import Figure
+from player import built_player
 from window_probe import probe_window
 
 _SOAK_CAP, _SOAK_ROUNDS, _SOAK_ROUNDS_A_SECOND = 200_000, 400_000, 3000  # a round is five events
@@ -18,15 +19,22 @@ def _probe_run(probe, rounds, rounds_a_second, *options):
         return probe_window(probe, "run", "-o", saved, *options, "--", *program, **stand_in.environment)
 
 
+def _latency_figures(label, rate, found):
+    assert found["complete"], "the collector fell behind"
+    label = f"{label}, {rate:,} events/s"
+    yield Figure(f"{label}: the rate that it kept", found["rate"], "events/s", at_least=rate * 95 // 100)
+    yield Figure(f"{label}: event to painted window, median", found["median"], "s")
+    yield Figure(f"{label}: 95th percentile", found["95th"], "s", at_most=0.3)
+    yield Figure(f"{label}: that with the window's start", found["95th of all"], "s")
+
+
 def latency():
-    for rate, seconds in ((100, 10), (100_000, 25)):
-        found = _probe_run("latency", seconds * rate // 5, rate // 5)
-        assert found["complete"], "the collector fell behind"
-        label = f"{rate:,} events/s"
-        yield Figure(f"{label}: the rate that the program kept", found["rate"], "events/s", at_least=rate * 95 // 100)
-        yield Figure(f"{label}: event to painted window, median", found["median"], "s")
-        yield Figure(f"{label}: 95th percentile", found["95th"], "s", at_most=0.3)
-        yield Figure(f"{label}: that with the events before the first frame", found["95th of all"], "s")
+    yield from _latency_figures("stand-in", 100, _probe_run("latency", 200, 20))
+    with built_player() as player:  # the stand-in driver is too slow for this rate
+        for name in ("pipeline", "torch_training"):
+            player.load(name)
+            words = "run", "-o", player.folder / f"{name}.gputrace", "--", *player.command(2_500_000, 100_000)
+            yield from _latency_figures(name, 100_000, probe_window("latency", *words, **player.environment))
 
 
 def soak():

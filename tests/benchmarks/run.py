@@ -40,7 +40,7 @@ def main():
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no benchmark is named {unknown[0]}")
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
     # An installed package starts from compiled modules, whatever this shell says.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(CACHE / "bytecode")

@@ -1,6 +1,6 @@
-// spool_player BEGINNING LOOP END REPEATS CALLS_IN_LOOP
-// Stands in for a recorded program: writes files of records into a spool as fast as the collector empties it, with
-// the time of writing as their time. Creates the file "began" first, in its working folder.
+// spool_player BEGINNING LOOP END REPEATS CALLS_IN_LOOP NANOSECONDS_A_LOOP
+// Stands in for a recorded program: writes files of records into a spool, with the time of writing as their time. It
+// waits when the spool is full. Creates the file BEGINNING.began first.
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -41,10 +41,11 @@ void renew_spans(uint64_t first, size_t bytes, uint32_t later_calls) {
     }
 }
 
-void play(const std::string& file, uint32_t later_calls) {
+void play(const std::string& file, uint32_t later_calls, uint64_t from = 0, uint64_t nanoseconds = 0) {
     const auto* records = reinterpret_cast<const Record*>(file.data());
     for (size_t next = 0, count; next < file.size() / sizeof(Record); next += count) {
         count = 1 + (records[next].payload_size + PAYLOAD_PER_SLOT - 1) / PAYLOAD_PER_SLOT;
+        if (nanoseconds && from + nanoseconds * next / (file.size() / sizeof(Record)) > now()) usleep(1000);
         const uint64_t first = header->head.load(std::memory_order_relaxed);
         while (first + count > header->tail + CAPACITY) usleep(5000);
         for (size_t part = 0; part < count; part++)
@@ -70,11 +71,13 @@ int main(int, char** words) {
     slots = reinterpret_cast<Record*>(memory + SPOOL_HEADER_BYTES);
     memcpy(header->magic, SPOOL_MAGIC, sizeof header->magic);
     header->capacity = CAPACITY;
-    std::ofstream("began").close();
+    std::ofstream(std::string(words[1]) + ".began").close();
     if (rename(stem.c_str(), (stem + ".spool").c_str())) return 1;
 
     const uint32_t repeats = atol(words[4]), calls = atol(words[5]);
     play(beginning, 0);
-    for (uint32_t repeat = 0; repeat < repeats; repeat++) play(loop, repeat * calls);
+    const uint64_t began = now(), nanoseconds = atol(words[6]);
+    for (uint32_t repeat = 0; repeat < repeats; repeat++)
+        play(loop, repeat * calls, began + repeat * nanoseconds, nanoseconds);
     play(end, repeats * calls);
 }
