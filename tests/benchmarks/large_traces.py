@@ -99,6 +99,9 @@ class LongRun:
         events = whole.to_pylist()
         quiet = list(_quiet_rows(events))
         first, last = (next(row for row in quiet if row >= len(events) * share) for share in (0.35, 0.75))
+        # Repeating a thread's clean-up would make thousands of contexts, which the program does not.
+        clean_up = next((row for row in range(first, last) if events[row]["op"] == Op.STREAM_DESTROY), last)
+        last = max(row for row in quiet if row <= clean_up)
         self._begin, end = events[first]["start"], max(event["end"] for event in events[:last])
         self._period = end - self._begin + _SEAM
         calls = [event["correlation"] for event in events[first:last] if event["correlation"]]

@@ -58,7 +58,7 @@ def _add_current(recording: Recording, cells: dict[tuple[int, int], Cell], now: 
                 cell.is_current = bool(until.max() >= now)
 
 
-def _touches(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+def _uses(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
     """Threads, and the buffers that they used."""
     work = recording.work
     copies = np.flatnonzero((work["op"] != Op.LAUNCH) & (work["start"] <= now))
@@ -80,9 +80,9 @@ def _touches(recording: Recording, now: int) -> Iterator[tuple[NDArray[Any], NDA
     yield np.array([f.places[0].thread % 2**32 for f in tried]), np.array([f.buffer for f in tried], np.uint64)
 
 
-def _add_touches(recording: Recording, buffers: Buffers, cells: dict[tuple[int, int], Cell], now: int) -> None:
+def _add_uses(recording: Recording, buffers: Buffers, cells: dict[tuple[int, int], Cell], now: int) -> None:
     by_thread: dict[int, list[NDArray[Any]]] = {}
-    for threads, ids in _touches(recording, now):
+    for threads, ids in _uses(recording, now):
         for thread, own in groups(threads):
             by_thread.setdefault(thread, []).append(distinct(ids[own]))
     for thread, parts in by_thread.items():
@@ -103,7 +103,7 @@ def grid_of_contexts(
     now = recording.duration if moment is None else moment
     cells: dict[tuple[int, int], Cell] = defaultdict(Cell)
     _add_current(recording, cells, now)
-    _add_touches(recording, buffers, cells, now)
+    _add_uses(recording, buffers, cells, now)
     for key, rows in _by_cell(buffers.rows, buffers.is_held & (buffers.rows["start"] <= now)):
         cells[key].allocated = len(rows)
     for key, rows in _by_cell(recording.work, recording.work["start"] <= now):

@@ -89,13 +89,16 @@ class GrowingSpans:
         self._arrays = {"start": GrowingArray(np.int64), "end": GrowingArray(np.int64), "row": GrowingArray(np.int32)}
         self._longest: GrowingArray | None = None
         self._last_row = -1
+        self._view: Spans | None = None  # most lanes of a long run have stopped changing
 
     def __len__(self) -> int:
         return len(self._arrays["row"])
 
     def view(self, activity: Activity, pageable: bool = False) -> Spans:
-        starts, ends, rows = (array.view() for array in self._arrays.values())
-        return Spans(activity, starts, ends, rows, self._longest.view() if self._longest else None, pageable)
+        if not self._view:
+            starts, ends, rows = (array.view() for array in self._arrays.values())
+            self._view = Spans(activity, starts, ends, rows, self._longest.view() if self._longest else None, pageable)
+        return self._view
 
     def add(self, starts: Integers, ends: Integers, rows: Rows) -> None:
         if len(rows):
@@ -118,6 +121,7 @@ class GrowingSpans:
         return {name: array.view()[first:].copy() for name, array in self._arrays.items()}
 
     def _write_from(self, first: int, spans: Columns) -> None:
+        self._view = None
         for name, array in self._arrays.items():
             array.write_from(first, spans[name])
         ends = self._arrays["end"].view()

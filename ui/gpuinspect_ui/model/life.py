@@ -91,14 +91,14 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
     copies = np.flatnonzero((work["source"] == buffer_id) | (work["destination"] == buffer_id))
     in_graphs = recording.columns("graph_uses")
     replays = np.flatnonzero(np.isin(work["graph"], in_graphs["graph"][in_graphs["buffer"] == buffer_id]))
-    rows, touches = np.concatenate([launches, copies, replays]), _host_accesses(recording, buffer)
+    rows, accesses = np.concatenate([launches, copies, replays]), _host_accesses(recording, buffer)
 
     def step(index: int) -> Place:
         if index >= len(rows):
-            touch = {name: int(values[index - len(rows)]) for name, values in touches.items()}
-            verb = "writes" if touch["flags"] & Flag.WRITE else "reads"
-            label = f"the host {verb} byte {touch['address'] - buffer['address']:,}"
-            return Place(label, touch["stack"], touch["thread"], time=touch["start"])
+            access = {name: int(values[index - len(rows)]) for name, values in accesses.items()}
+            verb = "writes" if access["flags"] & Flag.WRITE else "reads"
+            label = f"the host {verb} byte {access['address'] - buffer['address']:,}"
+            return Place(label, access["stack"], access["thread"], time=access["start"])
         row = int(rows[index])
         if index < len(launches):
             verb = describe_use(uses, np.flatnonzero(uses["work"] == work["id"][row]))
@@ -109,7 +109,7 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
             verb = " and ".join(verb for end, verb in roles if work[end][row] == buffer_id)
         return work_place(recording, row, f"{work_title(recording, row)} {verb} it")
 
-    order = np.argsort(np.concatenate([work["start"][rows], touches["start"]]), kind="stable")
+    order = np.argsort(np.concatenate([work["start"][rows], accesses["start"]]), kind="stable")
     skipped = max(0, len(order) - 2 * _STEPS_AT_EACH_END)
     shown = np.delete(order, slice(_STEPS_AT_EACH_END, _STEPS_AT_EACH_END + skipped))
     origin = f"allocated by {catalog.names[buffer['api']]}" if buffer["api"] in catalog.names else "allocated"
@@ -121,11 +121,11 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
         stack, thread = (int(freed[name][buffer["row"]]) for name in ("end_stack", "end_thread"))
         steps.append(Place("freed", stack, thread, time=end))
     ends = [place for place in steps[:1] + steps[-1:] if not place.work]
-    threads = np.concatenate([touches["thread"], [place.thread for place in ends]]).astype(np.int64)
-    times = np.concatenate([touches["start"], [place.time for place in ends]]).astype(np.int64)
+    threads = np.concatenate([accesses["thread"], [place.thread for place in ends]]).astype(np.int64)
+    times = np.concatenate([accesses["start"], [place.time for place in ends]]).astype(np.int64)
     on_threads = {key: Spans.of(Activity.CALL, times[own], times[own], own) for key, own in groups(threads)}
     on_streams = {
         key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)
     }
-    counts = len(copies), len(launches), len(replays), len(touches["start"])
+    counts = len(copies), len(launches), len(replays), len(accesses["start"])
     return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, on_streams, on_threads)
