@@ -62,6 +62,7 @@ class Op(IntEnum):
     GRAPH_DEFINE = 53
     GRAPH_LAUNCH = 54
     GRAPH_DESTROY = 55
+    STREAM_STEP = 56
 
 
 class Origin(IntEnum):

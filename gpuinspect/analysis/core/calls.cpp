@@ -64,12 +64,11 @@ void Process::apply(const Event& event) {
                 memory_.add_alias(buffer, event.handle - (event.address - buffer->address));
             return;
         case Op::EXPORT:
-            if (const BufferPtr& buffer = memory_.live.find(event.address)) buffer->is_shared_outside = true;
-            return;
+            return share_outside(event.address);
         case Op::SYNC_MEMOPS:
-            return make_blocking_calls_finish(event.context, event.address);
+            return make_blocking_calls_finish(event.address);
         case Op::SET_DEVICE_FLAGS:
-            if (event.value & SYNC_MEMOPS_FLAG) make_blocking_calls_finish(event.context, 0);
+            if (event.value & SYNC_MEMOPS_FLAG) make_blocking_calls_finish(0);
             return void(incidents_.send("device_flags", event));
 
         case Op::CONTEXT_CREATE:
@@ -95,9 +94,13 @@ void Process::apply(const Event& event) {
             return record_event(event);
         case Op::STREAM_WAIT_EVENT:
             return wait_for_event(event);
+        case Op::STREAM_STEP:
+            return void(ordering_.record(stream(event)->clock));
         case Op::STREAM_WAIT_UNKNOWN:
+            return order_invisibly(event, false);
         case Op::STREAM_SIGNAL:
-            return order_invisibly(event, event.op == Op::STREAM_SIGNAL);
+            share_outside(event.address);
+            return order_invisibly(event, true);
         case Op::SYNC_STREAM:
         case Op::SYNC_EVENT:
         case Op::SYNC_CONTEXT:

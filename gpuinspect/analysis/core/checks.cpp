@@ -159,6 +159,12 @@ void Process::check_free(const BufferPtr& buffer, const Call& call, const Stream
     });
 }
 
+// For a free by the host that waits for nothing.
+void Process::check_free(const Buffer& buffer, const Call& call) {
+    for (const Use& use : unfinished_uses(buffer))
+        if (incidents_.raise_about(buffer, "free_in_flight", hash_of(key_of(use), call.stack), use, call)) return;
+}
+
 std::vector<Use> Process::unfinished_uses(const Buffer& buffer) const {
     std::vector<Use> found;
     find_use(buffer, [&](const Buffer::NotedUse& use) {

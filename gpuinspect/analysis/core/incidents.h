@@ -29,7 +29,7 @@ uint64_t hash_of(Values... values) {
 }
 
 inline uint64_t key_of(const Buffer& buffer) {
-    return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.context->number,
+    return hash_of(buffer.origin, buffer.kind, buffer.allocated.stack, buffer.allocated.flags, buffer.context->number,
                    buffer.freed ? hash_of(buffer.freed->op, buffer.freed->stack) : 0);
 }
 

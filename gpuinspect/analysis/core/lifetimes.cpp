@@ -12,7 +12,9 @@ bool is_possible(const Call& call) { return call.size && saturating_add(call.add
 
 Kind kind_of(const Call& call, Origin origin) {
     if (is_one_of(origin, Origin::PINNED, Origin::REGISTERED)) return call.flags & MAPPED ? Kind::MAPPED : Kind::PINNED;
-    return origin == Origin::MANAGED ? Kind::MANAGED : call.flags & ON_HOST ? Kind::PINNED : Kind::DEVICE;
+    if (origin == Origin::MANAGED || (is_one_of(origin, Origin::STREAM_ORDERED, Origin::SYMBOL) && call.flags & MAPPED))
+        return Kind::MANAGED;
+    return call.flags & ON_HOST ? Kind::PINNED : Kind::DEVICE;
 }
 
 }  // namespace
@@ -141,6 +143,7 @@ void Process::free(const Call& call) {
     const bool was_entered = open != open_calls_.end() && open->second.call.op == Op::FREE;
     for (const BufferPtr& buffer : was_entered ? open->second.being_freed : targets_of_free(call)) {
         if (on && !(call.flags & NODE)) check_free(buffer, call, on, point);
+        if (!on && is_one_of(buffer->origin, Origin::STREAM_ORDERED, Origin::VIRTUAL)) check_free(*buffer, call);
         release(buffer, call);
     }
 }
@@ -192,9 +195,14 @@ void Process::destroy_context(const Call& call) {
             release(buffer, call);
 }
 
-void Process::make_blocking_calls_finish(uint32_t context_number, uint64_t address) {
+void Process::share_outside(uint64_t address) {
+    if (const BufferPtr& buffer = memory_.live.find(address)) buffer->is_shared_outside = true;
+}
+
+// A context's flag counts for all, since it may be set before that context exists. That can only hide a race.
+void Process::make_blocking_calls_finish(uint64_t address) {
     if (!address)
-        context(context_number).blocking_calls_finish = true;
+        blocking_calls_finish_ = true;
     else if (const BufferPtr& buffer = memory_.live.find(address))
         buffer->blocking_calls_finish = buffer->is_shared_outside = true;  // RDMA libraries set this
 }

@@ -22,7 +22,7 @@ struct Context {
     ContextClock* clock;
     std::optional<Call> created{};  // none for a green context, whose creation is not announced
     std::optional<Call> destroyed{}, first_use{};
-    bool did_work = false, blocking_calls_finish = false, has_row = false;
+    bool did_work = false, has_row = false;
 
     int32_t device() const { return created && created->value <= INT32_MAX ? int32_t(created->value) : -1; }
 };

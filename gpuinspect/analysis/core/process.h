@@ -124,6 +124,8 @@ class Process {
     const StreamPtr& add_stream(const Call& call);
     void retire_stream(const StreamKey& key);
     void settle_streams();
+    std::vector<Context*> with_green_contexts(Context& context);
+    VectorClock all_work_of(Context& context);
     std::optional<Wait> wait_of(const Call& call);
     void finish_wait(const Call& call);
     void remember_wait(Wait wait);
@@ -143,7 +145,8 @@ class Process {
     void free(const Call& call);
     void release(const BufferPtr& buffer, const Call& call);
     void destroy_context(const Call& call);
-    void make_blocking_calls_finish(uint32_t context_number, uint64_t address);
+    void share_outside(uint64_t address);
+    void make_blocking_calls_finish(uint64_t address);
     void add_user(const BufferPtr& buffer, const Call& call);
     void drop_freed_blocks();
     void write_row(Buffer& buffer, int64_t process_end = NO_TIME);
@@ -155,6 +158,7 @@ class Process {
     void observe(const Words& words);
     void queue_transfer(const Event& event);
     std::vector<Operand> operands_of(const Event& event) const;
+    std::vector<Context*> serialized_with(const Event& event, const std::vector<Operand>& operands);
     void finish_blocking_transfer(const Work& work);
     void queue_host_function(const Event& event);
     void write_row(const Work& work, uint32_t graph = 0);
@@ -166,6 +170,7 @@ class Process {
     bool check_order(const Use& use);
     bool is_contended(const Access& access, const Point& point) const;
     void check_free(const BufferPtr& buffer, const Call& call, const StreamPtr& stream, const Point& point);
+    void check_free(const Buffer& buffer, const Call& call);
     std::vector<Use> unfinished_uses(const Buffer& buffer) const;
     std::vector<Use> inherited_uses(const Buffer& block) const;
     void note(const Use& use);
@@ -222,7 +227,7 @@ class Process {
     std::unordered_map<uint32_t, RunningFunction> running_functions_;
     uint64_t last_opaque_launch_ = 0;  // of a kernel that may have reached any buffer
     uint64_t last_mistake_ = 0;        // what a failed call or a wild kernel should have written is no second one
-    bool has_pointers_in_symbols_ = false, is_deep_ = false;
+    bool has_pointers_in_symbols_ = false, is_deep_ = false, blocking_calls_finish_ = false;
     Work* observed_ = nullptr;  // while Python looks at its footprint
     uint64_t opaque_before_observed_ = 0;
     std::vector<Access> scratch_accesses_;

@@ -44,8 +44,8 @@ const StreamPtr& Process::stream(const Call& call) {
 
 const StreamPtr& Process::add_stream(const Call& call) {
     retire_stream(key_of(call));
-    Context& own = context(call.context);
     const bool is_created = call.op == Op::STREAM_CREATE;
+    Context& own = context(is_created && call.value ? call.value : call.context);
     // A stream whose creation was not seen is taken to block, which can only hide a race.
     const StreamMode mode = call.stream == LEGACY_STREAM ? StreamMode::LEGACY
                             : call.stream & GRAPH_BRANCH || (is_created && call.flags & NON_BLOCKING)
@@ -91,6 +91,22 @@ void Process::settle_streams() {
     retired_after_settling_ = ordering_.retired_count();
 }
 
+// What is done to a primary context as a whole covers its green contexts. Their creation is not announced, so whose
+// they are is unknown.
+std::vector<Context*> Process::with_green_contexts(Context& own) {
+    std::vector<Context*> found{&own};
+    for (auto& [number, other] : contexts_)
+        if (!other.created && &other != &own) found.push_back(&other);
+    return found;
+}
+
+VectorClock Process::all_work_of(Context& own) {
+    VectorClock work;
+    for (Context* each : with_green_contexts(own))
+        work = ordering_.merged(work, ordering_.awaited_by_context(*each->clock));
+    return work;
+}
+
 // What the call waits for, as of now.
 std::optional<Wait> Process::wait_of(const Call& call) {
     if (call.op == Op::SYNC_STREAM) {
@@ -101,24 +117,15 @@ std::optional<Wait> Process::wait_of(const Call& call) {
         const EventRecord record = record_of(call.handle);
         return Wait{call, ordering_.merged(record.covers, record_of(call.source).covers), nullptr, record};
     }
-    Wait wait{call, {}};
-    auto await = [&](Context& each) {
-        wait.covers = ordering_.merged(wait.covers, ordering_.awaited_by_context(*each.clock));
-    };
-    if (call.op == Op::SYNC_CONTEXT) {
-        await(context(call.handle));
-        // A primary context's wait covers its green contexts, whose creation is not announced.
-        for (auto& [number, other] : contexts_)
-            if (!other.created) await(other);
-        return wait;
-    }
+    if (call.op == Op::SYNC_CONTEXT) return Wait{call, all_work_of(context(call.handle))};
     const bool may_wait = call.has_origin(Origin::DEVICE) || call.has_origin(Origin::PINNED) ||
                           call.has_origin(Origin::REGISTERED) || call.has_origin(Origin::ARRAY);
     if (call.op != Op::FREE || !may_wait || !call.address) return std::nullopt;
     const BufferPtr& buffer = memory_.live.find(call.address);
     if (buffer && buffer->origin == Origin::STREAM_ORDERED) return std::nullopt;
-    await(context(call.context));
-    if (buffer && buffer->context->number != call.context) await(*buffer->context);
+    Wait wait{call, all_work_of(context(call.context))};
+    if (buffer && buffer->context->number != call.context)
+        wait.covers = ordering_.merged(wait.covers, all_work_of(*buffer->context));
     return wait;
 }
 
@@ -145,7 +152,7 @@ EventRecord Process::record_of(uint64_t handle) const {
 
 void Process::record_event(const Call& call) {
     if (call.flags & WHOLE_CONTEXT) {
-        records_[call.handle] = {ordering_.awaited_by_context(*context(call.value).clock), call};
+        records_[call.handle] = {all_work_of(context(call.value)), call};
     } else {
         const StreamPtr& own = stream(call);
         records_[call.handle] = {ordering_.record(own->clock), call, own, own->latest_work};
@@ -154,7 +161,11 @@ void Process::record_event(const Call& call) {
 
 void Process::wait_for_event(const Call& call) {
     const EventRecord record = record_of(call.handle);
-    if (call.flags & WHOLE_CONTEXT) return ordering_.wait_in_context(*context(call.value).clock, record.covers);
+    if (call.flags & WHOLE_CONTEXT) {
+        for (Context* each : with_green_contexts(context(call.value)))
+            ordering_.wait_in_context(*each->clock, record.covers);
+        return;
+    }
     const StreamPtr waiter = stream(call);
     ordering_.wait(waiter->clock, record.covers);
     remember_wait({call, record.covers, nullptr, record, waiter});

@@ -162,9 +162,28 @@ std::vector<Operand> Process::operands_of(const Event& event) const {
     return operands;
 }
 
+// A blocking copy between two devices follows all earlier work on both, and precedes all later work. Two contexts
+// count as two devices.
+std::vector<Context*> Process::serialized_with(const Event& event, const std::vector<Operand>& operands) {
+    if (event.op != Op::COPY || event.flags & ASYNC) return {};
+    const Operand &destination = operands.front(), &source = operands.back();
+    if (destination.kind != Kind::DEVICE || source.kind != Kind::DEVICE) return {};
+    std::vector<Context*> contexts{&context(event.context)};
+    for (const Operand& operand : operands)
+        if (operand.is_live && operand.buffer->context->number && operand.buffer->context != contexts.front())
+            contexts.push_back(operand.buffer->context);
+    return event.flags & WHOLE_CONTEXT || contexts.size() > 1 ? contexts : std::vector<Context*>();
+}
+
 void Process::queue_transfer(const Event& event) {
+    std::vector<Operand> operands = operands_of(event);
+    const std::vector<Context*> peers = serialized_with(event, operands);
+    for (Context* peer : peers) ordering_.wait(stream(event)->clock, all_work_of(*peer));
     const WorkPtr work = begin_work(event);
-    work->operands = operands_of(event);
+    for (Context* peer : peers)
+        for (Context* each : with_green_contexts(*peer))
+            ordering_.wait_in_context(*each->clock, work->point.with_itself());
+    work->operands = std::move(operands);
     const Operand &destination = work->operands.front(), &source = work->operands.back();
     if (event.op == Op::COPY) work->direction = direction_of(source, destination);
     work->incident_key = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.value,
@@ -202,9 +221,9 @@ void Process::finish_blocking_transfer(const Work& work) {
             work.call.op == Op::COPY && (destination == Kind::PAGEABLE || work.direction == Direction::HOST_TO_HOST);
     } else {
         is_staged = destination == Kind::DEVICE && source == Kind::PAGEABLE;  // its last piece may be under way
-        finishes = work.stream->context->blocking_calls_finish ||
-                   !(is_staged || (destination == Kind::DEVICE && source == Kind::DEVICE));
-        for (const Access& access : work.accesses) finishes |= access.buffer->blocking_calls_finish;
+        finishes = blocking_calls_finish_ || !(is_staged || (destination == Kind::DEVICE && source == Kind::DEVICE));
+        for (const Access& access : work.accesses)
+            finishes |= (access.buffer->segment ? access.buffer->segment : access.buffer)->blocking_calls_finish;
     }
     if (!finishes && !is_staged) return;
     const VectorClock covers = work.point.follows.with(work.point.clock, work.point.tick - !finishes);

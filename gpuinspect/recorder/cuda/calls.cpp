@@ -13,6 +13,7 @@
 #include "core/process.h"
 #include "core/spool.h"
 #include "decode/copies.h"
+#include "decode/coverage.h"
 #include "decode/graphs.h"
 #include "decode/kernels.h"
 #include "decode/memory.h"
@@ -41,7 +42,6 @@ constexpr const char* IGNORED_PREFIXES[] = {"cuGetProcAddress",
                                             "cuStreamGet",
                                             "cuStreamIsCapturing",
                                             "cuThreadExchange",
-                                            "cuTensorMapReplace",
                                             "cuGraphGet",
                                             "cuGraphNodeGet",
                                             "cuModuleGetLoadingMode",
@@ -101,26 +101,10 @@ Calls& current() {
     return *this_thread;
 }
 
-const Decoders& all_decoders() {
-    static const Decoders& decoders = *[] {
-        auto* table = new Decoders;
-        for (auto add : {add_memory_decoders, add_copy_decoders, add_order_decoders, add_launch_decoders,
-                         add_graph_decoders, add_runtime_decoders})
-            add(*table);
-        return table;
-    }();
-    return decoders;
-}
-
 bool remove_part(std::string& name, const char* part) {
     const size_t at = name.find(part);
     if (at != std::string::npos) name.erase(at, strlen(part));
     return at != std::string::npos;
-}
-
-void remove_version(std::string& name) {
-    const size_t at = name.rfind("_v");
-    if (at != std::string::npos && name.find_first_not_of("0123456789", at + 2) == std::string::npos) name.resize(at);
 }
 
 // Who allocated matters even in Python, where it tells a pool's memory from the program's.
@@ -330,14 +314,13 @@ bool OwnCalls::active() { return own_calls > 0; }
 const Api* describe(bool runtime, const char* listed_name) {
     std::string name = listed_name;
     const bool per_thread = remove_part(name, "_ptsz") || remove_part(name, "_ptds");
-    if (runtime) remove_version(name);
+    if (runtime) name = coverage::without_version(name);
     if (name == "cudaGetDevice") return nullptr;
     for (const char* prefix : IGNORED_PREFIXES)
         if (name.rfind(prefix, 0) == 0) return nullptr;
     if (name == "__cudaLaunchKernel") name = "cudaLaunchKernel";
-    const auto found = all_decoders().find(name);
-    const Decoder decoder = found == all_decoders().end() ? Decoder{} : found->second;
-    remove_version(name);
+    const Decoder decoder = coverage::decoder_of(runtime, name);
+    name = coverage::without_version(name);
     auto has = [&name](const char* part) { return name.find(part) != std::string::npos; };
     const bool allocates =
         has("Alloc") || has("Malloc") || has("HostRegister") || has("MemMap") || has("MemCreate") || has("ArrayCreate");

@@ -87,6 +87,8 @@ void created(CUcontext context, int device, bool primary, const Record& call) {
     if (new_device) define_device(device);
     Record record = context_record(Op::CONTEXT_CREATE, id, call);
     if (primary) record.flags |= PRIMARY;
+    if (int can = 0; QUERY(cuDeviceGetAttribute, &can, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device) && can)
+        record.flags |= ON_HOST;
     record.handle = reinterpret_cast<uint64_t>(context);
     record.value = device;
     spool::write(record);
@@ -99,6 +101,11 @@ void destroying(CUcontext context, const Record& call) {
     spool::write(record);
     in_flight::complete(in_flight::awaited_by(record));
     kernels::forget_all();
+}
+
+bool is_green(uint32_t id) {
+    const std::lock_guard held(state.mutex);
+    return !state.announced.count(id);
 }
 
 bool shares_managed_memory() { return concurrent_managed_access; }

@@ -12,5 +12,6 @@ void created(CUcontext context, int device, bool primary, const Record& call);
 void destroying(CUcontext context, const Record& call);
 // Whether the host may touch managed memory while kernels run.
 bool shares_managed_memory();
+bool is_green(uint32_t id);  // no callback announces such a context
 
 }  // namespace gpuinspect::contexts

@@ -145,6 +145,20 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
     version++;
 }
 
+void add_pool_block(uint64_t base, uint64_t size, Memory memory) {
+    uint64_t neighbour = 0, neighbours_size = 0;
+    bool has_last_page;
+    {
+        const Lock held;
+        if (const Region* below = find_region(base, base + 1); below && below->base + below->size <= base)
+            neighbour = below->base, neighbours_size = below->size;
+        const auto above = state.regions.lower_bound(base + size);
+        has_last_page = above == state.regions.end() || above->first >= page_ceiling(base + size);
+    }
+    if (neighbour) add_allocation(neighbour, neighbours_size, neighbours_size, memory, 0);
+    add_allocation(base, size, has_last_page ? page_ceiling(base + size) - base : size, memory, 0);
+}
+
 void add_alias(uint64_t host_address, uint64_t device_address) {
     const Lock held;
     Region* region = find_region(host_address, host_address + 1);
@@ -162,6 +176,12 @@ void remove_allocation(uint64_t base) {
     wait_for_evidence([base](const Region& region) { return region.base == base; });
     const Lock held;
     if (auto found = state.regions.find(base); found != state.regions.end()) erase(found->second);
+}
+
+void remove_range(uint64_t begin, uint64_t size) {
+    if (!may_be_guarded(begin, begin + size)) return;
+    const Lock held;
+    while (Region* region = find_region(begin, begin + size)) erase(*region);
 }
 
 void remove_context(uint32_t context) {

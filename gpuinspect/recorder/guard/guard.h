@@ -16,8 +16,11 @@ bool is_active();
 enum class Memory { PINNED, REGISTERED, MANAGED, UNGUARDED };
 // `padded_size` is what the driver was asked for.
 void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory memory, uint32_t context);
+// Its last page is guarded for as long as no other block is on it.
+void add_pool_block(uint64_t base, uint64_t size, Memory memory);
 void add_alias(uint64_t host_address, uint64_t device_address);
 void remove_allocation(uint64_t base);
+void remove_range(uint64_t begin, uint64_t size);
 void remove_context(uint32_t context);
 uint64_t allocations_version();  // rises when an address may have become page-locked
 bool is_page_locked(uint64_t address);

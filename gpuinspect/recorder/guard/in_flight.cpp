@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "cuda/contexts.h"
 #include "guard.h"
 
 namespace gpuinspect::in_flight {
@@ -72,11 +73,14 @@ Stream& advance(const Record& record) {
     return stream;
 }
 
+// A primary context's wait covers its green contexts.
 VectorClock context_clock(uint32_t context) {
+    auto is_covered = [context](uint32_t other) { return other == context || contexts::is_green(other); };
     VectorClock all;
     for (const Stream* stream : state.busy)
-        if (stream->context == context) merge(all, stream->clock);
-    if (auto left = state.orphans.find(context); left != state.orphans.end()) merge(all, left->second);
+        if (is_covered(stream->context)) merge(all, stream->clock);
+    for (const auto& [owner, left] : state.orphans)
+        if (is_covered(owner)) merge(all, left);
     return all;
 }
 
@@ -193,6 +197,7 @@ void apply(const Record& operation, std::vector<guard::Claim>& claims) {
         case Op::STREAM_CREATE:
             forget_stream(key_of(operation));
             stream_of(operation).blocking = !(operation.flags & NON_BLOCKING);
+            if (operation.value) stream_of(operation).context = operation.value;
             return;
         case Op::STREAM_DESTROY:
             return forget_stream(key_of(operation));
@@ -206,6 +211,7 @@ void apply(const Record& operation, std::vector<guard::Claim>& claims) {
         case Op::MEMSET:
         case Op::LAUNCH:
         case Op::HOST_FUNCTION:
+        case Op::STREAM_STEP:
         case Op::STREAM_SIGNAL:
         case Op::STREAM_WAIT_UNKNOWN:
             return apply_to_stream(operation, claims);

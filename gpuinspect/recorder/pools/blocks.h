@@ -4,6 +4,7 @@
 #include "core/process.h"
 #include "core/spool.h"
 #include "core/threads.h"
+#include "cuda/decode/graphs.h"
 #include "deep/deep.h"
 #include "stacks/stacks.h"
 
@@ -21,6 +22,7 @@ inline void write(Op op, uint32_t pool, uint64_t address, uint64_t size = 0, uin
     record.size = size;
     record.handle = counted_size;
     record.stream = stream;
+    if (op == Op::BLOCK_ALLOCATE && is_capturing(stream)) record.flags |= NODE;
     spool::write(record);
     if (deep::hooks) deep::hooks->block_changed(record);
 }

@@ -99,6 +99,7 @@ inline uint64_t word(const void* pointer) { return reinterpret_cast<uint64_t>(po
 inline uint64_t word(CUdeviceptr pointer) { return pointer; }
 
 void add_memory_decoders(Decoders& decoders);
+void add_mapping_decoders(Decoders& decoders);
 void add_copy_decoders(Decoders& decoders);
 void add_order_decoders(Decoders& decoders);
 void add_launch_decoders(Decoders& decoders);

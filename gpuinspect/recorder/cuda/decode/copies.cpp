@@ -199,6 +199,8 @@ void add_copy_decoders(Decoders& decoders) {
     SHAPED_COPIES(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, describe_2d);
     SHAPED_COPIES(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, describe_3d);
     SHAPED_COPIES(cuMemcpy3DPeer, cuMemcpy3DPeerAsync, describe_3d);
+    for (const char* name : {"cuMemcpyPeer", "cuMemcpy3DPeer"})
+        decoders[name].succeeded = [](Call& call) { call.first().flags |= WHOLE_CONTEXT; };
     DECODE(cuMemcpy2DUnaligned_v2, describe_2d(BLOCKING(Op::COPY), p.pCopy));
 
     decoders["cuMemcpyBatchAsync"].enter = decode_batch<cuMemcpyBatchAsync_params>;

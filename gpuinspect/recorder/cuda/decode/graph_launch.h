@@ -9,7 +9,7 @@ namespace gpuinspect {
 
 struct Node {
     CUgraphNode handle;
-    size_t created_as;             // its place in the graph's own list, by which an update pairs nodes
+    size_t pairing_number;         // the same for the node that takes its place in an update
     std::vector<Operation> steps;  // several for a child graph
     std::vector<size_t> waits;     // nodes on other chains
     size_t chain = 0;

@@ -74,6 +74,17 @@ std::vector<Operation> unknown_steps(const char* what) {
     return {launch};
 }
 
+std::vector<Operation> signal_steps(const std::vector<uint64_t>& addresses) {
+    std::vector<Operation> steps{graph_step(Op::STREAM_WAIT_UNKNOWN)};
+    for (const uint64_t address : addresses) steps.emplace_back(graph_step(Op::STREAM_SIGNAL)).record.address = address;
+    return steps;
+}
+
+template <typename Parameters>
+std::vector<Operation> batch_steps(const Parameters& p) {
+    return signal_steps(signalled_addresses(p.paramArray, p.count));
+}
+
 std::vector<Operation> read_steps(CUgraphNode node) {
     CUgraphNodeType type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
     QUERY(cuGraphNodeGetType, node, &type);
@@ -109,10 +120,13 @@ std::vector<Operation> read_steps(CUgraphNode node) {
             break;
         case CU_GRAPH_NODE_TYPE_HOST:
             return {graph_step(Op::HOST_FUNCTION)};
+        case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
+            if (CUDA_BATCH_MEM_OP_NODE_PARAMS p{}; QUERY(cuGraphBatchMemOpNodeGetParams, node, &p))
+                return batch_steps(p);
+            [[fallthrough]];
         case CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT:
         case CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL:
-        case CU_GRAPH_NODE_TYPE_BATCH_MEM_OP:
-            return {graph_step(Op::STREAM_WAIT_UNKNOWN), graph_step(Op::STREAM_SIGNAL)};
+            return signal_steps({0});
         case CU_GRAPH_NODE_TYPE_EMPTY:
             return {};
         default:
@@ -145,6 +159,34 @@ std::optional<Edges> read_edges(CUgraph graph, const std::vector<CUgraphNode>& h
     Edges edges;
     for (size_t i = 0; i < count; i++) edges.emplace_back(index[from[i]], index[to[i]]);
     return edges;
+}
+
+std::vector<CUgraphNode> dependencies_of(CUgraphNode node) {
+    size_t count = 0;
+    QUERY(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
+    std::vector<CUgraphNode> nodes(count);
+    std::vector<CUgraphEdgeData> data(count);
+    if (count && !QUERY(cuGraphNodeGetDependencies, node, nodes.data(), data.data(), &count)) return {};
+    return nodes;
+}
+
+// An update pairs the exit nodes of two graphs in the order of their making, and then each pair's dependencies in the
+// order of their edges. So nodes that it pairs get the same number from this walk.
+std::unordered_map<CUgraphNode, size_t> pairing_numbers(const std::vector<CUgraphNode>& handles) {
+    std::unordered_map<CUgraphNode, std::vector<CUgraphNode>> dependencies;
+    std::set<CUgraphNode> followed;
+    for (const CUgraphNode node : handles)
+        for (const CUgraphNode earlier : dependencies[node] = dependencies_of(node)) followed.insert(earlier);
+    std::vector<CUgraphNode> walk;
+    std::unordered_map<CUgraphNode, size_t> numbers;
+    auto visit = [&](CUgraphNode node) {
+        if (numbers.try_emplace(node, walk.size()).second) walk.push_back(node);
+    };
+    for (const CUgraphNode node : handles)
+        if (!followed.count(node)) visit(node);
+    for (size_t next = 0; next < walk.size(); next++)
+        for (const CUgraphNode earlier : dependencies[walk[next]]) visit(earlier);
+    return numbers;
 }
 
 // Continues the chain of a dependency that is still its chain's last node, or else starts a new one.
@@ -183,10 +225,11 @@ std::vector<Node> read_graph(CUgraph graph, size_t& chains) {
     std::set<size_t> ready;
     for (size_t i = 0; i < count; i++)
         if (!unplaced_dependencies[i]) ready.insert(i);
+    auto numbers = pairing_numbers(handles);
     std::vector<Node> nodes;
     while (!ready.empty()) {
         const size_t next = ready.extract(ready.begin()).value();
-        nodes.push_back({handles[next], next, read_node(handles[next]), {}});
+        nodes.push_back({handles[next], numbers[handles[next]], read_node(handles[next]), {}});
         place_on_chain(nodes, placed_dependencies[next], tails);
         for (const size_t follower : followers[next]) {
             placed_dependencies[follower].push_back(nodes.size() - 1);
@@ -234,8 +277,8 @@ void updated(Call& call) {
     const auto& p = call.parameters<cuGraphExecUpdate_v2_params>();
     size_t chains;
     std::map<size_t, std::vector<Operation>> steps;
-    for (Node& node : read_graph(p.hGraph, chains)) steps[node.created_as] = std::move(node.steps);
-    change_nodes(p.hGraphExec, [&](Node& node) { replace_steps(node, std::move(steps[node.created_as])); });
+    for (Node& node : read_graph(p.hGraph, chains)) steps[node.pairing_number] = std::move(node.steps);
+    change_nodes(p.hGraphExec, [&](Node& node) { replace_steps(node, std::move(steps[node.pairing_number])); });
 }
 
 template <typename Parameters>
@@ -251,6 +294,7 @@ void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
     if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) set_steps(p, copy_steps(node.memcpy.copyParams));
     if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) set_steps(p, memset_steps(node.memset));
     if (node.type == CU_GRAPH_NODE_TYPE_GRAPH) set_steps(p, child_steps(node.graph.graph));
+    if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) set_steps(p, batch_steps(node.memOp));
     if (node.type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
         set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(node.eventWait.event))});
     if (node.type == CU_GRAPH_NODE_TYPE_EVENT_RECORD)
@@ -269,6 +313,15 @@ bool is_capturing(uint64_t stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     QUERY(cuStreamIsCapturing, reinterpret_cast<CUstream>(stream), &status);
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+std::vector<uint64_t> signalled_addresses(const CUstreamBatchMemOpParams* operations, size_t count) {
+    std::vector<uint64_t> addresses;
+    for (size_t i = 0; operations && i < count; i++)
+        if (operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_32 ||
+            operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_64)
+            addresses.push_back(operations[i].writeValue.address);
+    return addresses.empty() ? std::vector<uint64_t>{0} : addresses;
 }
 
 void remember_node(CUgraphNode node, uint32_t stack) {
@@ -310,6 +363,7 @@ void add_graph_decoders(Decoders& decoders) {
     ON_SUCCESS(cuGraphExecChildGraphNodeSetParams, set_steps(p, child_steps(p.childGraph)));
     ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(p.event))}));
     ON_SUCCESS(cuGraphExecEventRecordNodeSetEvent, set_steps(p, {graph_step(Op::EVENT_RECORD, word(p.event))}));
+    ON_SUCCESS(cuGraphExecBatchMemOpNodeSetParams, set_steps(p, batch_steps(*p.nodeParams)));
     ON_SUCCESS(cuGraphExecNodeSetParams, set_any_steps(p));
     ON_SUCCESS(cuGraphNodeSetEnabled, change_nodes(p.hGraphExec, [&](Node& node) {
                    if (node.handle == p.hNode) node.enabled = p.isEnabled;

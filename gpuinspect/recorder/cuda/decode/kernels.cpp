@@ -153,6 +153,25 @@ void add_launch(Call& call, const Launch& launch, CUfunction function, void** ar
                     arguments, extra);
 }
 
+// They fire while the kernel runs. Putting them after it can hide a race, and invents none.
+void add_launch_events(Call& call, const CUlaunchConfig& config) {
+    for (unsigned i = 0; config.attrs && i < config.numAttrs; i++) {
+        const CUlaunchAttribute& attribute = config.attrs[i];
+        const CUevent event =
+            attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT        ? attribute.value.programmaticEvent.event
+            : attribute.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT ? attribute.value.launchCompletionEvent.event
+                                                                          : nullptr;
+        if (event) call.add_to(config.hStream, Op::EVENT_RECORD, ASYNC).record.handle = word(event);
+    }
+}
+
+void add_configured_launch(Call& call) {
+    const auto& p = call.parameters<cuLaunchKernelEx_params>();
+    if (!p.config) return;
+    add_launch(call, *p.config, p.f, p.kernelParams, p.extra);
+    add_launch_events(call, *p.config);
+}
+
 }  // namespace
 
 void describe_launch(Operation& operation, CUfunction function, const char* mangled_name, const Dimensions& dimensions,
@@ -206,7 +225,7 @@ void add_launch_decoders(Decoders& decoders) {
     using kernels::add_launch;
     DECODE(cuLaunchKernel, add_launch(call, p, p.f, p.kernelParams, p.extra));
     DECODE(cuLaunchCooperativeKernel, add_launch(call, p, p.f, p.kernelParams, nullptr));
-    DECODE(cuLaunchKernelEx, if (p.config) add_launch(call, *p.config, p.f, p.kernelParams, p.extra));
+    decoders["cuLaunchKernelEx"].enter = kernels::add_configured_launch;
     DECODE(cuLaunchGridAsync, kernels::describe_launch(call.add_to(p.hStream, Op::LAUNCH, ASYNC), p.f, call.kernel_name,
                                                        {}, nullptr, nullptr));
     decoders["cuLaunch"].enter = decoders["cuLaunchGrid"].enter = WITH(

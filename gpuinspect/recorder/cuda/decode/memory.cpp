@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_set>
 
 #include "copies.h"
-#include "core/intern.h"
 #include "core/spool.h"
 #include "cuda/contexts.h"
 #include "cuda/driver.h"
@@ -16,14 +14,6 @@
 
 namespace gpuinspect {
 namespace {
-
-thread_local uint64_t symbol_address;
-
-struct HostHandles {
-    std::mutex mutex;
-    std::unordered_set<CUmemGenericAllocationHandle> handles;
-};
-HostHandles& host_handles = *new HostHandles;
 
 // Small allocations share pages unless each asks for whole ones.
 void pad_to_pages(size_t& size) {
@@ -50,17 +40,6 @@ void add_pinned(Call& call, void** out, size_t& size, unsigned flags) {
     pad_to_pages(size);
 }
 
-void allocated_managed(Call& call, uint64_t address) {
-    static std::once_flag written;
-    if (!contexts::shares_managed_memory())
-        std::call_once(written, spool::write_gap,
-                       "host accesses to managed memory were not watched: this GPU or system does not let the host "
-                       "use it while kernels run",
-                       0);
-    allocated_on_host(call, address,
-                      contexts::shares_managed_memory() ? guard::Memory::MANAGED : guard::Memory::UNGUARDED);
-}
-
 void registered(Call& call, void* address, unsigned flags) {
     const bool special = flags & (CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY);
     allocated_on_host(call, word(address), special ? guard::Memory::UNGUARDED : guard::Memory::REGISTERED);
@@ -70,6 +49,18 @@ void add_stream_ordered(Call& call, CUdeviceptr* out, size_t size, CUstream stre
     Record& record = add_allocation(call, Origin::STREAM_ORDERED, out, size);
     record.flags |= ASYNC;
     record.stream = call.stream_id(stream);
+}
+
+// A pool may hold device, pinned or managed memory. Its blocks are not padded, since it counts and limits its bytes.
+void allocated_from_pool(Call& call, CUdeviceptr address) {
+    Record& record = call.first();
+    record.address = address;
+    const Side side = record.flags & VOID || !record.size ? Side::UNKNOWN : driver_side(address);
+    if (side != Side::PINNED && side != Side::MANAGED) return;
+    record.flags |= side == Side::PINNED ? ON_HOST : MAPPED;
+    guard::add_pool_block(
+        address, record.size,
+        side == Side::PINNED ? guard::Memory::PINNED : managed_memory(contexts::shares_managed_memory()));
 }
 
 void add_array(Call& call, const void* out, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels = 1) {
@@ -88,36 +79,6 @@ void imported(Call& call, CUdeviceptr address) {
     add_allocation(call, Origin::IMPORTED, nullptr, size).address = address;
 }
 
-template <typename Parameters>
-Decoder symbol_decoder() {
-    return {[](Call& call) {
-                if (auto& p = call.parameters<Parameters>(); p.dptr && !p.bytes) p.bytes = &call.scratch;
-            },
-            [](Call& call) {
-                const auto& p = call.parameters<Parameters>();
-                if (!p.dptr) return;
-                Record& record = add_allocation(call, Origin::SYMBOL, nullptr, *p.bytes);
-                record.address = symbol_address = *p.dptr;
-                record.handle = intern::name(p.name);
-                if (std::is_same_v<Parameters, cuLibraryGetManaged_params>) record.flags |= MAPPED;
-            }};
-}
-
-void mapped(Call& call, const cuMemMap_params& p) {
-    call.first().address = p.ptr;
-    const std::lock_guard held(host_handles.mutex);
-    if (host_handles.handles.count(p.handle)) call.first().flags |= ON_HOST;
-}
-
-void created_physical(Call& call, const cuMemCreate_params& p) {
-    call.first().flags |= VOID;  // it counts once it is mapped
-    const std::lock_guard held(host_handles.mutex);
-    if (p.prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
-        host_handles.handles.erase(*p.handle);
-    else
-        host_handles.handles.insert(*p.handle);
-}
-
 void add_allocators(Decoders& decoders) {
     DECODE(cuMemAlloc_v2, add_allocation(call, Origin::DEVICE, p.dptr, p.bytesize));
     ON_SUCCESS(cuMemAlloc_v2, call.first().address = *p.dptr);
@@ -132,16 +93,11 @@ void add_allocators(Decoders& decoders) {
            record.address = word(p.p); record.flags |= p.Flags & CU_MEMHOSTREGISTER_DEVICEMAP ? MAPPED : 0);
     ON_SUCCESS(cuMemHostRegister_v2, registered(call, p.p, p.Flags));
     DECODE(cuMemAllocManaged, add_allocation(call, Origin::MANAGED, p.dptr, p.bytesize); pad_to_pages(p.bytesize));
-    ON_SUCCESS(cuMemAllocManaged, allocated_managed(call, *p.dptr));
+    ON_SUCCESS(cuMemAllocManaged, allocated_on_host(call, *p.dptr, managed_memory(contexts::shares_managed_memory())));
     DECODE(cuMemAllocAsync, add_stream_ordered(call, p.dptr, p.bytesize, p.hStream));
-    ON_SUCCESS(cuMemAllocAsync, call.first().address = *p.dptr);
+    ON_SUCCESS(cuMemAllocAsync, allocated_from_pool(call, *p.dptr));
     DECODE(cuMemAllocFromPoolAsync, add_stream_ordered(call, p.dptr, p.bytesize, p.hStream));
-    ON_SUCCESS(cuMemAllocFromPoolAsync, call.first().address = *p.dptr;
-               call.first().flags |= driver_side(*p.dptr) == Side::PINNED ? ON_HOST : 0);
-    DECODE(cuMemCreate, add_allocation(call, Origin::VIRTUAL, p.handle, p.size));
-    ON_SUCCESS(cuMemCreate, created_physical(call, p));
-    DECODE(cuMemMap, add_allocation(call, Origin::VIRTUAL, &p, p.size));
-    ON_SUCCESS(cuMemMap, mapped(call, p));
+    ON_SUCCESS(cuMemAllocFromPoolAsync, allocated_from_pool(call, *p.dptr));
     DECODE(cuArrayCreate_v2,
            if (const auto* shape = p.pAllocateArray)
                add_array(call, p.pHandle, {shape->Width, shape->Height, 0, shape->Format, shape->NumChannels, 0}));
@@ -159,16 +115,12 @@ void add_frees(Decoders& decoders) {
     DECODE(cuMemHostUnregister, add_free(call, Origin::REGISTERED, word(p.p)); guard::remove_allocation(word(p.p)));
     DECODE(cuMemFreeAsync, Record& record = add_free(call, Origin::STREAM_ORDERED, p.dptr); record.flags |= ASYNC;
            record.stream = call.stream_id(p.hStream); guard::remove_allocation(p.dptr));
-    DECODE(cuMemUnmap, add_free(call, Origin::VIRTUAL, p.ptr).size = p.size);
     DECODE(cuArrayDestroy, add_free(call, Origin::ARRAY, word(p.hArray)));
     DECODE(cuMipmappedArrayDestroy, add_free(call, Origin::ARRAY, word(p.hMipmappedArray)));
     DECODE(cuIpcCloseMemHandle, add_free(call, Origin::IMPORTED, p.dptr));
 }
 
 void add_other_addresses(Decoders& decoders) {
-    decoders["cuModuleGetGlobal_v2"] = symbol_decoder<cuModuleGetGlobal_v2_params>();
-    decoders["cuLibraryGetGlobal"] = symbol_decoder<cuLibraryGetGlobal_params>();
-    decoders["cuLibraryGetManaged"] = symbol_decoder<cuLibraryGetManaged_params>();
     ON_SUCCESS(cuIpcOpenMemHandle_v2, imported(call, *p.pdptr));
     ON_SUCCESS(cuMemPoolImportPointer, imported(call, *p.ptr_out));
     ON_SUCCESS(cuExternalMemoryGetMappedBuffer, imported(call, *p.devPtr));
@@ -177,6 +129,8 @@ void add_other_addresses(Decoders& decoders) {
     // What a tensor copy writes is as invisible to a deep run as another process's writes are.
     ON_SUCCESS(cuTensorMapEncodeTiled, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
     ON_SUCCESS(cuTensorMapEncodeIm2col, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
+    ON_SUCCESS(cuTensorMapEncodeIm2colWide, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
+    ON_SUCCESS(cuTensorMapReplaceAddress, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
     ON_SUCCESS(cuMemPoolExportPointer, call.add(Op::EXPORT).address = p.ptr);
     ON_SUCCESS(cuMemGetHandleForAddressRange, call.add(Op::EXPORT).address = p.dptr);
     ON_SUCCESS(cuPointerSetAttribute,
@@ -212,13 +166,22 @@ Record& add_free(Call& call, Origin origin, uint64_t address) {
     return record;
 }
 
-uint64_t last_symbol_address() { return symbol_address; }
-void forget_last_symbol() { symbol_address = 0; }
+guard::Memory managed_memory(bool is_shared_with_kernels) {
+    if (is_shared_with_kernels) return guard::Memory::MANAGED;
+    static std::once_flag written;
+    std::call_once(written, spool::write_gap,
+                   "host accesses to managed memory were not watched: this GPU or system does not let the host "
+                   "use it while kernels run",
+                   0);
+    return guard::Memory::UNGUARDED;
+}
 
 void add_memory_decoders(Decoders& decoders) {
     add_allocators(decoders);
     add_frees(decoders);
     add_other_addresses(decoders);
+    for (const std::string name : {"cuMemHostRegister", "cuIpcOpenMemHandle"})  // their first versions are alike
+        decoders[name] = Decoder(decoders[name + "_v2"]);
 }
 
 }  // namespace gpuinspect

@@ -80,6 +80,17 @@ void note_current_context(Call& call) {
     if (id != recorded) call.add(Op::CONTEXT_SET).handle = recorded = id;
 }
 
+void created_context(Call& call) {
+    note_current_context(call);
+    if (unsigned flags = 0; QUERY(cuCtxGetFlags, &flags) && flags & CU_CTX_SYNC_MEMOPS) call.add(Op::SYNC_MEMOPS);
+}
+
+CUcontext context_of(CUgreenCtx green) {
+    CUcontext context = nullptr;
+    QUERY(cuCtxFromGreenCtx, &context, green);
+    return context;
+}
+
 void created_stream(Call& call, CUstream stream, unsigned flags) {
     call.add_to(stream, Op::STREAM_CREATE, flags & CU_STREAM_NON_BLOCKING ? NON_BLOCKING : 0);
 }
@@ -104,13 +115,43 @@ void add_elapsed_time(Call& call) {
 void add_memory_operations(Call& call) {
     const auto& p = call.parameters<cuStreamBatchMemOp_v2_params>();
     call.add_to(p.stream, Op::STREAM_WAIT_UNKNOWN, ASYNC);
-    call.add_to(p.stream, Op::STREAM_SIGNAL, ASYNC);
+    for (const uint64_t address : signalled_addresses(p.paramArray, p.count))
+        call.add_to(p.stream, Op::STREAM_SIGNAL, ASYNC).record.address = address;
+}
+
+// It has a place in its stream, and so passes on the legacy stream's order, but reads and writes no data.
+void add_step(Call& call, CUstream stream) {
+    if (!is_capturing(call.stream_id(stream))) call.add_to(stream, Op::STREAM_STEP, ASYNC);
+}
+
+// How much it writes is known only on the GPU.
+void add_decompression(Call& call, const cuMemBatchDecompressAsync_params& p) {
+    add_step(call, p.stream);
+    for (size_t i = 0; i < p.count; i++)
+        for (const uint64_t address : {word(p.paramsArray[i].dst), word(p.paramsArray[i].dstActBytes)})
+            call.add(Op::EXPORT).address = address;
+}
+
+void add_step_decoders(Decoders& decoders) {
+    ON_SUCCESS(cuMemPrefetchAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemPrefetchAsync_v2, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemPrefetchBatchAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemDiscardBatchAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemDiscardAndPrefetchBatchAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuStreamAttachMemAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuGraphUpload, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemMapArrayAsync, add_step(call, p.hStream));
+    ON_SUCCESS(cuMemBatchDecompressAsync, add_decompression(call, p));
+    ON_SUCCESS(cuGraphicsMapResources, add_step(call, p.hStream));
+    ON_SUCCESS(cuGraphicsUnmapResources, call.add_to(p.hStream, Op::STREAM_SIGNAL, ASYNC));
 }
 
 void add_context_decoders(Decoders& decoders) {
-    for (const char* name : {"cuCtxSetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuCtxCreate_v2",
-                             "cuCtxCreate_v3", "cuCtxCreate_v4", "cuCtxDestroy_v2"})
+    for (const char* name : {"cuCtxSetCurrent", "cuCtxPushCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent",
+                             "cuCtxPopCurrent_v2", "cuCtxDestroy", "cuCtxDestroy_v2"})
         decoders[name].succeeded = note_current_context;
+    for (const char* name : {"cuCtxCreate", "cuCtxCreate_v2", "cuCtxCreate_v3", "cuCtxCreate_v4"})
+        decoders[name].succeeded = created_context;
     DECODE(cuDeviceGet, call.add(Op::SET_DEVICE, VOID).value = p.ordinal);
     DECODE(cuDevicePrimaryCtxRetain, call.add(Op::SET_DEVICE, VOID).value = p.dev);
     DECODE(cuDevicePrimaryCtxSetFlags_v2, Record& record = call.add(Op::SET_DEVICE_FLAGS); record.value = p.flags;
@@ -132,8 +173,8 @@ void add_event_decoders(Decoders& decoders) {
     DECODE(cuStreamWaitEvent, add_event_step(call, Op::STREAM_WAIT_EVENT, p.hStream, p.hEvent));
     DECODE(cuCtxRecordEvent, add_context_event_step(call, Op::EVENT_RECORD, p.hCtx, p.hEvent));
     DECODE(cuCtxWaitEvent, add_context_event_step(call, Op::STREAM_WAIT_EVENT, p.hCtx, p.hEvent));
-    DECODE(cuGreenCtxRecordEvent, add_context_event_step(call, Op::EVENT_RECORD, nullptr, p.hEvent));
-    DECODE(cuGreenCtxWaitEvent, add_context_event_step(call, Op::STREAM_WAIT_EVENT, nullptr, p.hEvent));
+    DECODE(cuGreenCtxRecordEvent, add_context_event_step(call, Op::EVENT_RECORD, context_of(p.hCtx), p.hEvent));
+    DECODE(cuGreenCtxWaitEvent, add_context_event_step(call, Op::STREAM_WAIT_EVENT, context_of(p.hCtx), p.hEvent));
     DECODE(cuEventSynchronize, call.add(Op::SYNC_EVENT).handle = word(p.hEvent));
     DECODE(cuEventQuery, call.add(Op::SYNC_EVENT, ASYNC).handle = word(p.hEvent));
     decoders["cuEventElapsedTime"].enter = decoders["cuEventElapsedTime_v2"].enter = add_elapsed_time;
@@ -142,7 +183,8 @@ void add_event_decoders(Decoders& decoders) {
 void add_stream_decoders(Decoders& decoders) {
     ON_SUCCESS(cuStreamCreate, created_stream(call, *p.phStream, p.Flags));
     ON_SUCCESS(cuStreamCreateWithPriority, created_stream(call, *p.phStream, p.flags));
-    ON_SUCCESS(cuGreenCtxStreamCreate, created_stream(call, *p.phStream, p.flags));
+    ON_SUCCESS(cuGreenCtxStreamCreate, created_stream(call, *p.phStream, p.flags);
+               call.first().value = contexts::id_of(context_of(p.greenCtx)));
     DECODE(cuStreamDestroy_v2, call.add_to(p.hStream, Op::STREAM_DESTROY));
     DECODE(cuStreamSynchronize, call.add_to(p.hStream, Op::SYNC_STREAM));
     DECODE(cuStreamQuery, call.add_to(p.hStream, Op::SYNC_STREAM, ASYNC));
@@ -168,6 +210,9 @@ void add_order_decoders(Decoders& decoders) {
     add_context_decoders(decoders);
     add_event_decoders(decoders);
     add_stream_decoders(decoders);
+    add_step_decoders(decoders);
+    for (const std::string name : {"cuStreamDestroy", "cuDevicePrimaryCtxSetFlags"})  // their first versions are alike
+        decoders[name] = Decoder(decoders[name + "_v2"]);
 }
 
 }  // namespace gpuinspect

@@ -52,9 +52,9 @@ void copy_from_symbol(Call& call) {
                   source(symbol(p.symbol, p.offset), p.kind), p.count);
 }
 
-void launch(Call& call, dim3 grid, dim3 block, size_t shared_bytes) {
+void launch(Call& call, dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
     const Dimensions dimensions{{grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, uint32_t(shared_bytes)};
-    kernels::describe_launch(call.operations.add(Op::LAUNCH), nullptr, call.kernel_name, dimensions, nullptr, nullptr);
+    kernels::describe_launch(call.add_to(stream, Op::LAUNCH), nullptr, call.kernel_name, dimensions, nullptr, nullptr);
 }
 
 #define RUNTIME(name, version, ...) decoders[#name].enter = WITH(name##_v##version, __VA_ARGS__)
@@ -86,10 +86,11 @@ void add_runtime_decoders(Decoders& decoders) {
     RUNTIME(cudaMemset, 3020, describe_memset(call.operations.add(Op::MEMSET), word(p.devPtr), p.value, p.count));
     RUNTIME(cudaMemsetAsync, 3020, describe_memset(call.operations.add(Op::MEMSET), word(p.devPtr), p.value, p.count));
 
-    RUNTIME(cudaLaunchKernel, 7000, launch(call, p.gridDim, p.blockDim, p.sharedMem));
-    RUNTIME(cudaLaunchCooperativeKernel, 9000, launch(call, p.gridDim, p.blockDim, p.sharedMem));
+    RUNTIME(cudaLaunchKernel, 7000, launch(call, p.gridDim, p.blockDim, p.sharedMem, p.stream));
+    RUNTIME(cudaLaunchCooperativeKernel, 9000, launch(call, p.gridDim, p.blockDim, p.sharedMem, p.stream));
     RUNTIME(cudaLaunchKernelExC, 11060,
-            if (p.config) launch(call, p.config->gridDim, p.config->blockDim, p.config->dynamicSmemBytes));
+            if (p.config)
+                launch(call, p.config->gridDim, p.config->blockDim, p.config->dynamicSmemBytes, p.config->stream));
     RUNTIME(cudaSetDevice, 3020, call.add(Op::SET_DEVICE).value = p.device);
     RUNTIME(cudaInitDevice, 12000, call.add(Op::SET_DEVICE).value = p.device);
     RUNTIME(cudaGetDeviceProperties, 12000, call.add(Op::SET_DEVICE).value = p.device);
