@@ -63,8 +63,10 @@ class DerivedTables:
                 if known:
                     self.add_row("findings", known.id, known.time, known.rule, WITHDRAWN, "")
                     self._changed_findings.pop(self._findings.pop(key).id, None)
-            elif not known and len(self._findings) >= MOST_FINDINGS:
-                self.remark("too many", finding.time, f"only the first {MOST_FINDINGS:,} findings are kept", gap=True)
+            elif not known and finding.severity == "note" and len(self._findings) >= MOST_FINDINGS:
+                # Any error or warning may be the one that is not suppressed. Each has a line, which bounds them.
+                text = f"after the first {MOST_FINDINGS:,} findings, only errors and warnings are kept"
+                self.remark("too many", finding.time, text, gap=True)
             elif (finding := replace(finding, id=known.id if known else next(self._finding_ids))) != known:
                 self._findings[key] = self._changed_findings[finding.id] = finding
 

@@ -1,4 +1,7 @@
-"""Whose code is this? One table, keyed on the module that holds the code: a shared library, or a Python file."""
+"""Whose code is this? One table, keyed on the module that holds the code: a shared library, or a Python file.
+
+Patterns spell out a library's own files and namespaces, so that a user's `libtorch_demo/` or `my_gemm` is not one.
+"""
 
 from __future__ import annotations
 
@@ -19,52 +22,73 @@ class Role(Flag):
     CACHES = auto()  # it keeps memory for itself, which is no leak
     OWN_KERNELS = auto()  # they take liberties with padding and temporaries that the user's may not
     OWN_BUFFERS = auto()  # its kernels and threads share them by arrangements that cannot be seen from outside
+    RUNS_USER_KERNELS = auto()  # it compiles and launches its caller's
+    RECORDS_GRAPHS = auto()  # into a private pool, whose blocks stay in use after the pool has listed them as free
+    ATOMICS = auto()  # a load in here is meant to race
 
 
 class Library(NamedTuple):
-    """Each is a regular expression. The last three are for code that is compiled into another module."""
+    """Each is a regular expression. All but the first are for code that is compiled into another module."""
 
     roles: Role
     module: str = ""
     source: str = ""
     function: str = ""
+    entry: str = ""  # a C function of its interface, when it is linked statically and so has no lines
     kernel: str = ""
 
 
-def _named(names: str) -> str:
-    return rf"/lib({names})[^/]*$"
+def _shared_library(names: str) -> str:
+    """A wheel adds a hash to the names of those that it bundles."""
+    return rf"/lib({names})(-[0-9a-f]{{8}})?\.so[.\d]*$"
+
+
+def _package(paths: str) -> str:
+    return rf"/(site|dist)-packages/({paths})/"
 
 
 _SYSTEM_FOLDERS = (
     r"/(site|dist)-packages/|/lib(64)?/python\d|^(/usr)?/lib(32|64|exec)?/|^/usr/(local/)?include/|^/opt/nvidia/"
-    r"|/cuda(-[\d.]+)?/(bin|lib|lib64|include|targets|extras)/|/include/(c\+\+|cccl|crt|thrust|cub|cuda)/"
+    r"|(^(/usr/local|/opt)/cuda(-\d+)?|/cuda[-/]\d+\.[\d.]+)/(bin|lib|lib64|include|extras)/|/targets/\w+-linux/"
+    r"|/include/(c\+\+|cccl|crt|thrust|cub)/|/include/cuda/(std/|__|\w+$)"
 )
+_CUDA_LIBRARIES = (
+    r"cublas(Lt|Mp)?|cudnn(_(adv|cnn|ops|graph|heuristic|engines)\w*)?|cufft(w|Mp)?|curand|cusolver(Mg|Mp)?"
+    r"|cusparse(Lt)?|cutensor(Mg)?|cufile(_rdma)?|cudss|nccl|nvshmem(_host)?|nvjpeg|npp(c|s|i[a-z]{1,3})"
+)
+_MPI = r"mpi(ch|fort|cxx|_cxx|_mpifh|_cray|_gnu_\d+|_gtl_cuda)?|uc[ptsm](_cuda)?"
+_TRUSTED = Role.CACHES | Role.OWN_KERNELS | Role.OWN_BUFFERS
 LIBRARIES = (
     Library(Role.TOOL, r"/lib(gpuinspect_\w+|cupti|sanitizer-public)\.so|/gpuinspect/python_hooks/"),
-    Library(Role.CUDA | Role.DRIVER, r"/libcuda\.so"),
+    Library(Role.CUDA | Role.DRIVER, _shared_library("cuda")),
     Library(
         Role.CUDA,
-        r"/libcuda(rt)?(-\w+)?\.so",
-        source=r"\.cudafe1\.stub\.c$|/(cuda_runtime|device_functions|host_runtime)\.h$",
+        _shared_library("cudart"),
+        source=r"\.cudafe1\.stub\.c$|/(cuda_runtime|crt/device_functions|crt/host_runtime)\.h$",
         function=r"^(libcudart_static_|__cudart|cudart::|__cuda[A-Z]|__nv_|__sti____cuda)|__(wrapper__)?device_stub_",
     ),
     Library(Role.INSTALLED, _SYSTEM_FOLDERS, source=_SYSTEM_FOLDERS),
     Library(Role.INSTALLED, r"/libpython\d|/bin/python[\d.]*$|^<frozen |^linux-vdso"),
-    Library(Role.INSTALLED, r"/lib(c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|mpi\w*|nccl)\.so"),
-    Library(Role.INSTALLED, r"/libcu(blas|dnn|fft|rand|solver|sparse)\w*\.so"),
+    Library(Role.INSTALLED, _shared_library(rf"c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|{_MPI}|{_CUDA_LIBRARIES}")),
+    Library(_TRUSTED, _shared_library(_CUDA_LIBRARIES), entry=r"^(cu(blas|dnn|fft|rand|solver|sparse)|nccl)[A-Z]\w*$"),
+    Library(_TRUSTED, r"/xla_cuda_plugin\.so$"),
+    Library(Role.OWN_KERNELS, kernel=r"^(void )?(cub|thrust|cutlass)::"),  # these have no module: they are headers
+    Library(Role.CACHES | Role.OWN_KERNELS, _shared_library("torch(_cpu|_cuda(_linalg|_cu|_cpp)?|_python|_nvshmem)?")),
+    Library(Role.CACHES, _shared_library(f"c10(_cuda)?|rmm|tensorflow(_cc|_framework)?|{_MPI}")),
+    Library(Role.CACHES, r"/cupy/cuda/(pinned_)?memory\.[^/]*so$|/numba/cuda/cudadrv/"),
+    Library(Role.CACHES, _package("numba|numba_cuda|jaxlib|jax_plugins")),
     Library(
-        Role.CACHES | Role.OWN_KERNELS | Role.OWN_BUFFERS,
-        _named("nccl|nvshmem|cu(blas|dnn|fft|rand|solver|sparse|tensor|file)"),
-        kernel=r"\b(cutlass|cub)::|cublas|cudnn|nccl|gemm|gemv|splitK|nvjet|xmma",
+        Role.CACHES,
+        function=r"^(\w+\*? )?(cub|thrust|c10|at|rmm)::.*(Caching\w*Allocator|pool_memory_resource)",
+        source=r"/rmm/mr/(\w+/)?pool_memory_resource\w*\.hpp$|/cub/util_allocator\.cuh$",
     ),
+    Library(Role.RUNS_USER_KERNELS, _package("numba|numba_cuda|triton|pycuda|warp|cupyx/jit|cuda/core")),
+    Library(Role.RECORDS_GRAPHS, r"/torch/_inductor/cudagraph_trees\.py$"),
     Library(
-        Role.CACHES | Role.OWN_KERNELS,
-        _named("torch"),
-        kernel=r"\b(at|at_cuda_detail|c10|flash|pytorch_flash)::|^fmha_",
+        Role.ATOMICS,
+        source=r"/include/(c\+\+|cccl|cuda)/(.*/)?(__)?atomic",
+        function=r"^(\w+ )*(std|cuda)::(\w+::)*_*atomic",
     ),
-    Library(Role.CACHES, _named("c10|rmm|tensorflow|mpi|uc[ptsm]")),
-    Library(Role.CACHES, r"/cupy/cuda/(pinned_)?memory|/(numba|numba_cuda|jaxlib|jax_plugins)/"),
-    Library(Role.CACHES, function=r"Caching\w*Allocator|pool_memory_resource", source="pool_memory_resource"),
 )
 
 
@@ -84,7 +108,8 @@ def roles_of_module(path: str) -> Role:
 def roles_of_frame(frame: Frame) -> Role:
     """A Python frame has no module but its file."""
     compiled_in = _roles("source", frame.file) | _roles("function", frame.function)
-    return roles_of_module(frame.module or frame.file) | compiled_in
+    linked_in = Role.NONE if frame.line else _roles("entry", frame.function)
+    return roles_of_module(frame.module or frame.file) | compiled_in | linked_in
 
 
 def roles_of_kernel(name: str) -> Role:

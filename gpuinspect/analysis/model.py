@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.core.library import function
 from gpuinspect.analysis.kernel_code.signatures import Launch, Parameter, Signature
-from gpuinspect.trace.events import Event, Op, Origin
+from gpuinspect.trace.events import Event, Flag, Op, Origin
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes
 
@@ -87,6 +87,11 @@ class Context(_Copy):
     @property
     def label(self) -> str:
         return f"context {self.number}"
+
+    @property
+    def reaches_pageable_memory(self) -> bool:
+        """With HMM or ATS, a kernel may use what `malloc` returns."""
+        return self.created is not None and bool(self.created.flags & Flag.ON_HOST)
 
 
 class StreamMode(IntEnum):

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from gpuinspect.analysis.core.values import words_of
 from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
-from gpuinspect.analysis.libraries import Role, roles_of_frame
+from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_kernel
 from gpuinspect.analysis.model import Access, Buffer, Context, Operand, Pile, Stream, Wait, Work
 from gpuinspect.trace.catalog import Catalog, Frame
-from gpuinspect.trace.events import Event
+from gpuinspect.trace.events import Event, Flag
 
 _EVERYWHERE = 2**64
 
@@ -171,18 +171,42 @@ class ProcessState:
     def inside_cuda_library(self, event: Event) -> bool:
         return self.passes_through(event.stack, Role.OWN_BUFFERS)
 
+    def is_graph_memory(self, buffer: Buffer) -> bool:
+        """Whether a block is of a graph's private pool. Each replay fills it again, whatever the pool says of it."""
+        made = [own.allocated for own in (buffer, self.memory.allocation_at(buffer.address)) if own and own.pool]
+        return any(call.flags & Flag.NODE or self.passes_through(call.stack, Role.RECORDS_GRAPHS) for call in made)
+
     def is_framework_kernel(self, work: Work) -> bool:
-        """One that the user did not write."""
+        """One that the user did not write, by the module that launches it."""
         if not work.signature:
             return False
-        if work.signature.is_frameworks or self.inside_cuda_library(work.event):
+        stack = work.event.node_stack or work.event.stack
+        if Role.OWN_KERNELS in roles_of_kernel(work.signature.kernel.name):
             return True
-        caller = self._caller(work.event)
-        return caller is not None and Role.OWN_KERNELS in roles_of_frame(caller)
+        caller = self._caller(stack)
+        if caller and Role.OWN_KERNELS in roles_of_frame(caller):
+            return True
+        is_users_own = caller and caller.line and caller.module and caller.owner == "user"  # even in a callback
+        return not is_users_own and self.passes_through(stack, Role.OWN_BUFFERS)
+
+    def may_be_framework_kernel(self, work: Work) -> bool:
+        """Without `--deep` or `--native`, a launch from Python has no native frames to tell its module by.
+
+        It is then the user's only if it is compiled as the program runs, and so launched through the driver API: by a
+        package that does that for its caller, or from the user's own line as an `extern "C"` kernel.
+        """
+        caller = self._caller(work.event.node_stack or work.event.stack)
+        if not work.signature or not caller or caller.module or not caller.line:
+            return self.is_framework_kernel(work)
+        if work.event.flags & Flag.RUNTIME:
+            return True
+        if caller.owner == "user":
+            return any(work.signature.kernel.parameter_types)
+        return Role.RUNS_USER_KERNELS not in roles_of_frame(caller)
 
     def called_by_library(self, event: Event) -> bool:
-        caller = self._caller(event)
+        caller = self._caller(event.stack)
         return caller is not None and caller.owner == "library"
 
-    def _caller(self, event: Event) -> Frame | None:
-        return next((frame for frame in self.catalog.frames(event.stack) if frame.owner != "cuda"), None)
+    def _caller(self, stack: int) -> Frame | None:
+        return next((frame for frame in self.catalog.frames(stack) if frame.owner != "cuda"), None)

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from gpuinspect.analysis.offline import analyze
 from gpuinspect.analysis.rule import Rule
+from gpuinspect.capture.symbols.frames import assign_owners
+from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import (
     ACCESSED_EXTENT,
     ARGUMENT,
@@ -42,7 +44,7 @@ _BLANK_ROWS = {name: {field.name: _blank(field.type) for field in spec.schema} f
 
 
 class Program:
-    def __init__(self):
+    def __init__(self, reaches_pageable_memory=False):
         self.rows = defaultdict(list)
         self.time = 0
         self.line = 0  # of the latest call
@@ -51,7 +53,7 @@ class Program:
         self._next_address = 0x7F00_0000_0000
         self._sides = {}
         self._known = {}
-        self.create_context(1)
+        self.create_context(1, flags=Flag.PRIMARY | Flag.ON_HOST * reaches_pageable_memory)
 
     def _define(self, table, key, id_column="id", **values):
         if (table, key) not in self._known:
@@ -59,7 +61,17 @@ class Program:
             self.rows[table].append({**_BLANK_ROWS[table], id_column: self._known[table, key], **values})
         return self._known[table, key]
 
-    def call(self, op, api="cudaCall", line=None, thread=1, **fields):
+    def stack(self, *frames):
+        """Innermost first. Each is the path of a native module, which has no lines, or of a Python file and a line."""
+        found = [
+            Frame("", "", None, frame, 16, "") if isinstance(frame, str) else Frame("f", *frame, "", 0, "")
+            for frame in frames
+        ]
+        stack = len(self.rows["frames"]) + 1
+        self.rows["frames"] += [{"stack": stack, **vars(frame)} for frame in assign_owners(found, False)]
+        return stack
+
+    def call(self, op, api="cudaCall", line=None, thread=1, runtime=True, **fields):
         self.time += 1000
         self._next_line += 1
         self.line = line or self._next_line
@@ -82,11 +94,11 @@ class Program:
             "end": self.time + 500,
         }
         self.rows["events"].append({**_BLANK_ROWS["events"], **event, **fields})
-        self.rows["events"][-1]["flags"] |= Flag.RUNTIME
+        self.rows["events"][-1]["flags"] |= Flag.RUNTIME * runtime
         return seq
 
-    def create_context(self, number, device=0):
-        self.call(Op.CONTEXT_CREATE, "cudaSetDevice", context=number, value=device, flags=Flag.PRIMARY)
+    def create_context(self, number, device=0, flags=Flag.PRIMARY):
+        self.call(Op.CONTEXT_CREATE, "cudaSetDevice", context=number, value=device, flags=flags)
 
     def create_stream(self, handle, non_blocking=False, **fields):
         self.call(Op.STREAM_CREATE, "cudaStreamCreate", stream=handle, flags=Flag.NON_BLOCKING * non_blocking, **fields)

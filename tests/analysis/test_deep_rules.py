@@ -77,11 +77,20 @@ def test_crossing_into_the_next_block_is_judged_by_the_arguments(program, declar
     assert verdicts(program.analyzed()) == [(severity, "out-of-bounds", line) for severity in expected]
 
 
-@pytest.mark.parametrize(("kernel", "rules"), [("mine", ["use-after-free"]), ("at::native::add", [])])
-def test_a_framework_may_use_a_block_that_it_has_just_dropped(program, kernel, rules):
+@pytest.mark.parametrize(
+    ("kernel", "module", "rules"),
+    [
+        ("add", "/app/solver", ["use-after-free"]),
+        ("my_gemm", "/app/libtorch_demo.so", ["use-after-free"]),
+        ("add", "/env/torch/lib/libtorch_cuda.so", []),
+        ("void cub::DeviceScanKernel<int>", "/app/solver", []),
+    ],
+)
+def test_a_framework_may_use_a_block_that_it_has_just_dropped(program, kernel, module, rules):
     [block] = blocks(program, 1)
     program.call(Op.BLOCK_FREE, "", address=block)
-    program.observed_launch(kernel, block, writes=[(block, 512)], odd=[(ProbeKind.STRAY, block)])
+    odd = [(ProbeKind.STRAY, block)]
+    program.observed_launch(kernel, block, writes=[(block, 512)], odd=odd, stack=program.stack(module))
     assert [rule for _, rule, _ in verdicts(program.analyzed())] == rules
 
 

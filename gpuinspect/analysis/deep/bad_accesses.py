@@ -10,6 +10,7 @@ from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import POSITION, Event, Flag, Origin, ProbeKind
+from gpuinspect.trace.schema import Kind
 
 _ALIGNMENT = 512  # of the driver and of pools: this close to a buffer there is nothing else
 _NEARBY, _VECTOR = 4096, 16
@@ -55,6 +56,7 @@ class BadAccesses:
         self._runs = extents
         self._seen = seen
         self._given = {access.buffer: access.parameter for access in work.accesses}
+        self.has_trusted = False  # something was passed over because the kernel is a library's
         self._faulted = observation.footprint.value == cuda_errors.ILLEGAL_ADDRESS
 
     def judge(self) -> tuple[list[BadAccess], list[Access]]:
@@ -115,13 +117,18 @@ class BadAccesses:
         in_pool = bool(segment and segment.pool)
         # A graph's own pool keeps its freed blocks for it. Frameworks drop temporaries just before they launch, and
         # their kernels count on the padding that their pool adds.
-        if in_pool and (work.event.flags & Flag.NODE or state.is_framework_kernel(work)):
+        if segment and in_pool and (work.event.flags & Flag.NODE or state.is_graph_memory(there or segment)):
+            return None
+        if in_pool and state.is_framework_kernel(work):
+            self.has_trusted = True
             return None
         used = [access.buffer for access in (*self._seen, *work.accesses) if access.buffer.id]
         nearest = there if there and not there.freed else min(used, key=lambda b: _distance(b, event), default=None)
         # A kernel that talks to the host may have been handed memory that was allocated after its launch.
         may_be_unknown = event.flags & Flag.DOUBTFUL or (work.signature and work.signature.signals)
         certain = in_pool or self._faulted or not may_be_unknown
+        if not in_pool and self._may_be_from_malloc(event, there if there and there.freed else nearest):
+            return None
         if there and there.freed:
             is_given = any(stale == there for _, stale in work.stale_arguments)
             run = nearest and self._run_from(nearest, event)
@@ -135,6 +142,12 @@ class BadAccesses:
             return None if is_padding and _distance(nearest, event) < _VECTOR else self._overrun(event, nearest)
         # Without a fault it is the device heap, or other memory that no call announces.
         return BadAccess(ViolationKind.WILD, event, None, faults=True) if self._faulted else None
+
+    def _may_be_from_malloc(self, event: Event, nearby: Buffer | None) -> bool:
+        """With HMM or ATS that is legal. It can adjoin a buffer of host memory, or take a freed one's place."""
+        if self._faulted or not self._work.stream.context.reaches_pageable_memory or not nearby:
+            return False
+        return nearby.kind != Kind.DEVICE and (nearby.freed is not None or not self._run_from(nearby, event))
 
     def _reach(self, buffer: Buffer, event: Event, certain: bool) -> int:
         """How far from a buffer an access is still put down to it."""

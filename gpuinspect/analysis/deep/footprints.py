@@ -67,7 +67,10 @@ class Footprints:
         is_whole = not flags & (Flag.PARTIAL | Flag.UNFINISHED)
         work = replace(launch, is_observed=is_whole, accesses=[])
         extents, seen = self._read_extents(observation.footprint.payload, launch, work)
-        bad_accesses, seen = BadAccesses(self._state, launch, observation, extents, seen).judge()
+        odd_accesses = BadAccesses(self._state, launch, observation, extents, seen)
+        bad_accesses, seen = odd_accesses.judge()
+        if odd_accesses.has_trusted:
+            self._findings.note_trusted(launch)
         possible, reached_nothing_else = [access._replace(work=work) for access in launch.accesses], False
         if is_whole:
             # No patch sees a tensor copy, whose descriptor is passed as a large struct.

@@ -10,12 +10,7 @@ from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Origin, Side
 from gpuinspect.trace.findings import Place
-
-
-def _is_by_design(work: Work, buffer: Buffer) -> bool:
-    """A graph's own pool keeps its freed blocks for it, and frameworks drop temporaries just before they launch."""
-    by_framework = work.launch is not None and work.launch.signature.is_frameworks
-    return buffer.is_block and bool(work.event.flags & Flag.NODE or by_framework)
+from gpuinspect.trace.schema import Kind
 
 
 class StalePointer(Rule):
@@ -27,6 +22,17 @@ class StalePointer(Rule):
     def is_gone(self, buffer: Buffer) -> bool:
         return buffer.freed is not None and buffer.died_with_context == self.with_context
 
+    def _is_by_design(self, work: Work, buffer: Buffer) -> bool:
+        """A graph's own pool keeps its freed blocks for it. Libraries drop temporaries just before they launch, and
+        leave stale words in arguments that their kernels do not use."""
+        if not buffer.is_block:
+            return False
+        if work.event.flags & Flag.NODE or self.state.is_graph_memory(buffer):
+            return True
+        if is_trusted := self.state.may_be_framework_kernel(work):
+            self.findings.note_trusted(work)
+        return is_trusted
+
     def on_footprint(self, footprint: Footprint) -> None:
         for bad in footprint.bad_accesses:
             if bad.kind is ViolationKind.STALE and bad.buffer and self.is_gone(bad.buffer):
@@ -34,10 +40,14 @@ class StalePointer(Rule):
 
     def on_stale_argument(self, work: Work, argument: StaleArgument) -> None:
         index, buffer = argument
-        if self.is_gone(buffer) and work.launch and not _is_by_design(work, buffer):
-            declared = work.launch.signature.parameters[index].is_pointer
-            if declared or (buffer.address, index) in work.launch.arguments:
-                self._report_argument("warning", work, index, buffer)
+        if not self.is_gone(buffer) or not work.launch:
+            return
+        # The address may have gone to `malloc` since.
+        if work.stream.context.reaches_pageable_memory and buffer.kind != Kind.DEVICE and not buffer.is_block:
+            return
+        declared = work.launch.signature.parameters[index].is_pointer
+        if (declared or (buffer.address, index) in work.launch.arguments) and not self._is_by_design(work, buffer):
+            self._report_argument("warning", work, index, buffer)
 
     def on_stale_operand(self, work: Work, operand: Operand) -> None:
         if stale := self._misused(work, operand):
@@ -51,7 +61,7 @@ class StalePointer(Rule):
         # Where the driver accepts a freed address, it has usually gone to something that was never announced.
         # But a pool keeps its memory mapped, and a graph does not check its nodes again.
         is_still_there = stale.origin in (Origin.STREAM_ORDERED, Origin.BLOCK) or work.event.flags & Flag.NODE
-        return stale if is_still_there and not _is_by_design(work, stale) else None
+        return stale if is_still_there and not self._is_by_design(work, stale) else None
 
     def explain_failure(self, event: Event) -> bool:
         if event.result in cuda_errors.STICKY:

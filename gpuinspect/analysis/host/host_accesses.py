@@ -10,14 +10,14 @@ from itertools import chain
 from gpuinspect.analysis.core.process import Core
 from gpuinspect.analysis.explain.advice import Reason, why_unordered
 from gpuinspect.analysis.host.instructions import access_width, is_atomic, loops_back
-from gpuinspect.analysis.libraries import Role
+from gpuinspect.analysis.libraries import Role, roles_of_frame
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import EVIDENCE_BYTES, INSTRUCTION_BYTES, Event, Flag
 
 _READS_THAT_ARE_POLLING = 8
-_LOOP = re.compile(r"\b(while|do)\b|\bfor ?\( ?;")
-_QUEUES_WORK = re.compile(r"<<<|\bcu(da)?(Launch|Memcpy|GraphLaunch)")
+# Only a line's first keyword counts, which neither a comment nor a name can be.
+_LOOP_CONDITION = re.compile(r"(/\*.*?\*/|[\s}])*while\b")
 
 
 @dataclass(slots=True)
@@ -139,14 +139,15 @@ class HostAccesses:
         if len(reads) >= _READS_THAT_ARE_POLLING or reads[0].seen != reads[-1].seen:
             return True
         # The GPU may have been so quick that the loop ended on its first read. Then only the code can tell.
-        frames, location = catalog.frames(conflict.first.stack), catalog.location(conflict.first.stack)
-        if any("atomic" in frame.function for frame in frames[:3]):
+        first, frames = reads[0], catalog.frames(conflict.first.stack)
+        if any(Role.ATOMICS in roles_of_frame(frame) for frame in frames[:3]):
             return True
-        meant_for_it = conflict.use.signals
-        if not location or not location.line or not catalog.source_line(location):
-            return meant_for_it or loops_back(conflict.first.payload[:INSTRUCTION_BYTES])
-        lines = catalog.sources[location.file]
-        around = " ".join(lines.get(location.line + offset, "") for offset in range(-3 * meant_for_it, 1))
-        body = catalog.source_line(location)
-        body += lines.get(location.line + 1, "") if body.rstrip().endswith(("{", ")", ":")) else ""
-        return bool(_LOOP.search(around)) and not _QUEUES_WORK.search(body)
+        location = catalog.location(conflict.first.stack)
+        # The loops inside memcpy or NumPy say nothing about their caller.
+        in_callee = location and location.line and location.module != frames[0].module
+        if not in_callee and loops_back(conflict.first.payload[:INSTRUCTION_BYTES]):
+            return True
+        # Each of these is true of many a plain race too.
+        saw_news = first.baseline != first.seen or bool(first.event.flags & Flag.DOUBTFUL)
+        is_loop_condition = bool(_LOOP_CONDITION.match(catalog.source_line(location)))
+        return saw_news + is_loop_condition + conflict.use.signals >= 2

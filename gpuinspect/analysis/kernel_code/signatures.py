@@ -7,7 +7,6 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuinspect.analysis.libraries import Role, roles_of_kernel
 from gpuinspect.trace.catalog import Catalog, Kernel
 from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
 
@@ -20,7 +19,8 @@ _SCALAR_SIZES = {
 }
 _VECTOR = re.compile(r"([a-z]+|__half)([1-4])")
 _QUALIFIERS = re.compile(r" (const|volatile|restrict|__restrict)\b")
-_POINTER_ARRAY = re.compile(r"^[\w:]*[aA]rray<char\*")  # how PyTorch passes an elementwise kernel's tensors
+_POINTER_ARRAY = re.compile(r"^(std::array|at::detail::Array)<char\*")  # PyTorch's elementwise kernels' tensors
+_SHARED_TYPE = re.compile(r"\bvolatile\b|\b(std|cuda)::(\w+::)*atomic(_ref|_flag)?\b")
 # Types in which programs keep addresses.
 _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 
@@ -78,7 +78,7 @@ def _parameter(size: int, declared: str) -> Parameter:
         is_exact=size <= 8 or not bare or bool(_POINTER_ARRAY.search(bare)),
         is_integer=not is_pointer and size <= 8 and bare not in ("float", "double", "bool"),
         writable=not re.search(r" const( volatile)?\*$", declared),
-        signals="volatile" in declared or "atomic" in declared,
+        signals=bool(_SHARED_TYPE.search(declared)),
         element_size=element_size if is_pointer else 0,
         alignment=alignment if is_pointer else 1,
         is_plain=is_number
@@ -97,13 +97,12 @@ class Signature:
     parameters: tuple[Parameter, ...]
     is_plain: bool
     signals: bool
-    is_frameworks: bool
 
     @staticmethod
     def of(kernel: Kernel) -> Signature:
         parameters = tuple(map(_parameter, kernel.parameter_sizes, kernel.parameter_types))
         is_plain, signals = all(p.is_plain for p in parameters), any(p.signals for p in parameters)
-        return Signature(kernel, parameters, is_plain, signals, Role.OWN_KERNELS in roles_of_kernel(kernel.name))
+        return Signature(kernel, parameters, is_plain, signals)
 
     @property
     def traits(self) -> list[int]:

@@ -28,7 +28,8 @@ class DeadContext(StalePointer):
     """
 
     def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
-        message = f"{buffer.kind.label} memory was used after its context was destroyed"
+        was_used = "was used" if severity == "error" else "was given to a kernel"
+        message = f"{buffer.kind.label} memory {was_used} after its context was destroyed"
         return self._report(severity, message, [*use, *self.tell.life(buffer)], buffer.context, buffer)
 
     def explain_failure(self, event: Event) -> bool:

@@ -1,5 +1,6 @@
 import math
 
+from gpuinspect.analysis.probes import IF_UNEXPECTED, is_probe
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
@@ -31,7 +32,7 @@ class FailedCall(Rule):
 
     Launches are the easiest to miss, since `<<<...>>>` returns nothing: a rejected launch just leaves the data as it
     was. Answers such as "not ready" are never reported. Failures with which programs and libraries find out what is
-    available are notes.
+    available are notes: a query that says no, a setting beyond the GPU's limit, or a prefetch that it does not support.
     """
 
     name = "failed-call"
@@ -54,9 +55,8 @@ class FailedCall(Rule):
             cause += " A launch returns no error by itself, so the program carries on with unchanged data."
         elif event.op in (Op.COPY, Op.MEMSET, Op.ALLOCATE):
             detail = f"is asked for {format_bytes(event.size)}"
-        probing = event.result in cuda_errors.PROBING or (
-            event.op == Op.OTHER_CALL and self.state.called_by_library(event)
-        )
+        if probing := is_probe(self.state, event):
+            cause, fix = cause or "That may be the answer that the program asked for.", f"{IF_UNEXPECTED}{fix}"
         return self.report(
             "note" if probing else "error",
             f"{api} failed with {cuda_errors.describe(event.result)}",

@@ -1,3 +1,4 @@
+from gpuinspect.analysis.probes import is_probe
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op
@@ -23,7 +24,7 @@ class InvalidDevice(Rule):
     """
 
     def explain_failure(self, event: Event) -> bool:
-        if event.result != cuda_errors.INVALID_DEVICE:
+        if event.result != cuda_errors.INVALID_DEVICE or is_probe(self.state, event):
             return False
         detail, cause = "names a device that does not exist", ""
         if event.op == Op.SET_DEVICE:

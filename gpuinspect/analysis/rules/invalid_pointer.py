@@ -1,6 +1,7 @@
 from gpuinspect.analysis.deep.bad_accesses import Footprint, ViolationKind
 from gpuinspect.analysis.explain.story_builder import exact_bytes, what_is_at
 from gpuinspect.analysis.model import Operand
+from gpuinspect.analysis.probes import IF_UNEXPECTED, is_probe
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Op, Side
 from gpuinspect.trace.schema import Kind
@@ -16,7 +17,8 @@ class InvalidPointer(Rule):
     null pointer beside a live buffer of exactly the right size is usually a second copy of the variable: a `static`
     in a header, a shadowing local, or a pointer passed by value to the function that allocates.
 
-    With `--deep`, a kernel that faults on an address in no buffer is reported here, with its block and thread.
+    With `--deep`, a kernel that faults on an address in no buffer is reported here, with its block and thread. A
+    device pointer that is asked for unmapped memory is a note, since programs find out that way what is pinned.
     """
 
     name = "invalid-pointer"
@@ -31,6 +33,7 @@ class InvalidPointer(Rule):
 
     def on_footprint(self, footprint: Footprint) -> None:
         work = footprint.work
+        host_memory = f"{'freed' if work.stream.context.reaches_pageable_memory else 'ordinary'} host memory"
         for bad in footprint.bad_accesses:
             is_null = bad.event.address < _NULL_PLUS_OFFSET
             # The pointer that a failed allocation never set is no second mistake.
@@ -39,19 +42,21 @@ class InvalidPointer(Rule):
                     "error",
                     f"a kernel uses {'a null pointer' if is_null else 'an address where there is no memory'}",
                     self.tell.bad_access(work, bad),
-                    ("" if is_null else "It is ordinary host memory, a pointer that was never set, or a wild index. ")
+                    ("" if is_null else f"It is {host_memory}, a pointer that was never set, or a wild index. ")
                     + "The context is lost, and every later call returns an illegal address.",
                     "check that every pointer that the kernel follows, in structs and tables too, is device memory",
                 )
 
     def explain_failure(self, event: Event) -> bool:
         if event.op == Op.ALIAS and not self.state.memory.allocation_at(event.address):
+            probing = is_probe(self.state, event)
             return bool(self.state.failed_allocation) or self.report(
-                "error",
+                "note" if probing else "error",
                 "a device pointer was asked for memory that is not mapped",
                 [self.tell.failure(event, f"is given {event.address:#x}, which is in no pinned buffer")],
                 "Only page-locked memory has a device address.",
-                "allocate it with cudaHostAlloc and cudaHostAllocMapped, or register it with cudaHostRegister",
+                IF_UNEXPECTED * probing
+                + "allocate it with cudaHostAlloc and cudaHostAllocMapped, or register it with cudaHostRegister",
             )
         if event.result == _INVALID_SYMBOL:
             return self.report(

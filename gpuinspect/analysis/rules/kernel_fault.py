@@ -140,7 +140,8 @@ class KernelFault(Rule):
             if not value:
                 return f"is given a null pointer {argument}"
             buffer = self.state.memory.resolve(value)[0]
-            if not buffer and not self.state.memory.allocation_at(value - 1):
+            is_legal = work.stream.context.reaches_pageable_memory
+            if not buffer and not is_legal and not self.state.memory.allocation_at(value - 1):
                 return (
                     f"is given {value:#x}, which is in no CUDA allocation and may be ordinary host memory, {argument}"
                 )

@@ -6,6 +6,15 @@ from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.findings import Place
 
+_ELEMENT_SIZES = (4, 8)  # not 2: a kernel may go to and fro between two halves, of which only one is filled
+
+
+def _continues_short_fill(read: Access, span: tuple[int, int], own: list[Extent]) -> bool:
+    """Whether a kernel updates an array in place, of which as many bytes were filled as it has elements."""
+    begin, end = span
+    is_update = read.extent in own and read.extent.height == 1 and read.extent.begin == begin
+    return is_update and read.extent.width in [size * (end - begin) for size in _ELEMENT_SIZES]
+
 
 class UninitializedRead(Rule):
     """Device memory that nothing had written was copied to the host, or read by a kernel.
@@ -15,7 +24,7 @@ class UninitializedRead(Rule):
 
     This is reported only if no byte of the range can have been written: by a copy, a memset, a kernel that was given
     the buffer, or a kernel whose parameters could lead to it. Kernels' reads are seen with `--deep`, among them a
-    sum into memory that was never cleared.
+    sum into memory that was never cleared, or was cleared with a count of elements where bytes were meant.
     """
 
     name = "uninitialized-read"
@@ -54,7 +63,7 @@ class UninitializedRead(Rule):
                     "a kernel reads device memory that nothing had written",
                     [*places, self.tell.allocated(buffer)],
                     "New device memory often holds zeros, but need not. Whether the values count is unknown.",
-                    "fill or clear those bytes before the launch, and check that the size of the upload is in bytes",
+                    "fill or clear those bytes before the launch, and check that uploads and memsets count in bytes",
                     buffer,
                     root=buffer,
                 )
@@ -68,12 +77,16 @@ class UninitializedRead(Rule):
             buffer, span = read.buffer, read.buffer.written
             if not span or read.parameter or (read.writes and not read.atomic):
                 continue
-            if buffer.allocated.seq <= last_unseen_write:
+            if buffer.allocated.seq <= last_unseen_write or self.state.is_graph_memory(buffer):
                 continue
             own = [access.extent for access in work.accesses if access.buffer == buffer and access.writes]
             # Libraries read padding and scratch memory, and then discard it.
             if by_framework and (own or span[0] < span[1] or read.extent.width < buffer.size):
                 continue
+            if read.atomic:  # it reads before it writes
+                own = [a.extent for a in work.accesses if a.buffer == buffer and a.writes and not a.atomic]
+            elif _continues_short_fill(read, span, own):
+                own = []
             if buffer not in self._doubted and (places := self._tell_read(read, span, own, early.get(buffer))):
                 self._doubted[buffer] = work, places
 
@@ -91,6 +104,8 @@ class UninitializedRead(Rule):
 
     def on_unwritten_read(self, access: Access) -> None:
         buffer = access.buffer
+        if self.state.is_graph_memory(buffer):
+            return
         offset = access.extent.begin - buffer.address
         amount = exact_bytes(access.work.event.size) + (f" from byte {offset:,}" if offset else "")
         self.report(

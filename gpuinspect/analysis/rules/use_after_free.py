@@ -16,6 +16,10 @@ class UseAfterFree(StalePointer):
     A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. With
     `--deep` the access itself is seen, however the kernel came by the pointer. Once another allocation has taken the
     same address, a stale pointer cannot be told from a good one.
+
+    A pool's freed blocks are not reported for libraries' kernels, nor in the private pool of a graph, where
+    `torch.compile` keeps its outputs. In Python, the kernels of your own C++ extension are told from a library's only
+    with `--native` or `--deep`.
     """
 
     name = "use-after-free"
@@ -33,10 +37,11 @@ class UseAfterFree(StalePointer):
 
     def report_use(self, severity: str, use: list[Place], buffer: Buffer) -> bool:
         assert buffer.freed is not None
+        was_used = "was used" if severity == "error" else "was given to a kernel"
         if buffer.is_block:
             return self.report(
                 severity,
-                "an array's memory was used after it went back to its pool",
+                f"an array's memory {was_used} after it went back to its pool",
                 [*use, *self.tell.life(buffer)],
                 "A raw pointer does not keep its array alive, and the pool gives the memory to the next one.",
                 "keep a reference to the array for as long as its pointer is in use",
@@ -45,7 +50,7 @@ class UseAfterFree(StalePointer):
         in_graph = any(place.label.endswith(PUT_INTO_GRAPH) for place in use)
         return self.report(
             severity,
-            f"{buffer.kind.label} memory was used after it was freed",
+            f"{buffer.kind.label} memory {was_used} after it was freed",
             [*use, *self.tell.life(buffer)],
             "A graph keeps the addresses that it was built with."
             if in_graph

@@ -1,7 +1,8 @@
 from gpuinspect.analysis.model import Access
+from gpuinspect.analysis.probes import is_probe
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
-from gpuinspect.trace.events import Event, Op, Origin
+from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.schema import Kind
 
 
@@ -30,8 +31,7 @@ class WrongContext(Rule):
 
     def explain_failure(self, event: Event) -> bool:
         if event.result == cuda_errors.INVALID_CONTEXT and not event.context:
-            probing = event.op == Op.OTHER_CALL and self.state.called_by_library(event)
-            return not probing and self._report_no_context(event)
+            return not is_probe(self.state, event) and self._report_no_context(event)
         stream = self.state.known_stream(event)
         if event.result != cuda_errors.INVALID_HANDLE or not stream or not stream.created or stream.destroyed:
             return False

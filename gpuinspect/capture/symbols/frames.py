@@ -63,4 +63,10 @@ def assign_owners(frames: list[Frame], runtime_call: bool) -> list[Frame]:
     first = next((index for index, frame in enumerate(frames) if Role.DRIVER not in roles_of_frame(frame)), None)
     if runtime_call and first is not None and frames[first].module and not frames[first].function:
         owners[first] = "cuda"
+    # A module without lines, such as the launcher that Triton compiles, says less than the Python line that calls it.
+    if any(frame.line and not frame.module and owner == "user" for frame, owner in zip(frames, owners, strict=True)):
+        owners = [
+            "library" if owner == "user" and not frame.line else owner
+            for frame, owner in zip(frames, owners, strict=True)
+        ]
     return [replace(frame, owner=owner) for frame, owner in zip(frames, owners, strict=True)]
