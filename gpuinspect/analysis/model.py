@@ -164,7 +164,10 @@ class Buffer(_Copy):
     def label(self) -> str:
         if self.id:
             return f"buffer #{self.id}"
-        return f"the device variable {self.name}" if self.name else "an imported buffer"
+        if self.origin != Origin.SYMBOL:
+            return "an imported buffer"
+        variable = f"{'managed' if self.kind == Kind.MANAGED else 'device'} variable"
+        return f"the {variable} {self.name}" if self.name else f"a {variable}"
 
     def describe(self) -> str:
         return f"{self.label} ({format_bytes(self.size)}, {self.kind.label}{', from a pool' if self.is_block else ''})"

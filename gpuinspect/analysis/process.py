@@ -94,6 +94,8 @@ class ProcessAnalysis:
             return
         ops = events["op"].to_numpy()
         self._event_count += len(ops)
+        self._state.event_creations.add(events)
+        self._state.context_switches.add(events)
         if (definitions := ops == Op.GRAPH_DEFINE).any():
             self._largest_graph = max(self._largest_graph, int(events["size"].to_numpy()[definitions].max()))
         nodes = int(np.count_nonzero(ops == Op.GRAPH_LAUNCH)) * min(self._largest_graph, self._event_count)

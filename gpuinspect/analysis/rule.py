@@ -115,6 +115,9 @@ class Rule:
     def on_free_in_use(self, use: Access, free: Event, stream: Stream) -> None:
         """Nothing orders a stream-ordered free after a use."""
 
+    def on_free_in_flight(self, use: Access, free: Event) -> None:
+        """A free that does not wait for the GPU comes while a use is unfinished."""
+
     def on_device_flags(self, event: Event) -> None:
         pass
 

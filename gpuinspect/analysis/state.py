@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from gpuinspect.analysis.core.values import words_of
 from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
+from gpuinspect.analysis.latest_calls import LatestCalls
 from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_kernel
 from gpuinspect.analysis.model import Access, Buffer, Context, Operand, Pile, Stream, Wait, Work
 from gpuinspect.trace.catalog import Catalog, Frame
-from gpuinspect.trace.events import Event, Flag
+from gpuinspect.trace.events import Event, Flag, Op
 
 _EVERYWHERE = 2**64
 
@@ -85,6 +86,8 @@ class ProcessState:
     failed_allocation: Event | None = None  # unless a second attempt succeeded
     # Recent correlation ids whose work the GPU reported as run.
     timed_calls: tuple[NDArray[np.uint32], ...] = ()
+    event_creations: LatestCalls = field(default_factory=lambda: LatestCalls(Op.EVENT_RESET, "handle"))
+    context_switches: LatestCalls = field(default_factory=lambda: LatestCalls(Op.CONTEXT_SET, "thread"))
     _stack_roles: dict[int, Role] = field(default_factory=dict)
 
     @property

@@ -156,10 +156,11 @@ class Program:
     def synchronize(self, context=1, **fields):
         self.call(Op.SYNC_CONTEXT, "cudaDeviceSynchronize", context=context, handle=context, **fields)
 
-    def touch(self, address, write=False, **fields):
-        """A host access that the guard trapped."""
-        payload = _LOAD + bytes(2 * EVIDENCE_BYTES)
-        self.call(Op.HOST_ACCESS, "", address=address, flags=Flag.WRITE * write, payload=payload, **fields)
+    def touch(self, address, write=False, code=_LOAD, seen=None, **fields):
+        """A host access that the guard trapped. With `seen`, the bytes held zeros at the launch."""
+        payload = code.ljust(len(_LOAD), b"\x90") + bytes(EVIDENCE_BYTES) + (seen or b"").ljust(EVIDENCE_BYTES, b"\0")
+        flags = Flag.WRITE * write | Flag.HAS_BASELINE * (seen is not None)
+        self.call(Op.HOST_ACCESS, "", address=address, flags=flags, payload=payload, **fields)
 
     def exit(self):
         self.call(Op.PROCESS_EXIT, "")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from synthetic import PAGEABLE, Program, verdicts
 
 from gpuinspect.analysis.analyzer import Analyzer
-from gpuinspect.trace.events import Flag, Op, Origin, ProbeKind
+from gpuinspect.trace.events import LEGACY_STREAM, Flag, Op, Origin, ProbeKind
 from gpuinspect.trace.schema import Mode
 
 MODES = ("reads", "writes", "atomics")
@@ -132,3 +132,39 @@ def test_a_launch_waits_for_its_footprint_but_not_for_ever(program):
     program.call(Op.KERNEL_ACCESS, "", handle=number, value=ProbeKind.STRAY, address=0xBAD0)
     program.call(Op.FOOTPRINT, "", handle=number)
     assert "0xbad0" in changes(61 * 10**9)["remarks"]["text"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("cleared", "accesses", "is_reported"),
+    [
+        (256, ("reads", "writes"), True),
+        (128, ("reads", "writes"), True),
+        (256, ("atomics",), True),
+        (1024, ("reads", "writes"), False),
+        (512, ("reads", "writes"), False),  # it may go to and fro between the halves
+        (256, ("writes",), False),
+    ],
+)
+def test_a_memset_of_too_few_bytes_leaves_the_rest_unwritten(program, cleared, accesses, is_reported):
+    address = program.allocate()
+    program.call(Op.MEMSET, "cudaMemset", address=address, size=cleared, stream=LEGACY_STREAM)
+    line = program.observed_launch("increment", address, **{mode: [(address, 1024)] for mode in accesses})
+    assert verdicts(program.analyzed()) == [("warning", "uninitialized-read", line)] * is_reported
+
+
+@pytest.mark.parametrize("has_hmm", [False, True])
+@pytest.mark.parametrize("origin", [Origin.PINNED, Origin.DEVICE])
+@pytest.mark.parametrize("use", ["argument where one was freed", "access where one was freed", "access beside one"])
+def test_with_hmm_a_kernel_may_use_malloc_memory_around_host_buffers(has_hmm, origin, use):
+    program = Program(reaches_pageable_memory=has_hmm)
+    buffer = program.allocate(4096, origin)
+    if use == "access beside one":
+        heap = buffer + 4096 + 16
+        program.observed_launch("add", buffer, heap, writes=[(heap, 64)], odd=[(ProbeKind.STRAY, heap)])
+    else:
+        program.free(buffer, value=origin)
+        if use.startswith("argument"):
+            program.launch("fill", buffer)
+        else:
+            program.observed_launch("fill", buffer, writes=[(buffer, 64)], odd=[(ProbeKind.STRAY, buffer)])
+    assert len(program.analyzed().findings) == (0 if has_hmm and origin == Origin.PINNED else 1)

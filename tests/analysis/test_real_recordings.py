@@ -96,6 +96,21 @@ def test_a_pointer_passed_between_threads_is_explained_as_legal():
     assert any("in the same context: legal since CUDA 4.0" in remark for remark in report["remarks"])
 
 
+@pytest.mark.parametrize(
+    ("name", "severities"),
+    [
+        ("cupy_science", set()),
+        ("jax_mlp", set()),
+        ("compiled_graph_output.deep", set()),
+        ("probes_that_fail.deep", {"note"}),
+        ("probe_whether_pinned.deep", {"note"}),
+    ],
+)
+def test_what_libraries_do_by_design_is_no_mistake(name, severities):
+    recording = analyze(read_trace(labelled.RECORDINGS / "workloads" / f"{name}.gputrace"))
+    assert {finding.severity for finding in recording.findings} == severities
+
+
 def test_polling_by_hand_is_a_note():
     findings = report_of("clean_spin_on_mapped_flag.ok")["findings"]
     assert [(finding["severity"], finding["message"]) for finding in findings] == [

@@ -17,7 +17,10 @@ _ADVICE = {
     100: ("No GPU is visible to the process.", "check nvidia-smi and CUDA_VISIBLE_DEVICES"),
     209: ("The program holds no code for this GPU.", "build with -arch=native, or add this GPU's architecture"),
     222: ("The PTX is newer than the driver.", "build with -arch=native, or update the driver"),
-    400: ("A stream or event is destroyed, was never created, or was never recorded.", "check the handle's lifetime"),
+    400: (
+        "A stream, event or kernel is destroyed, was never created or is another context's, or an event has no record.",
+        "check the handle's lifetime, and which context was current when it was made",
+    ),
     701: (
         "The block needs more registers or shared memory than there are.",
         "use fewer threads per block, or __launch_bounds__",

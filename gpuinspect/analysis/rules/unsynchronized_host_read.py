@@ -14,7 +14,10 @@ class UnsynchronizedHostRead(HostRace):
 
     Against a copy this is an error. Against a kernel it is an error if the bytes changed between the launch and the
     wait, and nothing if they stayed the same. If that cannot be known, it is a warning when the launch looks sized for
-    the whole buffer and a note otherwise. Polling one word is synchronization by hand: a note.
+    the whole buffer and a note otherwise.
+    Polling one word is synchronization by hand: a note. A loop that ends on its first read is known by its machine
+    code or an atomic load, or by two of these: the word had changed, the line is a `while` condition, and the kernel's
+    parameter is `volatile` or atomic.
     """
 
     name = "unsynchronized-host-read"

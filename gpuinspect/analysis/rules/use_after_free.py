@@ -1,9 +1,10 @@
-from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.explain.advice import host_wait, noun, stream_wait, why_unordered
 from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.explain.story_builder import PUT_INTO_GRAPH
+from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Access, Buffer, Stream
 from gpuinspect.analysis.rule import Needs
-from gpuinspect.trace.events import Event
+from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.findings import Place
 
 
@@ -11,7 +12,8 @@ class UseAfterFree(StalePointer):
     """A copy, a kernel or the host used memory after it was freed.
 
     Some copy of the pointer outlived the buffer: a view kept across a resize, or a graph that was captured with it.
-    With stream-ordered memory it also happens when one stream frees what another is still using.
+    With stream-ordered memory it also happens when one stream frees what another is still using. And
+    neither `cudaFree` of such memory nor `cuMemUnmap` waits for the GPU.
 
     A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. With
     `--deep` the access itself is seen, however the kernel came by the pointer. Once another allocation has taken the
@@ -58,6 +60,31 @@ class UseAfterFree(StalePointer):
             f"free the buffer at {self.tell.line(buffer.freed)} only after its last use, or "
             + ("update the graph" if in_graph else "refresh the pointer")
             + " when the buffer is replaced",
+            buffer,
+            root=buffer,
+        )
+
+    def on_free_in_flight(self, use: Access, free: Event) -> None:
+        state, work, buffer = self.state, use.work, use.buffer
+        if use.parameter and use.parameter.is_struct:
+            return
+        if state.is_library_cache(buffer) or state.passes_through(free.stack, Role.CACHES):
+            return
+        reason, api = why_unordered(state, work, free), self.tell.api(free)
+        is_mapping = buffer.origin == Origin.VIRTUAL
+        self.report(
+            "warning" if use.parameter else "error",
+            f"memory is freed while a {noun(work)} may still use it",
+            [
+                self.tell.step(free, f"{api} frees {buffer.describe()}"),
+                self.tell.work(work, f"has that buffer on {work.stream.phrase}, and may still be running"),
+                *reason.places,
+                self.tell.allocated(buffer),
+            ],
+            f"{api} does not wait for the GPU{'' if is_mapping else ' when the memory is stream-ordered'}. "
+            + reason.cause,
+            f"{host_wait(state, work, free)} before {self.tell.line(free)}"
+            + ("" if is_mapping else f", or free it with cudaFreeAsync on {work.stream.phrase_for_advice}"),
             buffer,
             root=buffer,
         )
