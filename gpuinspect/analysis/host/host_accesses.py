@@ -17,7 +17,7 @@ from gpuinspect.trace.events import EVIDENCE_BYTES, INSTRUCTION_BYTES, Event, Fl
 
 _READS_THAT_ARE_POLLING = 8
 # Only a line's first keyword counts, which neither a comment nor a name can be.
-_LOOP_CONDITION = re.compile(r"(/\*.*?\*/|[\s}])*while\b")
+_LOOP_CONDITION = re.compile(r"(/\*.*?\*/|[\s}])*+while\b")
 
 
 @dataclass(slots=True)
