@@ -3,12 +3,45 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from . import recorder, thread_names
+from . import recorder
+
+_hooks: list[Any] = []
+_per_thread_states: list[object] = []
+
+
+class _HookingState(threading.local):
+    """Python runs `__init__` on each thread's first look at it, whoever started that thread."""
+
+    def __init__(self) -> None:
+        for hook in _hooks:
+            hook.__enter__()
+
+
+def load_hook_module(load: Callable[[], None]) -> None:
+    """CuPy keeps each thread's hooks in a `threading.local` that Python code cannot reach, so it is given ours."""
+    plain, importer = threading.local, threading.get_ident()
+
+    class Local(plain):  # type: ignore[misc, valid-type]
+        def __new__(cls, *arguments: Any, **options: Any) -> Any:
+            if cls is not Local or threading.get_ident() != importer:
+                return plain.__new__(cls, *arguments, **options)
+            _per_thread_states.append(state := _HookingState())
+            return state
+
+    threading.local = Local  # type: ignore[misc]
+    try:
+        load()
+    finally:
+        threading.local = plain  # type: ignore[misc]
 
 
 def attach(cupy: Any) -> None:
+    # Blocks that only some threads report would look freed while they are in use.
+    if len(_per_thread_states) != 1:
+        raise LookupError("its memory hooks cannot be set for every thread")
     allocate = recorder.function("allocate_block", "c_char_p", "c_uint64", "c_uint64", "c_uint64")
     free = recorder.function("free_block", "c_uint64")
 
@@ -16,24 +49,7 @@ def attach(cupy: Any) -> None:
         name = "gpuinspect"
 
     recorder.function("add_cupy_methods", "py_object")(Hook)
-    hooked = threading.local()
-
-    def hook_this_thread() -> None:
-        if not hasattr(hooked, "done"):
-            hooked.done = True
-            Hook().__enter__()
-
-    # CuPy's hooks are per thread. Threads that are already running get theirs when they first allocate.
-    hook_this_thread()
-    thread_names.on_thread_start.append(hook_this_thread)
-    if threading.active_count() > 1:
-        allocator = cupy.cuda.get_allocator()
-
-        def hooking_allocator(size: int) -> Any:
-            hook_this_thread()
-            return allocator(size)
-
-        cupy.cuda.set_allocator(hooking_allocator)
+    _hooks.append(Hook().__enter__())
 
     # The pinned pool has no hooks, but hands out instances of a plain Python class.
     block_class = cupy.cuda.pinned_memory.PooledPinnedMemory

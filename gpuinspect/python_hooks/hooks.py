@@ -17,6 +17,7 @@ _HOOKS = {
     "torch.cuda": ("torch_pool", "attach", "PyTorch's pool shows as whole segments"),
     "torch.autograd.profiler": ("torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),
 }
+_CUPY_HOOK_MODULE = "cupy.cuda.memory_hook"
 
 
 def _attach(module: ModuleType) -> None:
@@ -39,13 +40,18 @@ class _AttachingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
-        self._loader.exec_module(module)
-        _attach(module)
+        if module.__name__ == _CUPY_HOOK_MODULE:
+            from .cupy_pools import load_hook_module
+
+            load_hook_module(lambda: self._loader.exec_module(module))
+        else:
+            self._loader.exec_module(module)
+            _attach(module)
 
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _HOOKS or target is not None:
+        if (name not in _HOOKS and name != _CUPY_HOOK_MODULE) or target is not None:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None

@@ -1,4 +1,4 @@
-"""Tells the recorder the names of Python's threads, and lets other hooks set each new thread up."""
+"""Tells the recorder the names of Python's threads."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-on_thread_start: list[Callable[[], None]] = []
 
 
 def attach(threading: Any) -> None:
@@ -31,8 +29,6 @@ def attach(threading: Any) -> None:
     def begin(thread: Any) -> None:
         set_ident(thread)
         send_name(thread)
-        for callback in on_thread_start:
-            callback()
 
     def rename(thread: Any, name: str) -> None:
         name_property.fset(thread, name)

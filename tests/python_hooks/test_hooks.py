@@ -75,45 +75,66 @@ def test_a_library_that_is_missing_or_broken_fails_as_it_would_have(record, writ
     assert not [gap for gap in run.report["gaps"] if "hook" in gap]
 
 
-def test_a_pool_is_hooked_on_import_for_old_and_new_threads(record, write):
-    cupy = """
+def test_a_pool_is_hooked_on_every_thread_whoever_started_it(record, write):
+    hook_module = """
         import threading
-        from types import SimpleNamespace
 
-        local = threading.local()
+        def _private_state(local=threading.local()):
+            try:
+                return local.hooks
+            except AttributeError:
+                local.hooks = {}
+                return local.hooks
 
         class MemoryHook:
             def __enter__(self):
-                local.hook = self
+                assert self.name not in _private_state()
+                _private_state()[self.name] = self
+                return self
+
+        def call(method, **values):
+            for hook in _private_state().values():
+                getattr(hook, method)(**values)
+    """
+    cuda = """
+        from types import SimpleNamespace
+        from .memory_hook import MemoryHook, call
 
         class PooledPinnedMemory:
             def free(self): ...
 
-        def from_pool(request):
-            local.hook.malloc_postprocess(size=request[1], mem_size=512, mem_ptr=request[0], device_id=0)
-
-        allocators = [from_pool]
-        cuda = SimpleNamespace(get_allocator=lambda: allocators[-1], set_allocator=allocators.append)
-        cuda.MemoryHook = MemoryHook
-        cuda.pinned_memory = SimpleNamespace(PooledPinnedMemory=PooledPinnedMemory)
+        pinned_memory = SimpleNamespace(PooledPinnedMemory=PooledPinnedMemory)
     """
     script = """
+        import _thread
         from concurrent.futures import ThreadPoolExecutor
-        old, new = ThreadPoolExecutor(1, "old"), ThreadPoolExecutor(1, "new")
+        old, new, local = ThreadPoolExecutor(1, "old"), ThreadPoolExecutor(1, "new"), threading.local
         segment = old.submit(allocate, 4096).result()
         import cupy
-        cupy.allocators[-1]((segment, 1))
-        old.submit(cupy.allocators[-1], (segment + 512, 2)).result()
-        new.submit(cupy.from_pool, (segment + 1024, 3)).result()
-        cupy.local.hook.free_preprocess(mem_ptr=segment)
+        assert threading.local is local
+
+        def take(number):
+            cupy.cuda.call("malloc_postprocess", size=number, mem_size=512, mem_ptr=segment + 512 * number)
+
+        take(1)
+        old.submit(take, 2).result()
+        new.submit(take, 3).result()
+        done = threading.Event()
+        _thread.start_new_thread(lambda: (take(4), done.set()), ())
+        done.wait()
+        _thread.start_new_thread(lambda: (cupy.cuda.call("free_preprocess", mem_ptr=segment + 512), done.clear()), ())
+        while done.is_set(): ...
     """
-    write("cupy.py", cupy)
+    write("cupy/__init__.py", "from . import cuda")
+    write("cupy/cuda/__init__.py", cuda)
+    write("cupy/cuda/memory_hook.py", hook_module)
     run = record(sys.executable, write("main.py", script, CUDA))
     blocks = rows(run, "blocks", "pool", "thread", "requested_bytes", "bytes", "end_ns")
     assert [(*block[:4], block[4] is not None) for block in blocks] == [
         ("CuPy", "main", 1, 512, True),
         ("CuPy", "old_0", 2, 512, False),
         ("CuPy", "new_0", 3, 512, False),
+        ("CuPy", "thread 3", 4, 512, False),
     ]
 
 
