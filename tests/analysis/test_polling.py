@@ -3,7 +3,7 @@
 import pytest
 from synthetic import Program
 
-from gpuinspect.trace.events import Origin
+from gpuinspect.trace.events import Flag, Origin
 
 LOAD, SPIN = bytes.fromhex("8b07"), bytes.fromhex("8b0785c074fa")
 OLD, NEW = bytes(4), b"\1\0\0\0"
@@ -31,3 +31,13 @@ def test_polling_is_told_by_code_types_and_values(code, seen, declared, source, 
     program.rows["sources"].append({"file": "main.cu", "line": 10, "text": source})
     [finding] = program.analyzed().findings
     assert ("polls" in finding.message, finding.severity == "note") == (is_polling, is_polling)
+
+
+def test_a_race_on_a_managed_variable_calls_it_that():
+    program = Program()
+    variable = program.allocate(4, Origin.SYMBOL, flags=Flag.MAPPED)
+    program.launch("answer", variable)
+    program.touch(variable, seen=NEW)
+    [finding] = program.analyzed().findings
+    assert (finding.severity, finding.rule) == ("error", "unsynchronized-host-read")
+    assert "reads byte 0 of a managed variable" in finding.places[0].label
