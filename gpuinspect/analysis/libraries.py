@@ -72,8 +72,9 @@ LIBRARIES = (
     Library(Role.INSTALLED, _shared_library(rf"c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|{_MPI}|{_CUDA_LIBRARIES}")),
     Library(_TRUSTED, _shared_library(_CUDA_LIBRARIES), entry=r"^(cu(blas|dnn|fft|rand|solver|sparse)|nccl)[A-Z]\w*$"),
     Library(_TRUSTED, r"/xla_cuda_plugin\.so$"),
+    Library(_TRUSTED, _shared_library("magma|torch_cuda_linalg")),
     Library(Role.OWN_KERNELS, kernel=r"^(void )?(cub|thrust|cutlass)::"),  # these have no module: they are headers
-    Library(Role.CACHES | Role.OWN_KERNELS, _shared_library("torch(_cpu|_cuda(_linalg|_cu|_cpp)?|_python|_nvshmem)?")),
+    Library(Role.CACHES | Role.OWN_KERNELS, _shared_library("torch(_cpu|_cuda(_cu|_cpp)?|_python|_nvshmem)?")),
     Library(Role.CACHES, _shared_library(f"c10(_cuda)?|rmm|tensorflow(_cc|_framework)?|{_MPI}")),
     Library(Role.CACHES, r"/cupy/cuda/(pinned_)?memory\.[^/]*so$|/numba/cuda/cudadrv/"),
     Library(Role.CACHES, _package("numba|numba_cuda|jaxlib|jax_plugins")),
@@ -83,7 +84,7 @@ LIBRARIES = (
         source=r"/rmm/mr/(\w+/)?pool_memory_resource\w*\.hpp$|/cub/util_allocator\.cuh$",
     ),
     Library(Role.RUNS_USER_KERNELS, _package("numba|numba_cuda|triton|pycuda|warp|cupyx/jit|cuda/core")),
-    Library(Role.RECORDS_GRAPHS, r"/torch/_inductor/cudagraph_trees\.py$"),
+    Library(Role.RECORDS_GRAPHS, r"/torch/(_inductor/cudagraph_trees|cuda/graphs)\.py$"),
     Library(
         Role.ATOMICS,
         source=r"/include/(c\+\+|cccl|cuda)/(.*/)?(__)?atomic",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -122,6 +122,15 @@ class Stream(_Copy):
         """A program has no handle for a graph's branch."""
         return "the stream that launches the graph" if self.name.startswith("graph") else self.phrase
 
+    def beside(self, other: Stream) -> Stream:
+        """Under a name that tells it from the other. Each context has its own default streams."""
+        if self.name != other.name or self.context == other.context:
+            return self
+        on_two_gpus = 0 <= self.context.device != other.context.device
+        return replace(
+            self, name=f"{self.name} of {f'GPU {self.context.device}' if on_two_gpus else self.context.label}"
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer(_Copy):
@@ -211,6 +220,11 @@ class Work(_Copy):
     @property
     def _identity(self) -> Hashable:
         return self.id, self.step
+
+    @property
+    def origin(self) -> int:
+        """The stack that asked for it. For a graph's node, that is not the graph's launch."""
+        return self.event.node_stack or self.event.stack
 
     @property
     def launch(self) -> Launch | None:

@@ -174,6 +174,12 @@ class ProcessState:
     def inside_cuda_library(self, event: Event) -> bool:
         return self.passes_through(event.stack, Role.OWN_BUFFERS)
 
+    def is_library_state(self, buffer: Buffer) -> bool:
+        """Whether only a library uses the buffer, as with the random seeds that PyTorch keeps for its graphs."""
+        caller = self._caller(buffer.allocated.stack)
+        for_graphs = caller is not None and Role.RECORDS_GRAPHS in roles_of_frame(caller)
+        return for_graphs or self.inside_cuda_library(buffer.allocated)
+
     def is_graph_memory(self, buffer: Buffer) -> bool:
         """Whether a block is of a graph's private pool. Each replay fills it again, whatever the pool says of it."""
         made = [own.allocated for own in (buffer, self.memory.allocation_at(buffer.address)) if own and own.pool]
@@ -183,14 +189,13 @@ class ProcessState:
         """One that the user did not write, by the module that launches it."""
         if not work.signature:
             return False
-        stack = work.event.node_stack or work.event.stack
         if Role.OWN_KERNELS in roles_of_kernel(work.signature.kernel.name):
             return True
-        caller = self._caller(stack)
+        caller = self._caller(work.origin)
         if caller and Role.OWN_KERNELS in roles_of_frame(caller):
             return True
         is_users_own = caller and caller.line and caller.module and caller.owner == "user"  # even in a callback
-        return not is_users_own and self.passes_through(stack, Role.OWN_BUFFERS)
+        return not is_users_own and self.passes_through(work.origin, Role.OWN_BUFFERS)
 
     def may_be_framework_kernel(self, work: Work) -> bool:
         """Without `--deep` or `--native`, a launch from Python has no native frames to tell its module by.
@@ -198,7 +203,7 @@ class ProcessState:
         It is then the user's only if it is compiled as the program runs, and so launched through the driver API: by a
         package that does that for its caller, or from the user's own line as an `extern "C"` kernel.
         """
-        caller = self._caller(work.event.node_stack or work.event.stack)
+        caller = self._caller(work.origin)
         if not work.signature or not caller or caller.module or not caller.line:
             return self.is_framework_kernel(work)
         if work.event.flags & Flag.RUNTIME:

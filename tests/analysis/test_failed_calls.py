@@ -82,3 +82,17 @@ def test_no_number_of_notes_or_other_errors_crowds_out_an_error(result, kept):
     program.call(Op.OTHER_CALL, result=999, line=10)
     found = verdicts(program.analyzed())
     assert (("error", "failed-call", 10) in found, len(found)) == (True, kept)
+
+
+def test_a_race_between_two_default_streams_tells_them_apart(switched):
+    first, second = switched.allocate(), switched.allocate(context=2)
+    switched.copy(first, second, stream=LEGACY_STREAM)
+    switched.copy(second, first, stream=LEGACY_STREAM, context=2)
+    [finding] = switched.analyzed().findings
+    assert "the default stream of GPU 1 wait for the default stream of GPU 0" in finding.cause
+
+
+def test_a_fault_on_another_gpus_memory_advises_peer_access(switched):
+    switched.launch("sum", switched.allocate(), context=2)
+    switched.synchronize(2, result=700)
+    assert any("cudaDeviceEnablePeerAccess" in finding.fix for finding in switched.analyzed().findings)

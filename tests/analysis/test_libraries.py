@@ -5,7 +5,7 @@ from synthetic import PAGEABLE, Program, verdicts
 
 from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_module
 from gpuinspect.trace.catalog import Frame
-from gpuinspect.trace.events import Flag, Op, ProbeKind
+from gpuinspect.trace.events import Flag, Op, Origin, ProbeKind
 
 PACKAGES = "/env/lib/python3.12/site-packages"
 SCRIPT = ("/home/ada/train.py", 10)
@@ -77,6 +77,42 @@ def test_a_graphs_private_pool_keeps_its_freed_blocks(pool, use):
     else:
         program.observed_launch("sum", block, reads=[(block, 1024)], odd=[(ProbeKind.STRAY, block)])
     assert [rule for _, rule, _ in verdicts(program.analyzed())] == ["use-after-free"] * (pool == "ordinary")
+
+
+@pytest.mark.parametrize(("copy_line", "expected"), [(10, []), (9, [("error", "unsynchronized-host-write", 10)])])
+def test_a_library_may_overwrite_only_what_that_same_call_is_uploading(copy_line, expected):
+    program = Program()
+    host, device = program.allocate(origin=Origin.PINNED), program.allocate()
+    program.copy(device, host, stream=program.create_stream(0x100), stack=program.stack((SCRIPT[0], copy_line)))
+    program.touch(host, write=True, stack=program.stack("/env/libcusolver.so.12", SCRIPT))
+    assert verdicts(program.analyzed()) == expected
+
+
+@pytest.mark.parametrize(
+    ("allocator", "launcher", "severities"),
+    [
+        ([], "/home/ada/extension.so", ["warning"]),
+        ([], "/env/libtorch_cuda.so", ["note"]),
+        ([(f"{PACKAGES}/torch/distributions/von_mises.py", 187)], "/env/libtorch_cuda.so", []),
+    ],
+)
+def test_a_read_of_an_empty_array_counts_as_far_as_it_is_the_users(allocator, launcher, severities):
+    program = Program()
+    block = program.allocate(1 << 20)
+    program.call(Op.BLOCK_ALLOCATE, "PyTorch", address=block, size=64, stack=program.stack(*allocator, SCRIPT))
+    output = program.allocate(64)
+    accesses = {"reads": [(block, 64)], "writes": [(output, 64)]}
+    program.observed_launch("where", block, output, stack=program.stack(launcher, SCRIPT), **accesses)
+    assert [finding.severity for finding in program.analyzed().findings] == severities
+
+
+@pytest.mark.parametrize(("launcher", "count"), [("/env/libcufft.so.12", 0), ("/home/ada/app", 1)])
+def test_a_librarys_device_variables_are_its_own(launcher, count):
+    program = Program()
+    table, stream = program.allocate(8, Origin.SYMBOL), program.create_stream(0x100, non_blocking=True)
+    program.copy(table, PAGEABLE, 8)
+    program.observed_launch("fft", reads=[(table, 8)], stream=stream, stack=program.stack(launcher))
+    assert len(program.analyzed().findings) == count
 
 
 def test_a_triton_kernels_overrun_is_placed_on_the_python_line():

@@ -164,6 +164,8 @@ class BadAccesses:
             return None
         if Origin.VIRTUAL in (hit.origin, source.origin) or not hit.id or state.is_framework_kernel(work):
             return None
+        if state.is_graph_memory(source):
+            return None
         run = self._run_from(source, event)
         if hit in self._given:
             in_struct = any((parameter := self._given[end]) and parameter.is_struct for end in (hit, source))

@@ -10,6 +10,7 @@ from gpuinspect.analysis.deep.bad_accesses import BadAccesses, Footprint, Violat
 from gpuinspect.analysis.deep.reorder_buffer import Observation
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.kernel_code.signatures import SOME_BYTES, Signature
+from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import ACCESSED_EXTENT, Flag
@@ -76,8 +77,9 @@ class Footprints:
             # No patch sees a tensor copy, whose descriptor is passed as a large struct.
             touched = {access.buffer for access in seen}
             possible = [a for a in possible if a.parameter and a.parameter.is_large and a.buffer not in touched]
-            # A library may keep such descriptors in device memory too.
+            # A library may keep such descriptors in device memory too. NVIDIA's do, beside ordinary writes.
             writes = any(access.writes for access in (*seen, *possible))
+            writes = writes and not self._state.passes_through(work.origin, Role.OWN_BUFFERS)
             reached_nothing_else = writes or not self._state.is_framework_kernel(work)
         work.accesses.extend([*seen, *possible])
         erred = any(bad.kind is not ViolationKind.UNINITIALIZED for bad in bad_accesses)

@@ -77,9 +77,15 @@ class HostAccesses:
             self.decide(event.thread)
         if not (uses := state.conflicts_with_host(event)):
             return None
+        # How a library shares its own buffers with its kernels is its own affair.
         if state.inside_cuda_library(buffer.allocated) and state.inside_cuda_library(event):
             self._complete(use.work for use in uses)
             return None
+        # So is what it does within one call, with a workspace that it was lent.
+        if state.inside_cuda_library(event):
+            line = state.line_of(event.stack)
+            if not (uses := [use for use in uses if state.line_of(use.work.event.stack) != line]):
+                return None
         # A copy is certain, a kernel is not; and a kernel that may write says more than one that cannot.
         use = max(uses, key=lambda use: (use.parameter is None, use.writes, use.work.id, use.work.step))
         key = event.thread, state.catalog.place(event.stack), event.flags & Flag.WRITE, use

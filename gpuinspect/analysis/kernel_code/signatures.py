@@ -28,6 +28,7 @@ _MAY_HOLD_POINTERS = re.compile(r"char$|unsigned long")
 # `Trait` in the core's model.h.
 _POINTER, _STRUCT, _WRITABLE, _EXACT, _LARGE = (1 << bit for bit in range(5))
 _NO_PARAMETER, _SCATTERED = -1, -2
+_SMALLEST_DESCRIPTOR = 64  # cuDNN's; a CUtensorMap has 128 bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +84,7 @@ def _parameter(size: int, declared: str) -> Parameter:
         alignment=alignment if is_pointer else 1,
         is_plain=is_number
         or (bool(element_size) and not bare.endswith("**") and not _MAY_HOLD_POINTERS.search(bare.rstrip("*"))),
-        is_large=size >= 128,
+        is_large=size >= _SMALLEST_DESCRIPTOR,
     )
 
 

@@ -1,5 +1,6 @@
 import math
 
+from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.probes import IF_UNEXPECTED, is_probe
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
@@ -7,7 +8,7 @@ from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.wording import format_bytes
 
 _MOST_THREADS, _MOST_BLOCKS_Y_Z, _DEFAULT_SHARED_BYTES = 1024, 65535, 48 * 1024
-_CAPTURE_ERRORS = range(900, 909)
+_CAPTURE_ERRORS, _UNAVAILABLE = range(900, 909), (800, 801)
 _ADVICE = {
     12: (
         "A pitch is smaller than the row's width.",
@@ -49,6 +50,12 @@ class FailedCall(Rule):
     """
 
     def explain_failure(self, event: Event) -> bool:
+        if (
+            event.result in _UNAVAILABLE
+            and event.op == Op.ALLOCATE
+            and self.state.passes_through(event.stack, Role.CACHES)
+        ):
+            return True  # a pool tries which kinds of memory there are
         api = self.tell.api(event)
         cause, fix = _ADVICE.get(event.result, ("", f"check the arguments of {api}, and its result"))
         detail = "is called"

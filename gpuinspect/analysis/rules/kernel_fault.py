@@ -11,6 +11,7 @@ from gpuinspect.trace.schema import Kind
 
 _SUSPECTS_SHOWN = 5
 _LOST = "The context is lost, and every later call returns the same error."
+_ON_ANOTHER_GPU = "which is on another GPU"
 _FIXES = {
     cuda_errors.ILLEGAL_ADDRESS: (
         "check the kernel's indices against its buffers' sizes, and that every pointer is device memory; "
@@ -94,6 +95,8 @@ class KernelFault(Rule):
                 *(self.tell.allocated(a.buffer) for a in work.accesses[:2]),
             ]
             cause = "That argument accounts for the fault."
+            if _ON_ANOTHER_GPU in flaw:
+                fix = "enable peer access with cudaDeviceEnablePeerAccess, or copy the buffer to the kernel's GPU"
         elif suspects:
             verb = "faults" if len(suspects) == 1 else "was in flight"
             places = [
@@ -146,5 +149,5 @@ class KernelFault(Rule):
                     f"is given {value:#x}, which is in no CUDA allocation and may be ordinary host memory, {argument}"
                 )
             if buffer and buffer.kind == Kind.DEVICE and 0 <= buffer.context.device != work.stream.context.device:
-                return f"is given {buffer.describe()}, which is on another GPU, {argument}"
+                return f"is given {buffer.describe()}, {_ON_ANOTHER_GPU}, {argument}"
         return None

@@ -41,8 +41,11 @@ class OutOfBounds(Rule):
                 self._report_kernel(work, bad, bad.buffer)
 
     def on_out_of_range(self, work: Work, operand: Operand) -> None:
-        if operand.live and operand.live.origin not in _OPEN_ENDED:
-            self._report(work.event, operand, operand.live)
+        if not (buffer := operand.live) or buffer.origin in _OPEN_ENDED:
+            return
+        # A graph uses its pool as it was laid out during the capture, whatever block is at that address now.
+        if not (buffer.is_block and (work.event.flags & Flag.NODE or self.state.is_graph_memory(buffer))):
+            self._report(work.event, operand, buffer)
 
     def explain_failure(self, event: Event) -> bool:
         for operand in self.state.operands(event):

@@ -3,7 +3,7 @@ from dataclasses import replace
 from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
 from gpuinspect.analysis.model import Access, Stream, Work
 from gpuinspect.analysis.rule import Needs, Rule
-from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.schema import Kind
 
 _LARGEST_FLAG = 16
@@ -71,12 +71,18 @@ class StreamRace(Rule):
         if earlier.parameter or later.parameter:
             is_race = _may_conflict(earlier, later) or _may_conflict(later, earlier)
         else:
-            is_race = not (earlier.work.launch and self.state.inside_cuda_library(later.buffer.allocated))
+            is_race = not self._is_librarys_own(earlier, later)
         if is_race:
             self._report_race(earlier, later)
 
+    def _is_librarys_own(self, earlier: Access, later: Access) -> bool:
+        if later.buffer.origin == Origin.SYMBOL:  # a library's kernel knows only that library's variables
+            return any(self.state.is_framework_kernel(use.work) and not use.given_as for use in (earlier, later))
+        return earlier.work.launch is not None and self.state.is_library_state(later.buffer)
+
     def _report_race(self, earlier: Access, later: Access) -> None:
         first, second, buffer = earlier.work, later.work, later.buffer
+        first, second = (replace(a, stream=a.stream.beside(b.stream)) for a, b in ((first, second), (second, first)))
         in_one_graph = (
             bool(first.event.flags & second.event.flags & Flag.NODE)
             and first.event.correlation == second.event.correlation

@@ -25,6 +25,8 @@ class UninitializedRead(Rule):
     This is reported only if no byte of the range can have been written: by a copy, a memset, a kernel that was given
     the buffer, or a kernel whose parameters could lead to it. Kernels' reads are seen with `--deep`, among them a
     sum into memory that was never cleared, or was cleared with a count of elements where bytes were meant.
+
+    A library's kernel that reads such an array of yours draws a note, since it may only convert, copy or mask it.
     """
 
     name = "uninitialized-read"
@@ -59,7 +61,7 @@ class UninitializedRead(Rule):
             if final or self.state.is_finished(work):
                 del self._doubted[buffer]
                 self.report(
-                    "warning",
+                    "note" if self.state.is_framework_kernel(work) else "warning",
                     "a kernel reads device memory that nothing had written",
                     [*places, self.tell.allocated(buffer)],
                     "New device memory often holds zeros, but need not. Whether the values count is unknown.",
@@ -82,6 +84,8 @@ class UninitializedRead(Rule):
             own = [access.extent for access in work.accesses if access.buffer == buffer and access.writes]
             # Libraries read padding and scratch memory, and then discard it.
             if by_framework and (own or span[0] < span[1] or read.extent.width < buffer.size):
+                continue
+            if by_framework and self.state.called_by_library(buffer.allocated):
                 continue
             if read.atomic:  # it reads before it writes
                 own = [a.extent for a in work.accesses if a.buffer == buffer and a.writes and not a.atomic]
