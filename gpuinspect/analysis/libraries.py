@@ -23,6 +23,7 @@ class Role(Flag):
     OWN_KERNELS = auto()  # they take liberties with padding and temporaries that the user's may not
     OWN_BUFFERS = auto()  # its kernels and threads share them by arrangements that cannot be seen from outside
     RUNS_USER_KERNELS = auto()  # it compiles and launches its caller's
+    TILES = auto()  # its kernels are written for blocks of elements, not for threads
     RECORDS_GRAPHS = auto()  # into a private pool, whose blocks stay in use after the pool has listed them as free
     ATOMICS = auto()  # a load in here is meant to race
 
@@ -84,6 +85,7 @@ LIBRARIES = (
         source=r"/rmm/mr/(\w+/)?pool_memory_resource\w*\.hpp$|/cub/util_allocator\.cuh$",
     ),
     Library(Role.RUNS_USER_KERNELS, _package("numba|numba_cuda|triton|pycuda|warp|cupyx/jit|cuda/core")),
+    Library(Role.TILES, _package("triton")),
     Library(Role.RECORDS_GRAPHS, r"/torch/(_inductor/cudagraph_trees|cuda/graphs)\.py$"),
     Library(
         Role.ATOMICS,

@@ -75,7 +75,7 @@ class Context(_Copy):
     id: int
     number: int
     device: int  # -1 if unknown
-    created: Event | None  # None if no creation was seen, as for a green context
+    created: Event | None  # None if no creation was seen
     destroyed: Event | None
     first_use: Event | None  # an allocation or work
     did_work: bool

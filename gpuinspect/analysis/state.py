@@ -109,6 +109,10 @@ class ProcessState:
         stream: Stream | None = self._ask("known_stream", *words_of(event)) if event.stream else None
         return stream
 
+    def is_green(self, context: Context) -> bool:
+        """A part of a GPU, which shares the memory of that GPU's primary context."""
+        return not context.created or self.catalog.name(context.created.api) == "cuGreenCtxCreate"
+
     def launch(self, event: Event) -> Launch:
         return Launch(self._signatures[event.handle], event.payload)
 

@@ -2,6 +2,7 @@ import math
 
 from gpuinspect.analysis.deep.bad_accesses import BadAccess, Footprint, ViolationKind
 from gpuinspect.analysis.explain.story_builder import exact_bytes
+from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Buffer, Operand, Work
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Event, Flag, Op, Origin, Side
@@ -66,6 +67,8 @@ class OutOfBounds(Rule):
         threads, elements = math.prod(work.launch.grid) * math.prod(work.launch.block), buffer.size // (event.size or 1)
         if is_before:
             fix = "check the lowest index that the kernel computes, at the border of its data above all"
+        elif self.state.passes_through(work.origin, Role.TILES):
+            fix = "give that load or store a mask that ends with the buffer: mask=offsets < n"
         elif elements < threads and bad.reach == (threads - elements) * event.size:
             cause.append(f"The launch has {threads:,} threads for {elements:,} elements.")
             fix = "let the threads past the end return early: if (i >= n) return;"

@@ -140,8 +140,8 @@ class WrongContext(Rule):
         work, buffer, context = access.work, access.buffer, access.work.stream.context
         if buffer.kind != Kind.DEVICE or buffer.origin not in (Origin.DEVICE, Origin.PITCHED):
             return
-        if not (context.created and buffer.context.created):
-            return  # a green context shares the memory of its primary one
+        if self.state.is_green(context) or self.state.is_green(buffer.context):
+            return
         certain = not (access.parameter and access.parameter.is_struct) and "Peer" not in self.tell.api(work.event)
         if certain and buffer.context.device == context.device >= 0:
             self.report(
