@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.formats.as_json import build_report
-from gpuinspect.report.formats.as_text import conclusion, render_text
+from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.report.tables import TABLE_BUILDERS
 from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
 from gpuinspect.trace.recording import Recording
@@ -37,6 +38,11 @@ class Trace:
     def report(self) -> dict[str, Any]:
         """What `gpuinspect report --format json` prints."""
         return deepcopy(self._report)
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """How the program ended. Its "ok" is true if it ran to its end, was seen whole, and nothing was found."""
+        return dict(deepcopy(self._report["verdict"]))
 
     @property
     def findings(self) -> list[dict[str, Any]]:
@@ -66,7 +72,7 @@ class Trace:
         return render_text(self._recording, self._verdict)
 
     def __repr__(self) -> str:
-        return f"<gpuinspect.Trace: {conclusion(self._recording, self._verdict)}>"
+        return f"<gpuinspect.Trace: {conclude(self._recording, self._verdict).text}>"
 
 
 def open_trace(path: StrPath, *more: StrPath, suppress: StrPath | Iterable[StrPath] = ()) -> Trace:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuinspect.analysis import ANALYSIS_VERSION, core
 from gpuinspect.analysis.offline import analyze
+from gpuinspect.capture.printed_failures import with_printed_failure
 from gpuinspect.errors import TraceError
 from gpuinspect.importers import import_files, is_foreign
 from gpuinspect.trace.file.merge import merge
@@ -23,7 +24,9 @@ def _read(named: Sequence[Path]) -> Recording:
     paths = list({os.path.realpath(path): path for path in named}.values())
     if all(map(is_foreign, paths)):
         return import_files(paths)
-    recordings = [import_files([path]) if is_foreign(path) else read_trace(path) for path in paths]
+    recordings = [
+        import_files([path]) if is_foreign(path) else with_printed_failure(read_trace(path)) for path in paths
+    ]
     if len(recordings) == 1:
         return recordings[0]
     for path, recording in zip(paths, recordings, strict=True):

@@ -62,12 +62,14 @@ class Verdict:
 
 
 def apply_suppressions(recording: Recording, suppressions: Sequence[Suppression]) -> Verdict:
-    verdict = Verdict([], [])
-    for finding in recording.findings:
+    """Before merging, since another process may have reached the same line by a stack that is not suppressed."""
+    kept: list[Finding] = []
+    suppressed: list[Finding] = []
+    for finding in recording.stored_findings:
         frames = recording.catalog.frames(finding.places[0].stack)
         matched = any(suppression.matches(finding, frames) for suppression in suppressions)
-        (verdict.suppressed if matched else verdict.findings).append(finding)
-    return verdict
+        (suppressed if matched else kept).append(finding)
+    return Verdict(recording.merged(kept), recording.merged(suppressed))
 
 
 def suppression_for(recording: Recording, finding: Finding) -> Suppression:

@@ -16,9 +16,12 @@ from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.spool import Batch
 from gpuinspect.capture.symbols import frames
 from gpuinspect.capture.symbols.symbolizer import UNKNOWN, Symbolizer
+from gpuinspect.capture.tracebacks import parse_traceback
 from gpuinspect.trace.catalog import Frame, Process
 from gpuinspect.trace.columns import Columns
 from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin
+from gpuinspect.trace.losses import describe_loss
+from gpuinspect.trace.query.failures import ABORT, FAILED, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
 from gpuinspect.trace.schema import from_columns
 
 _UNRESOLVED = 2**32 - 1
@@ -85,13 +88,7 @@ class RecordedProcess:
     def end(self, time: int, lost_records: int) -> None:
         self._update(end=time)
         if lost_records:
-            self._definitions.add_row(
-                "gaps",
-                self.row.id,
-                f"{lost_records:,} records were lost because the spool was full or its disk was; races and "
-                "lifetimes were not checked after the first loss",
-                True,
-            )
+            self._definitions.add_row("gaps", self.row.id, describe_loss(lost_records), True)
 
     def _update(self, **changes: Any) -> None:
         self.row = replace(self.row, **changes)
@@ -133,11 +130,23 @@ class RecordedProcess:
                 row = (handle % 2**32, identity, _text(payload[16:]), record["size"], record["value"] % 2**32)
                 self._definitions.add_row("devices", self.row.id, *row)
             case Op.THREAD_STATE:
-                state, _, detail = _text(payload).partition("\n")
-                time = record["start"]
-                self._definitions.add_row("thread_states", self._thread(record["thread"]), time, state, detail)
+                self._set_state(record, *_text(payload).partition("\n")[::2])
             case Op.GAP:
                 self._definitions.add_row("gaps", self.row.id, _text(payload), bool(record["flags"] & Flag.FATAL))
+
+    def _set_state(self, record: dict[str, Any], state: str, detail: str) -> None:
+        thread, time = self._thread(record["thread"]), record["start"]
+        if state not in (UNCAUGHT_EXCEPTION, THREAD_EXCEPTION, ABORT):
+            self._definitions.add_row("thread_states", thread, time, state, detail)
+            if state != FAILED:
+                return
+        if record["stack"]:
+            message, stack = detail, self._resolve_stack(2 * record["stack"])
+        else:
+            message, found = parse_traceback(detail, self._directory)
+            stack = self._definitions.stack(found)
+        kind = THREAD_EXCEPTION if state == FAILED else state
+        self._definitions.add_row("failures", self.row.id, thread, time, stack, kind, message)
 
     def _thread(self, local_id: int) -> int:
         return self._threads.get(local_id, (0,))[0]

@@ -9,6 +9,7 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
+from gpuinspect.capture.accounts import current_accounts
 from gpuinspect.trace.catalog import Frame
 
 SOURCE_REACH = 12
@@ -24,6 +25,7 @@ class Definitions:
         self._ids: dict[str, dict[object, int]] = defaultdict(dict)
         self._source_files: dict[str, list[str]] = {}
         self._saved_lines: set[tuple[str, int]] = set()
+        self._rows["accounts"] += current_accounts()
 
     def add_row(self, table: str, *row: object) -> None:
         with self._lock:

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
+    from gpuinspect.report.conclusion import conclude
     from gpuinspect.report.diff.compare import compare
     from gpuinspect.report.diff.views import render_json, render_text
     from gpuinspect.suppressions import Verdict
@@ -32,4 +33,4 @@ def main(options: argparse.Namespace) -> int:
     render = render_json if style == "json" else render_text
     deliver(render(diff, (str(options.before), str(options.after))), options.output)
     new = [change.after for change in diff.with_status("new") if change.after]
-    return shared.exit_code(options, Verdict(new, []), after)
+    return conclude(after, Verdict(new, [])).exit_code(options.error_exitcode)

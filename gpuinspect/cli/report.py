@@ -65,6 +65,7 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
+    from gpuinspect.report.conclusion import conclude
     from gpuinspect.suppressions import apply_suppressions
 
     style, suppressions, output = (
@@ -78,4 +79,4 @@ def main(options: argparse.Namespace) -> int:
     spare_inputs(output, options.files)
     verdict = apply_suppressions(recording, suppressions)
     deliver(_render(style, recording, verdict, options), output)
-    return shared.exit_code(options, verdict, recording)
+    return conclude(recording, verdict).exit_code(options.error_exitcode)

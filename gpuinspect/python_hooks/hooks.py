@@ -1,8 +1,10 @@
-"""Attaches to libraries as the program imports them. Imports nothing itself until then, so start-up stays as it was."""
+"""Attaches to libraries as the program imports them. Imports none of them itself, so start-up stays as it was."""
 
 from __future__ import annotations
 
 import sys
+
+from . import uncaught
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,24 +12,27 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# By imported module: our module, its function, and what is lost if that does not fit the library's version.
-_HOOKS = {
-    "threading": ("thread_names", "attach", "Python's thread names are missing"),
-    "cupy": ("cupy_pools", "attach", "CuPy's pools show as whole segments"),
-    "torch.cuda": ("torch_pool", "attach", "PyTorch's pool shows as whole segments"),
-    "torch.autograd.profiler": ("torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),
-}
+# The imported module, our module, its function, and what is lost if that does not fit the library's version.
+_HOOKS = (
+    ("threading", "thread_names", "attach", "Python's thread names are missing"),
+    ("threading", "uncaught", "watch_threads", "an exception that ends a thread would go unnoticed"),
+    ("multiprocessing.process", "uncaught", "watch_workers", "an exception that ends a worker would go unnoticed"),
+    ("cupy", "cupy_pools", "attach", "CuPy's pools show as whole segments"),
+    ("torch.cuda", "torch_pool", "attach", "PyTorch's pool shows as whole segments"),
+    ("torch.autograd.profiler", "torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),
+)
+_HOOKED_MODULES = {hook[0] for hook in _HOOKS}
 _CUPY_HOOK_MODULE = "cupy.cuda.memory_hook"
 
 
 def _attach(module: ModuleType) -> None:
-    name, function, loss = _HOOKS[module.__name__]
-    try:
-        getattr(__import__(name, globals(), fromlist=[function], level=1), function)(module)
-    except Exception as error:
-        from .recorder import name_gap
+    for _, name, function, loss in (hook for hook in _HOOKS if hook[0] == module.__name__):
+        try:
+            getattr(__import__(name, globals(), fromlist=[function], level=1), function)(module)
+        except Exception as error:
+            from .recorder import name_gap
 
-        name_gap(f"{loss}: the hook does not fit this version ({error})")
+            name_gap(f"{loss}: the hook does not fit this version ({error})")
 
 
 class _AttachingLoader:
@@ -51,7 +56,7 @@ class _AttachingLoader:
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if (name not in _HOOKS and name != _CUPY_HOOK_MODULE) or target is not None:
+        if (name not in _HOOKED_MODULES and name != _CUPY_HOOK_MODULE) or target is not None:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None
@@ -64,6 +69,7 @@ class _Finder:
 
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
-    for name in _HOOKS:
+    uncaught.watch_main_thread()
+    for name in _HOOKED_MODULES:
         if name in sys.modules:
             _attach(sys.modules[name])

@@ -12,13 +12,15 @@ from gpuinspect.capture.launch.targets import is_managed_threads
 from gpuinspect.report.charts.memory import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.charts.time_axis import TimeAxis
 from gpuinspect.report.charts.work import work_chart
-from gpuinspect.report.findings import choose, overview, tell
-from gpuinspect.report.formats.as_text import LINES_HINT, conclusion, gpu_names, open_call_lines, process_facts
+from gpuinspect.report.conclusion import conclude
+from gpuinspect.report.findings import choose, overview, tell, tell_failure
+from gpuinspect.report.formats.as_text import LINES_HINT, gpu_names, open_call_lines, process_facts
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.findings import SEVERITIES, Finding
+from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.failures import FAILED
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.totals import is_unknown, summarize
@@ -39,6 +41,7 @@ ONE_PAGE = Limits(stories=6, rows=8, output_lines=10, charts=2)
 DOCUMENT = Limits(stories=100, rows=64, output_lines=60, charts=8)
 _STORIES_BEFORE_CHARTS = 3
 _TRACEBACK_LINES = 12
+_COLOURS = {FAILED: "error", "unknown": "text"}
 _DEEP_GAP = "true GPU times: --deep slows kernels down, so the times here are not representative"
 
 
@@ -81,12 +84,6 @@ def _stamp(recording: Recording) -> str:
     if manifest.started:
         parts.append(re.sub(r"T(\d\d:\d\d):\d\d\+00:00$", r" \1 UTC", manifest.started))
     return one_line(" · ".join(parts), 400)
-
-
-def _tone(recording: Recording, verdict: Verdict) -> str:
-    """Green only if all was observed and the program succeeded."""
-    is_well = recording.complete and not recording.gaps and not (recording.ending and recording.ending.exit_code)
-    return next((severity for severity in SEVERITIES if verdict.count(severity)), "ok" if is_well else "text")
 
 
 def _outcome(recording: Recording) -> str:
@@ -163,7 +160,7 @@ def _last_lines(text: str, most: int) -> list[Item]:
     # A carriage return starts its line again, as progress bars do.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
     cut: list[Item] = [Paragraph(f"Only the last {most} lines are shown.", "muted")] if len(lines) > most else []
-    return [*cut, Code([CodeLine(one_line(line, 240)) for line in lines[-most:]])] if text.strip() else []
+    return [*cut, Code([CodeLine(one_line(line, 1200)) for line in lines[-most:]])] if text.strip() else []
 
 
 def _processes(recording: Recording, most: int) -> list[Item]:
@@ -193,6 +190,7 @@ def _threads(recording: Recording, limits: Limits) -> list[Item]:
 
 
 def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Limits = DOCUMENT) -> Report:
+    knows_account = bool(recording.count("accounts"))
     recording, verdict = redact(recording, verdict, privacy)
     findings, chosen = verdict.findings, choose(verdict.findings, limits.stories)
     told: list[Item] = [tell(recording, number, finding) for number, finding in chosen]
@@ -206,7 +204,11 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
             others = f"{len(findings) - len(chosen):,} of the {len(findings):,} findings are left out below."
             by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))
         sections = [Section("Findings by rule", by_rule), charts, Section("Findings", told)]
+    conclusion = conclude(recording, verdict)
+    failed = conclusion.told_failures(verdict)
+    last_words = [item for failure in failed[: limits.charts] for item in tell_failure(recording, failure)]
     sections = [
+        Section("What failed", last_words + _rest(len(failed), limits.charts, "failure")),
         Section("Calls that had not returned", _paragraphs(open_call_lines(recording), "call", limits.rows)),
         *sections,
         Section("Processes", _processes(recording, limits.rows)),
@@ -216,12 +218,12 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
     ]
     return Report(
         title=_title(recording, privacy),
-        conclusion=conclusion(recording, verdict),
-        tone=_tone(recording, verdict),
+        conclusion=one_line(conclusion.text),
+        tone=_COLOURS.get(conclusion.tone, conclusion.tone),
         outcome=_outcome(recording),
         stamp=_stamp(recording),
         facts=_facts(recording),
         gaps=_gaps(recording, 2 * limits.rows),
         sections=[section for section in sections if section.items],
-        privacy=privacy.statement(),
+        privacy=privacy.statement(knows_account),
     )

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuinspect.report.formats.as_text import whereabouts
-from gpuinspect.report.model import Code, CodeLine, Fact, Step, Story, Table, one_line
+from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Step, Story, Table, one_line
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted
@@ -65,6 +65,15 @@ def _stack(recording: Recording, stack: int) -> str:
     calls = [one_line(f"{frame.function.partition('(')[0]} at {frame.place}", 100) for frame in frames[:_MOST_FRAMES]]
     calls += [f"{len(frames) - _MOST_FRAMES} more"] if len(frames) > _MOST_FRAMES else []
     return " ← ".join(calls) if len(frames) > 1 else ""
+
+
+def tell_failure(recording: Recording, failure: Finding) -> list[Item]:
+    place, processes = failure.places[0], recording.processes_of(failure)
+    step, stack = _step(recording, place, _SOURCE_REACH), _stack(recording, place.stack)
+    items: list[Item] = [Paragraph(one_line(" ".join(failure.message.split()), 1200), "error")]
+    if place.stack:
+        items.append(Paragraph(f"{step.place}: {step.label}{step.whereabouts}" + f", in {processes}" * bool(processes)))
+    return [*items, *([step.source] if step.source.lines else []), *([Paragraph(stack, "muted")] if stack else [])]
 
 
 def tell(recording: Recording, number: int, finding: Finding) -> Story:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding, Place
 from gpuinspect.trace.gpu_times import WorkTimer, WorkTimes
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.keyed import KeyedColumns
+from gpuinspect.trace.losses import describe_loss, records_lost
 from gpuinspect.trace.memo import Memo, Seen, follow, remember
 from gpuinspect.trace.schema import TABLES, from_rows, to_rows
 from gpuinspect.wording import counted, number_ranges
@@ -280,9 +281,13 @@ class Recording:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The gravest first, then in order of time. The same finding in several processes is one."""
+        """The gravest first, then in order of time."""
+        return self.merged(self.stored_findings)
+
+    def merged(self, findings: Sequence[Finding]) -> list[Finding]:
+        """The same finding in several processes becomes one."""
         merged: dict[object, Finding] = {}
-        for finding in self.stored_findings:
+        for finding in findings:
             location = self.catalog.location(finding.places[0].stack)
             key: object = finding.rule, finding.severity, location and (location.file, location.place)
             first = merged.get(key)
@@ -296,8 +301,11 @@ class Recording:
 
     def processes_of(self, finding: Finding) -> str:
         """Where a finding occurred, as in "ranks 0–3, 6". Empty if the trace has only one process."""
+        return self._name_processes((finding.process, *finding.also_in))
+
+    def _name_processes(self, ids: Iterable[int]) -> str:
         known = self.processes
-        processes = [known[process] for process in (finding.process, *finding.also_in) if process in known]
+        processes = [known[process] for process in ids if process in known]
         ranks = {process.rank for process in processes if process.rank is not None}
         if len(known) < 2 or not processes:
             return ""
@@ -339,9 +347,27 @@ class Recording:
         return any(self.written(name).rows for name in tables) or bool(self.dropped and self.dropped.events)
 
     @cached_property
+    def _recorded_gaps(self) -> list[tuple[str, bool]]:
+        """Each with whether it is fatal. The losses of all processes are told as one."""
+        rows = [(process, text or "", fatal) for process, text, fatal in to_rows(self.table("gaps"))]
+        lost = [(process, count) for process, text, _ in rows if (count := records_lost(text))]
+        where = self._name_processes(dict(lost)) if lost else ""
+        loss = (f"in {where}, " if where else "") + describe_loss(sum(count for _, count in lost))
+        return [(loss if records_lost(text) else text, fatal) for _, text, fatal in rows]
+
+    def _vanished(self) -> list[str]:
+        """Processes without a record of their exit. One that lost records may have lost that too."""
+        excused = {process for process, text, _ in to_rows(self.table("gaps")) if records_lost(text or "")}
+        gone = [p for p in self.processes.values() if p.end is not None and not p.exited and p.id not in excused]
+        if len(gone) > 1:
+            who = self._name_processes(process.id for process in gone)
+            return [f"{who} crashed, were killed or replaced themselves, so their parts of the trace end there"]
+        return [f"{p.label} crashed, was killed or replaced itself, so its part of the trace ends there" for p in gone]
+
+    @cached_property
     def interruptions(self) -> list[str]:
         """Why the trace is not complete."""
-        reasons = [*self.damage, *(text for _, text, fatal in to_rows(self.table("gaps")) if fatal)]
+        reasons = [*self.damage, *(text for text, fatal in self._recorded_gaps if fatal)]
         severities = self.table("findings")["severity"].to_pylist()
         if unreadable := len(severities) - severities.count(WITHDRAWN) - len(self.stored_findings):
             reasons.append(f"{counted(unreadable, 'finding')} could not be read")
@@ -353,11 +379,7 @@ class Recording:
         elif self.ending and (self.ending.stopped or self.ending.signal):
             reasons.append(f"{self.ending.describe()}, so the trace ends there")
         else:
-            reasons += [
-                f"{process.label} crashed, was killed or replaced itself, so its part of the trace ends there"
-                for process in self.catalog.processes.values()
-                if process.end is not None and not process.exited
-            ]
+            reasons += self._vanished()
         return list(dict.fromkeys(reasons))
 
     @property
@@ -367,7 +389,7 @@ class Recording:
     @cached_property
     def blind_spots(self) -> list[str]:
         """The gaps that the recorder, an importer or the analysis came upon."""
-        gaps = [text for _, text, _ in to_rows(self.table("gaps"))]
+        gaps = [text for text, _ in self._recorded_gaps]
         return gaps + [text for _, _, gap, text in to_rows(self.table("remarks")) if text and gap]
 
     @cached_property

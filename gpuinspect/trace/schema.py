@@ -104,6 +104,8 @@ TABLES = {
     "samples": _table("time:i64 uuid:text used:i64 total:i64 program_used:i64 utilization:i32", time="time"),
     "output": _table("time:i64 stream:u8 text:text", time="time"),
     "thread_states": _table("thread:u32 time:i64 state:text detail:text", time="time"),
+    "failures": _table("process:u32 thread:u32 time:i64 stack:u32 kind:text message:text", time="time"),
+    "accounts": _table("user:text host:text home:text"),  # who recorded, for masking; no report shows it
     "ranges": _table("process:u32 thread:u32 name:u32 depth:u8 start:i64 end:i64", time="end"),
     "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
     "events": _table(

@@ -36,7 +36,7 @@ def test_the_text_report_has_the_summary_the_story_and_a_conclusion(cli):
     assert "error[unsynchronized-host-read]: the host read mapped memory that a kernel had not finished with" in out
     assert "| answer<<<1, 1>>>" in out
     assert LINES_HINT not in out
-    assert out.endswith("\n1 error.\n")
+    assert out.endswith("\nThe program exited with code 1. Found 1 error.\n")
 
 
 def test_the_json_report_keeps_its_contract(cli):
@@ -93,7 +93,7 @@ def test_files_that_are_no_traces_are_refused_with_the_reason(cli):
 
 def test_a_run_without_cuda_is_not_called_clean(cli):
     write_compact(Path("idle.gputrace"), Manifest(["true"]), [], Ending())
-    assert cli("report", "idle.gputrace").out.endswith("\nNothing was checked.\n")
+    assert cli("report", "idle.gputrace").out.endswith(" Nothing was checked.\n")
 
 
 def test_text_from_a_trace_cannot_steer_the_terminal(cli):

@@ -12,11 +12,17 @@ BY_RULE = '[[suppress]]\nrule = "unsynchronized-host-read"\nreason = "café"\n'
 
 
 def is_suppressed(cli, *options):
-    code, out, _ = cli("report", TRACE, "--format", "json", "--error-exitcode", "7", *options)
-    report = json.loads(out)
-    outcome = code, len(report["findings"]), len(report["suppressed"])
-    assert outcome in ((0, 0, 1), (7, 1, 0))
-    return code == 0
+    report = json.loads(cli("report", TRACE, "--format", "json", *options).out)
+    outcome = len(report["findings"]), len(report["suppressed"])
+    assert outcome in ((0, 1), (1, 0))
+    return not report["findings"]
+
+
+def test_suppressed_findings_fail_nothing_but_a_failed_program_does(cli):
+    Path("all.toml").write_text('[[suppress]]\nrule = "*"\n')
+    succeeded, options = find_sample("pipeline").trace, ["--error-exitcode", "7", "--suppress", "all.toml"]
+    assert cli("report", succeeded, *options[:2]).code == cli("report", TRACE, *options).code == 7
+    assert cli("report", succeeded, *options).code == 0
 
 
 @pytest.mark.parametrize(

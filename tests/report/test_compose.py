@@ -116,7 +116,7 @@ def test_rounded_parts_keep_their_sum(sizes):
 def test_a_flood_of_findings_is_counted_and_hides_no_rule(limits):
     report = report_of(crowded(sample("pipeline"), 2000), limits)
     told = items(report, Story)
-    assert (report.conclusion, len(told)) == ("2,000 errors.", limits.stories)
+    assert (report.conclusion, len(told)) == ("The program ran to its end. Found 2,000 errors.", limits.stories)
     assert {story.rule for story in told} == {"unsynchronized-host-read", "out-of-bounds"}
     assert items(report, Paragraph)[0].text.startswith(f"{2000 - limits.stories:,} of the 2,000 findings are left out")
 
@@ -131,7 +131,7 @@ def test_long_output_shows_its_end_as_a_terminal_would():
 
 def test_suppressed_findings_are_counted():
     report = report_of(sample("pipeline"), suppressions=[Suppression("out-of-bounds")])
-    assert (report.conclusion, len(items(report, Story))) == ("1 error (1 suppressed).", 1)
+    assert report.conclusion.endswith("Found 1 error (1 suppressed).") and len(items(report, Story)) == 1
 
 
 def test_only_a_whole_and_successful_run_is_green():
@@ -140,7 +140,7 @@ def test_only_a_whole_and_successful_run_is_green():
     assert (report_of(clean).tone, report_of(clean.until(clean.duration - 1)).tone, failed.tone) == (
         "ok",
         "text",
-        "text",
+        "error",
     )
     assert failed.title == "managed_threads.py:step" and failed.outcome.endswith("1 of 4 managed threads failed.")
 
@@ -156,14 +156,15 @@ def test_what_an_imported_file_lacks_is_unknown_and_not_zero():
     recording = replace(sample("clean_pointer_passed_between_threads"), manifest=Manifest(source="a file", lacks=lacks))
     report = report_of(recording)
     assert [fact.label for fact in report.facts if fact.value == "unknown"] == ["Kernels", "Transfers"]
-    assert report.conclusion == "Nothing was checked." and "driver unknown" in report.stamp
+    assert report.conclusion.endswith("Nothing was checked.") and "driver unknown" in report.stamp
     assert report.gaps[-1].startswith("Nothing could be checked")
     assert "kernels unknown, transfers unknown" in render_text(recording, apply_suppressions(recording, []))
 
 
 def test_a_run_without_cuda_has_no_figures():
     report = report_of(Recording(Manifest(["true"]), {}, Ending()))
-    assert (report.conclusion, {fact.value for fact in report.facts}) == ("Nothing was checked.", {"unknown"})
+    assert report.conclusion == "The program ran to its end. Nothing was checked."
+    assert {fact.value for fact in report.facts} == {"unknown"}
 
 
 def test_streams_beyond_the_limit_share_a_lane_and_no_work_is_lost():

@@ -213,7 +213,7 @@ def test_a_killed_collector_leaves_an_incomplete_trace_and_no_program(user, comm
     collector, *others = user.wait_for_output("waiting")
     collector.kill()
     user.wait(lambda: user.window.badge.text() == "INCOMPLETE")
-    assert "the trace is incomplete" in user.window.workspace.findings.headline.text()
+    assert "The trace is incomplete" in user.window.workspace.findings.headline.text()
     user.wait(lambda: not any(other.is_running() and other.status() != psutil.STATUS_ZOMBIE for other in others))
     assert "cut short" in user.window.banner.message.text()
 

@@ -1,5 +1,7 @@
 """The tabs under the timeline, and the owners of memory."""
 
+from pathlib import Path
+
 import numpy as np
 from pane_helpers import (
     IMPORTS,
@@ -162,13 +164,21 @@ def test_what_nvidia_smi_shows_is_split_into_parts(user):
 
 def test_a_failed_thread_shows_its_traceback(user):
     workspace = user.open("managed_threads")
-    assert workspace.findings.headline.text() == "No findings · 1 failed thread"
+    assert "Thread step-3 ended with an uncaught exception" in workspace.findings.headline.text()
     assert workspace.source.place.text() == "managed_threads.py:22"
     assert "finished" in owner_item(workspace, "step-0").toolTip(0)
     user.click_item(workspace.owners.tree, owner_item(workspace, "step-3"))
     user.wait(lambda: workspace.details.topic.text() == "thread")
     details = workspace.details.sheet.toPlainText()
     assert all(fact in details for fact in ("failed", "context 1", "64 MiB at its peak", "IndexError"))
+
+
+def test_a_run_that_died_shows_its_exception_and_line(user):
+    workspace = user.open(Path(__file__).parents[1] / "report/recordings/trouble_out_of_memory.gputrace")
+    assert workspace.findings.headline.text().startswith("The program ended with an uncaught exception at trouble")
+    assert workspace.findings.snapshot.outcome.tone == "failed"
+    assert workspace.source.place.text() == "trouble_out_of_memory.py:9"
+    assert "Tried to allocate 786.00 MiB" in workspace.details.sheet.toPlainText()
 
 
 def test_each_rank_has_a_row_and_shares_the_finding(user):
@@ -198,5 +208,5 @@ def test_a_pane_that_a_format_cannot_fill_says_why(user):
     }
     for topic, text in said.items():
         assert why_lacking(recording, topic) and why_lacking(recording, topic) in text
-    assert workspace.findings.headline.text().startswith("Not checked")
+    assert workspace.findings.headline.text().endswith("Races and invalid accesses were not checked.")
     assert workspace.allocations.model.rowCount()

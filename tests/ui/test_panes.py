@@ -103,7 +103,7 @@ def test_allocations_sort_and_filter(user, qtbot, qtmodeltester):
 
 def test_a_clean_program_says_what_happened(user):
     workspace = user.open("clean_pointer_passed_between_threads")
-    assert workspace.findings.headline.text() == "No problems found"
+    assert workspace.findings.headline.text() == "The program ran to its end. No findings."
     assert "why it is fine" in workspace.observations.sheet.toPlainText()
     assert any("thread" in remark for remark in cells(workspace.allocations, "Remark"))
     user.click(workspace.allocations.view.viewport(), QPoint(20, 8))
@@ -141,7 +141,7 @@ def test_a_cut_trace_is_not_a_clean_bill(user, up_to_date, tmp_path):
     whole = up_to_date("clean_pointer_passed_between_threads").read_bytes()
     (cut := tmp_path / "cut.gputrace").write_bytes(whole[: whole.index(b"end.json")])
     workspace = user.open(cut)
-    assert workspace.findings.headline.text() == "No findings · the trace is incomplete"
+    assert workspace.findings.headline.text().endswith("in what was observed. The trace is incomplete.")
     assert "ends early" in workspace.observations.sheet.toPlainText()
     assert user.window.badge.text() == "INCOMPLETE"
 
@@ -149,7 +149,7 @@ def test_a_cut_trace_is_not_a_clean_bill(user, up_to_date, tmp_path):
 @pytest.mark.parametrize("suppressions", [[Suppression(rule="*")]])
 def test_suppressed_findings_are_counted(user, pipeline):
     workspace = user.open("pipeline")
-    assert workspace.findings.headline.text() == f"No findings · {len(pipeline.findings)} suppressed"
+    assert workspace.findings.headline.text().endswith(f"No findings ({len(pipeline.findings)} suppressed).")
     assert workspace.findings.list.count() == 0
 
 

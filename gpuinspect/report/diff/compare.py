@@ -14,6 +14,7 @@ from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import MOST_FINDINGS, Finding
+from gpuinspect.trace.query.failures import failures
 from gpuinspect.trace.query.graphs import count_work
 from gpuinspect.trace.query.totals import is_unknown, live_bytes, sees_memory, summarize
 from gpuinspect.trace.recording import NO_TIME, Recording
@@ -109,6 +110,8 @@ def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> st
         return "lost its context to a kernel fault"
     if ending and ending.known and ending.exit_code and not (other.ending and other.ending.exit_code):
         return f"exited with code {ending.exit_code}, perhaps before it got that far"
+    if failures(run) and not failures(other):
+        return "had a process or a thread that failed, perhaps before it got that far"
     return ""
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange, Pair
-from gpuinspect.report.formats.as_json import describe_finding, describe_location
+from gpuinspect.report.formats.as_json import describe_conclusion, describe_finding, describe_location
+from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, format_bytes, printable
@@ -59,12 +61,16 @@ def conclusion(diff: Diff) -> str:
             "No findings in what was observed" if diff.before.gaps or diff.after.gaps else "No findings in either run"
         )
     text += f" ({diff.suppressed[0]:,} → {diff.suppressed[1]:,} suppressed)." if any(diff.suppressed) else "."
+    endings = []
     for ordinal, run in (("first", diff.before), ("second", diff.after)):
+        own = conclude(run, Verdict([], []))
+        if own.ended in ("failed", "stopped"):
+            endings.append(f"In the {ordinal} run, {own.ending[0].lower()}{own.ending[1:]}")
         if not run.observed_cuda:
             text += f" Nothing was checked in the {ordinal} run."
         elif not run.complete:
             text += f" The {ordinal} run is incomplete."
-    return text
+    return " ".join([*endings, text])
 
 
 def _row(label: str, pair: Pair, show: Callable[[int], str] = format_bytes) -> tuple[str, str, str, str]:
@@ -140,7 +146,15 @@ def _sides(pair: Pair) -> dict[str, int | None]:
 
 def render_json(diff: Diff, names: tuple[str, str]) -> str:
     def run(name: str, recording: Recording, suppressed: int) -> dict[str, Any]:
-        return {"file": name, "complete": recording.complete, "gaps": recording.gaps, "suppressed": suppressed}
+        described = describe_conclusion(recording, conclude(recording, Verdict([], [])))
+        ending = {key: described[key] for key in ("ended", "failures")}
+        return {
+            "file": name,
+            **ending,
+            "complete": recording.complete,
+            "gaps": recording.gaps,
+            "suppressed": suppressed,
+        }
 
     def finding(change: FindingChange) -> dict[str, Any]:
         return describe_finding(*latest(diff, change)) | {"doubt": change.doubt or None}

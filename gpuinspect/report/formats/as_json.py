@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from gpuinspect.report.conclusion import Conclusion, conclude
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import Finding, Place
@@ -19,6 +20,7 @@ REPORT_VERSION = 1
 # What an imported file must hold for a key of the summary to be known.
 _TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "transfers")}
 _TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
+_FAILURE_KEYS = ("message", "location", "source", "stack", "thread", "seconds", "pid", "processes")
 
 
 def describe_location(frame: Frame | None) -> dict[str, Any]:
@@ -65,6 +67,19 @@ def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
     }
 
 
+def describe_conclusion(recording: Recording, conclusion: Conclusion) -> dict[str, Any]:
+    def failure(found: Finding) -> dict[str, Any]:
+        described = describe_finding(recording, found)
+        return {"kind": found.rule, **{key: described[key] for key in _FAILURE_KEYS}}
+
+    return {
+        "ok": conclusion.tone == "ok",
+        "ended": conclusion.ended,
+        "text": conclusion.text,
+        "failures": list(map(failure, conclusion.failures)),
+    }
+
+
 def _summary(recording: Recording) -> dict[str, Any]:
     summary = asdict(summarize(recording))
     for key, topic in _TOPICS.items():
@@ -82,6 +97,7 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
     catalog = recording.catalog
     return {
         "version": REPORT_VERSION,
+        "verdict": describe_conclusion(recording, conclude(recording, verdict)),
         "complete": recording.complete,
         "gaps": recording.gaps,
         "command": recording.manifest.command,

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 
+from gpuinspect.report.conclusion import conclude
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.findings import SEVERITIES, Finding, Place
+from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.query.owners import ProcessUse, managed_threads, process_uses
 from gpuinspect.trace.query.totals import is_unknown, summarize
@@ -34,7 +36,13 @@ def finding_lines(recording: Recording, finding: Finding) -> list[str]:
         lines.append(f"  {name:<{width}}  {place.label}{whereabouts(recording, place)}")
         if source := catalog.source_line(catalog.location(place.stack)).strip():
             lines.append(f"  {'':<{width}}  | {source}")
-    return [*lines, *([f"  cause: {finding.cause}"] if finding.cause else []), f"  fix: {finding.fix}"]
+    return lines + [f"  {name}: {text}" for name, text in (("cause", finding.cause), ("fix", finding.fix)) if text]
+
+
+def _failure_lines(recording: Recording, failure: Finding) -> list[str]:
+    first, *rest = failure.message.splitlines() or [""]
+    headline, *story = finding_lines(recording, replace(failure, message=first))
+    return [headline, *(f"    {line}" for line in rest), *(story if failure.places[0].stack else [])]
 
 
 def gpu_names(recording: Recording) -> list[str]:
@@ -105,18 +113,10 @@ def open_call_lines(recording: Recording) -> list[str]:
     ]
 
 
-def conclusion(recording: Recording, verdict: Verdict) -> str:
-    counts = [counted(verdict.count(severity), severity) for severity in SEVERITIES if verdict.count(severity)]
-    text = ", ".join(counts) or ("No findings in what was observed" if recording.gaps else "No findings")
-    manifest = recording.manifest
-    if not recording.observed_cuda or (not counts and manifest.source and not manifest.checked_rules):
-        text = "Nothing was checked"
-    text += f" ({len(verdict.suppressed):,} suppressed)" if verdict.suppressed else ""
-    return f"{text}." if recording.complete else f"{text}. The trace is incomplete."
-
-
 def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
     sections = [_summary_lines(recording), *_owner_sections(recording)] if with_summary else []
+    conclusion = conclude(recording, verdict)
+    sections += [_failure_lines(recording, failure) for failure in conclusion.told_failures(verdict)]
     sections += [finding_lines(recording, finding) for finding in verdict.findings]
     for title, lines in (
         ("Calls that had not returned:", open_call_lines(recording)),
@@ -125,5 +125,5 @@ def render_text(recording: Recording, verdict: Verdict, with_summary: bool = Tru
     ):
         sections += [[title, *lines]] if lines else []
     sections += [[LINES_HINT]] if recording.lacks_lines else []
-    sections.append([conclusion(recording, verdict)])
+    sections.append([conclusion.text])
     return "\n\n".join("\n".join(map(printable, section)) for section in sections) + "\n"

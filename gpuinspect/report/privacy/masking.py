@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import getpass
-import os
-import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from gpuinspect.capture.accounts import current_accounts
 
 # A home folder at the start of a path, perhaps below a mount point or a folder for its initial. After that, one that
 # is glued to a flag or a scheme, as in -I/home/ada. The rest of the path is consumed, since it holds no second home.
@@ -43,13 +41,15 @@ def _telling(names: Iterable[str]) -> set[str]:
 
 
 class Mask:
-    """Knows this machine's names, and those that the given texts give away."""
+    """Knows the accounts that recorded, this one, and the names that the given texts give away."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, texts: Iterable[str], accounts: Iterable[Sequence[str]] = ()) -> None:
         evidence = "\n".join(texts)
-        homes, users, hosts = {"/root", os.path.expanduser("~").rstrip("/")}, {"root"}, {platform.node()}
-        with contextlib.suppress(OSError, KeyError):  # a container's user may have no name
-            users.add(getpass.getuser())
+        homes, users, hosts = {"/root"}, {"root"}, set()
+        for user, host, home in (*accounts, *current_accounts()):
+            users.add(user or "")
+            hosts.add(host or "")
+            homes.add((home or "").rstrip("/"))
         for found in _HOME.finditer(evidence):
             if found["rest"].startswith("/") or not _FILE_NAME.search(found["user"]):
                 homes.add(found["home"])

@@ -15,14 +15,15 @@ from gpuinspect.report.privacy.masking import Mask
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import TABLES, from_columns
+from gpuinspect.trace.schema import TABLES, from_columns, to_rows
 from gpuinspect.wording import listed
 
 KEPT_OUTPUT = 64 << 10  # characters; no report shows more than the end
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _QUOTED_IN_TRACEBACK = re.compile(r'^(.*?)(  File ".*", line \d+.*\n)(?:\1    .*\n)+', re.MULTILINE)
+_QUOTED_IN_ASSERTION = re.compile(r"(?<=^assertion failed): .*")
 _TEXT, _WORDS = pa.string(), pa.list_(pa.string())
-_OWN_COLUMNS = {"owner", "state", "rule", "severity", "uuid", "remark"}  # gpuinspect's words, not the program's
+_OWN_COLUMNS = {"owner", "state", "rule", "severity", "uuid", "remark", "kind"}  # gpuinspect's words, not the program's
 _TABLES_WITH_TEXT = [
     name
     for name, spec in TABLES.items()
@@ -37,10 +38,12 @@ class Privacy:
     arguments: bool = True
     output: bool = True
 
-    def statement(self) -> str:
+    def statement(self, knows_account: bool = True) -> str:
         """What the reader of a report has to know about it."""
         omitted = [part for part in ("source", "arguments", "output") if not getattr(self, part)]
         sentences = ["User names, host names and home folders show as <user>, <host> and ~."] if self.mask else []
+        if self.mask and not knows_account:
+            sentences.append("This file does not say who recorded it or where, so some may have been missed.")
         return " ".join([*sentences, *([f"Left out on request: {listed(omitted)}."] if omitted else [])])
 
 
@@ -62,7 +65,7 @@ def _telltale_texts(recording: Recording, output: str) -> Iterator[str]:
     # A compiled library's files are on the machine of whoever built it.
     frames = (frame for stack in recording.catalog.stacks.values() for frame in stack)
     yield from {f"{frame.module} {frame.file if frame.owner == 'user' or not frame.module else ''}" for frame in frames}
-    for name, column in (("sources", "text"), ("thread_states", "detail"), ("gaps", "text")):
+    for name, column in (("sources", "text"), ("thread_states", "detail"), ("failures", "message"), ("gaps", "text")):
         yield from filter(None, recording.table(name)[column].to_pylist())
 
 
@@ -94,15 +97,17 @@ def _masked_table(table: pa.Table, mask: Mask) -> pa.Table:
 def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Recording, Verdict]:
     """Suppressions match real paths, so the verdict is reached first and carried over."""
     output = _end_of_output(recording)
-    mask = Mask(_telltale_texts(recording, output)) if privacy.mask else None
+    mask = Mask(_telltale_texts(recording, output), to_rows(recording.table("accounts"))) if privacy.mask else None
     manifest, damage = recording.manifest, recording.damage
     tables = {name: recording.table(name) for name in _TABLES_WITH_TEXT}
     tables["output"] = from_columns("output", {"text": [output if privacy.output else ""]})
     if not privacy.output:  # a traceback is printed too
         tables["thread_states"] = _changed(tables["thread_states"], "detail", lambda _: "")
+        tables["failures"] = _changed(tables["failures"], "message", lambda _: "its message is left out")
     if not privacy.source:
+        tables["failures"] = _changed(tables["failures"], "message", lambda text: _QUOTED_IN_ASSERTION.sub("", text))
         tables["sources"] = tables["sources"].slice(0, 0)
-        for name, column in (("output", "text"), ("thread_states", "detail")):
+        for name, column in (("output", "text"), ("thread_states", "detail"), ("failures", "message")):
             tables[name] = _changed(tables[name], column, lambda text: _QUOTED_IN_TRACEBACK.sub(r"\1\2", text))
     if not privacy.arguments:
         manifest = replace(manifest, command=manifest.command[:1])
@@ -113,8 +118,9 @@ def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Re
         manifest = replace(manifest, command=command, directory=mask(manifest.directory), source=mask(manifest.source))
     chunks = {**recording.chunks, **{name: [table] for name, table in tables.items()}}
     public = replace(recording, manifest=manifest, chunks=chunks, damage=damage, memo=dict(recording.memo))
-    suppressed = {finding.id for finding in verdict.suppressed}
-    return public, Verdict(
-        [finding for finding in public.findings if finding.id not in suppressed],
-        [finding for finding in public.findings if finding.id in suppressed],
-    )
+    masked = {finding.id: finding for finding in public.stored_findings}
+
+    def carried_over(findings: list[Finding]) -> list[Finding]:
+        return [replace(masked[finding.id], count=finding.count, also_in=finding.also_in) for finding in findings]
+
+    return public, Verdict(carried_over(verdict.findings), carried_over(verdict.suppressed))

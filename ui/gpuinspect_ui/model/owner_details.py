@@ -23,14 +23,15 @@ def run_story(recording: Recording, summary: Summary) -> Story:
     def peaks(sizes: dict[str, int]) -> str:
         return ", ".join(f"{format_bytes(size)} {name}" for name, size in sizes.items() if size)
 
+    with_pools = " from CUDA, pool segments included" if summary.blocks and summary.allocations else ""
     facts = {
         "Command": shlex.join(manifest.command),
         "Read from": manifest.source,
         "Ran for": format_duration(recording.duration),
         "Ending": recording.ending.describe() if recording.ending else "",
         "Observed": ", ".join([*actors, counted(summary.threads, "thread")]),
-        "Allocations": if_known("allocations", f"{summary.allocations:,}"),
-        "Peaks": peaks(summary.peak_bytes),
+        "Allocations": if_known("allocations", f"{summary.allocations:,}{with_pools}"),
+        "Peaks": peaks(summary.peak_bytes) + ", with what pools had cached" * bool(with_pools),
         "Pool blocks": f"{summary.blocks:,}; peak {peaks(summary.peak_block_bytes)}" if summary.blocks else "",
         "Kernels": if_known("kernels", f"{summary.kernels:,}"),
         "Transfers": if_known("transfers", f"{summary.transfers:,} ({format_bytes(summary.transferred_bytes)})"),

@@ -11,9 +11,10 @@ from pathlib import PurePosixPath
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QToolButton
 
+from gpuinspect.report.conclusion import split_message
 from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.query.failures import FAILED
 from gpuinspect_ui.model.details import Story
-from gpuinspect_ui.model.outcome import FAILED
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_span
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -104,7 +105,8 @@ class DetailsPane(Pane):
                 self.selection.pick(Subject(kind, int(key)))
 
     def _explain(self, finding: Finding) -> str:
-        colours, markup = theme.colours, _title(finding.message)
+        title, rest = split_message(finding.message) if finding.severity == FAILED else (finding.message, "")
+        colours, markup = theme.colours, _title(title)
         if processes := self.snapshot.recording.processes_of(finding):
             markup += f'<p style="margin:0">{coloured(f"In {processes}", colours.muted)}</p>'
         if finding.fix:  # before the story, which on a small screen would push it out of sight
@@ -112,7 +114,10 @@ class DetailsPane(Pane):
             markup += _table([_row(fix, colours.tint(colours.ok))], 6)
         markup += self._steps(finding.places)
         if finding.severity == FAILED:
-            return markup + _verbatim(finding.cause)
+            paragraphs = "".join(
+                f'<p style="margin:6px 0">{escape(line)}</p>' for line in rest.splitlines()[:_MOST_LINES] if line
+            )
+            return markup + paragraphs + (_verbatim(finding.cause) or self._chosen_stack())
         if finding.cause:
             markup += f'<p style="margin:6px 0"><b>Cause:</b> {escape(finding.cause)}</p>'
         links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()

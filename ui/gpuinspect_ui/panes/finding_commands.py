@@ -59,7 +59,7 @@ class FindingCommands(QObject):
 
     def _copy(self) -> None:
         if self._chosen:
-            lines = [part for line in finding_lines(*self._chosen) if line != "  fix: " for part in line.splitlines()]
+            lines = [part for line in finding_lines(*self._chosen) for part in line.splitlines()]
             QApplication.clipboard().setText("".join(printable(line) + "\n" for line in lines))
 
     def _open(self) -> None:

@@ -7,6 +7,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetrics, QKeySequence, QPainter
 from PySide6.QtWidgets import QLabel, QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.query.failures import FAILED
 from gpuinspect.wording import counted, printable
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
@@ -15,7 +16,7 @@ from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.glyphs import glyph, paint_glyph
 from gpuinspect_ui.style.theme import SCROLL_BAR_WIDTH, theme
-from gpuinspect_ui.style.widgets import ElidedLabel, Placeholder, tooltip
+from gpuinspect_ui.style.widgets import ElidedLabel, Placeholder, column, label, row, tooltip
 
 _SEVERITY, _PLACE, _MESSAGE = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 _MOST_LISTED = 1000
@@ -72,7 +73,8 @@ class FindingsPane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
         self._listed: list[Finding] = []
-        self._symbol, self.headline, self.hidden = QLabel(), ElidedLabel("heading"), ElidedLabel("muted")
+        self._symbol, self.headline, self.hidden = QLabel(), label(role="heading", wrap=True), ElidedLabel("muted")
+        self.headline.setMinimumWidth(1)  # or one long word would widen the column
         self.list = QListWidget()
         self.list.setResizeMode(QListWidget.ResizeMode.Adjust)
         self.list.setWordWrap(True)  # so that rows are measured again when its width changes
@@ -87,24 +89,31 @@ class FindingsPane(Pane):
         self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.commands.copy.setShortcut(QKeySequence.StandardKey.Copy)
         self.commands.copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        self.lay_out("", [self._symbol, self.headline, None, self.hidden], self.list)
+        words = column(self.headline, self.hidden)
+        header = row(self._symbol, words, margins=(8, 5))
+        header.setAlignment(self._symbol, Qt.AlignmentFlag.AlignTop)
+        header.setStretchFactor(words, 1)
+        layout = column(header, self.list)
+        layout.setStretchFactor(self.list, 1)
+        self.setLayout(layout)
         selection.finding_changed.connect(self._follow_selection)
 
     def refresh(self) -> None:
         outcome, findings = self.snapshot.outcome, self.snapshot.findings[:_MOST_LISTED]
         if (symbol := glyph(outcome.tone)).cacheKey() != self._symbol.pixmap().cacheKey():
             self._symbol.setPixmap(symbol)
-        self.headline.show_text(outcome.headline)
+        self.headline.setText(printable(outcome.headline))
         hidden = len(outcome.entries) - len(findings)
         self.hidden.show_text(f"{counted(hidden, 'finding')} not shown" if hidden else "")
+        self.hidden.setVisible(bool(hidden))
         self.empty.show_text("" if findings else self._why_empty())
         if findings != self._listed:
             self._listed = findings
             with QSignalBlocker(self.list):
                 while self.list.count() > len(findings):
                     self.list.takeItem(self.list.count() - 1)
-                for row, finding in enumerate(findings):
-                    self._describe(self.list.item(row) or QListWidgetItem(self.list), finding)
+                for index, finding in enumerate(findings):
+                    self._describe(self.list.item(index) or QListWidgetItem(self.list), finding)
         first = findings[0].id if findings else None
         if not self.snapshot.finding(self.selection.finding) and self.selection.finding != first:
             self.selection.select_finding(first)
@@ -122,25 +131,28 @@ class FindingsPane(Pane):
             return "Every call was observed, and no rule was broken." + f" {inside}" * bool(
                 self.snapshot.summary.kernels
             )
+        if self.snapshot.outcome.tone == FAILED and recording.output:
+            return "No rule explains the failure. Output has what the program printed."
         return why_lacking(recording, "checks") or ("Observations says what was not checked." * bool(recording.gaps))
 
     def _describe(self, item: QListWidgetItem, finding: Finding) -> None:
         catalog, first = self.snapshot.recording.catalog, finding.places[0]
         place = catalog.thread(first.thread).name if first.thread and not first.stack else catalog.place(first.stack)
         processes = self.snapshot.recording.processes_of(finding)
+        message = " ".join(finding.message.split())
         item.setText(printable(finding.rule) + (f" ×{finding.count:,}" if finding.count > 1 else ""))
         item.setData(_SEVERITY, finding.severity)
         item.setData(_PLACE, printable(place))
-        item.setData(_MESSAGE, printable(f"{processes}: {finding.message}" if processes else finding.message))
-        item.setToolTip(tooltip(f"{finding.rule} ({finding.severity}), {place}", finding.message, processes))
+        item.setData(_MESSAGE, printable(f"{processes}: {message}" if processes else message))
+        item.setToolTip(tooltip(f"{finding.rule} ({finding.severity}), {place}", message, processes))
 
     def _reveal(self) -> None:
         if self.list.selectedItems():
             self.selection.reveal(self.snapshot, self._listed[self.list.currentRow()])
 
     def _follow_selection(self) -> None:
-        row = next((row for row, finding in enumerate(self._listed) if finding.id == self.selection.finding), -1)
-        self.commands.offer(self.snapshot, self._listed[row] if row >= 0 else None)
-        if row != self.list.currentRow():
+        chosen = next((at for at, finding in enumerate(self._listed) if finding.id == self.selection.finding), -1)
+        self.commands.offer(self.snapshot, self._listed[chosen] if chosen >= 0 else None)
+        if chosen != self.list.currentRow():
             with QSignalBlocker(self.list):
-                self.list.setCurrentRow(row)
+                self.list.setCurrentRow(chosen)

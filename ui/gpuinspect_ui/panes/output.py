@@ -17,16 +17,18 @@ class OutputPane(Pane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
         self.text = QPlainTextEdit(readOnly=True, undoRedoEnabled=False)
-        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+        self.text.setLineWrapMode(QPlainTextEdit.LineWrapMode.WidgetWidth)
         self.text.setFont(code_font())
         self._shown = ""
         self.setLayout(column(self.text))
 
     def refresh(self) -> None:
         output, bar = self.snapshot.output, self.text.verticalScrollBar()
-        silence = "The program has printed nothing."
+        silence = "No output was recorded. What a program prints straight to a terminal is not kept."
         if self.snapshot.query.moment is not None:
-            silence = "The program had printed nothing by the time cursor."
+            silence = "No output was recorded before the time cursor."
+        elif self.snapshot.recording.live:
+            silence = "No output so far."
         self.text.setPlaceholderText(why_lacking(self.snapshot.recording, "output") or silence)
         if output == self._shown:
             return

@@ -11,6 +11,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QFrame, QLabel, QStatusBar, QToolButton
 
 from gpuinspect.trace.arrays import groups, taken
+from gpuinspect.trace.query.failures import FAILED
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
 from gpuinspect_ui.sources.tasks import Task
 from gpuinspect_ui.style.glyphs import glyph
@@ -47,6 +48,8 @@ def describe_state(document: Document) -> tuple[str, str]:
         return "REPLAY ENDED", f"Replay ended {ending}"
     if recording.ending.stopped == "stopped":
         return "STOPPED", f"Ended {ending}"
+    if document.snapshot.outcome.tone == FAILED:
+        return "FAILED", f"Ended {ending}"
     return "ENDED" if recording.complete else "INCOMPLETE", f"Ended {ending}"
 
 
@@ -135,7 +138,7 @@ class StatusBar(QStatusBar):
 class Badge(QLabel):
     def show_state(self, document: Document | None) -> None:
         word, colours = describe_state(document)[0] if document else "", theme.colours
-        tones = {"LIVE": colours.ok, "REPLAY": colours.accent, "REPLAY ENDED": colours.accent}
+        tones = {"LIVE": colours.ok, "REPLAY": colours.accent, "REPLAY ENDED": colours.accent, "FAILED": colours.error}
         colour = tones.get(word, colours.muted if word in ("ENDED", "IMPORTED") else colours.warning)
         style = f"color: {colour}; background: {colours.tint(colour)}; border: 1px solid {colour};"
         style = f"{style} border-radius: 4px; padding: 1px 6px; margin: 2px 4px; font-weight: bold;" if word else ""

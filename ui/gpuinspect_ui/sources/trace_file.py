@@ -43,6 +43,8 @@ class TraceFile(Source):
         self._reader.poll()
 
     def poll(self) -> Recording | None:
+        from gpuinspect.capture.printed_failures import with_printed_failure  # as in `open`
+
         grew = self._shown_as_live is not None and self._reader.poll()
         if grew:
             self._grew_at = time.monotonic()
@@ -50,7 +52,7 @@ class TraceFile(Source):
         if not grew and live == self._shown_as_live:
             return None
         self._shown_as_live = live
-        return self._reader.recording(live)
+        return with_printed_failure(self._reader.recording(live))
 
     def stop(self) -> None:
         self._cancelled = True
