@@ -28,6 +28,8 @@ class Frame:
         """`file.cu:12`, or the most that is known where there are no lines."""
         if self.line:
             return f"{PurePosixPath(self.file).name}:{self.line}"
+        if self.function and not (self.module or self.offset):
+            return self.function.partition("(")[0] or self.function
         address = f"{PurePosixPath(self.module).name or '?'}+{self.offset:#x}"
         return f"{self.function} ({address})" if self.function else address
 

@@ -2,12 +2,13 @@ import csv
 import gzip
 import io
 import json
+import random
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from altered import renamed, sample
-from foreign import FIXTURES, made_up_nsys_export
+from foreign import FIXTURES, PID, PROCESS, made_up_nsys_export
 
 from gpuinspect.opening import open_trace
 from gpuinspect.report.export import chrome_trace
@@ -129,3 +130,25 @@ def test_an_interrupted_export_leaves_the_old_file(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(chrome_trace, "live_bytes", interrupt)
     assert cli("export", PIPELINE, "-o", "out.json").code == 130
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.json": "old"}
+
+
+def test_slices_that_overlap_get_tracks_of_their_own(cli, tmp_path):
+    chance = random.Random(1)
+    spans = [(start := chance.randrange(0, 12_000, 10), start + chance.randrange(0, 1500, 10)) for _ in range(120)]
+    rows = [
+        f"INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES ({start}, {end}, 1, 1, 7, 0, {PROCESS}, 1, 2);"
+        f"INSERT INTO NVTX_EVENTS VALUES ({start}, {end}, 60, {PROCESS | PID}, 'range', NULL);"
+        for start, end in spans
+    ]
+    source = made_up_nsys_export(tmp_path / "made-up.sqlite", "".join(rows))
+    assert cli("export", source, "-o", "out.json").code == 0
+    events = json.loads(Path("out.json").read_text())["traceEvents"]
+    slices = [
+        ((event["pid"], event["tid"]), round(event["ts"] * 1000), round((event["ts"] + event["dur"]) * 1000))
+        for event in events
+        if event["ph"] == "X"
+    ]
+    assert {lane for lane, _, _ in slices} <= {(e["pid"], e["tid"]) for e in events if e["name"] == "thread_name"}
+    assert not [(a, b) for a in slices for b in slices if a[0] == b[0] and a[1] < b[1] < a[2] < b[2]]
+    assert sum(event["name"] == "range" for event in events) == len(spans)
+    assert work(open_trace(Path("out.json"))) == work(open_trace(source))

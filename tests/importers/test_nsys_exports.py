@@ -89,3 +89,11 @@ def test_a_cut_file_keeps_its_first_rows(tmp_path):
     recording = opened(tmp_path, data[: len(data) * 3 // 4])
     assert 0 < summarize(recording).kernels < 1024
     assert "cut short" in recording.interruptions[0]
+
+
+def test_a_cut_through_the_list_of_tables_keeps_the_first_tables(tmp_path):
+    later_tables = "".join(f"CREATE TABLE OTHER_{number} ({'x' * 200});" for number in range(40))
+    data = made_up_nsys_export(tmp_path / "export", later_tables).read_bytes()
+    recording = opened(tmp_path, data[: len(data) // 2])
+    assert summarize(recording).kernels == 1 and not recording.complete
+    assert "the list of tables is cut too" in recording.interruptions[1]

@@ -141,3 +141,38 @@ def test_an_import_survives_being_saved_as_a_trace(tmp_path):
     refresh_trace(source, tmp_path / "saved.gputrace")
     saved, imported = open_trace(tmp_path / "saved.gputrace"), open_trace(source)
     assert (figures(saved), saved.findings, saved.gaps) == (figures(imported), imported.findings, imported.gaps)
+
+
+UNWINDER = [
+    ("torch::unwind::unwind()", "??", 0),
+    ("torch::CapturedTraceback::gather(bool, bool, bool)", "??", 0),
+    ("gather_with_cpp()", "??", 0),
+    ("c10::cuda::CUDACachingAllocator::Native::DeviceCachingAllocator::malloc(int)", "CUDACachingAllocator.cpp", 0),
+    ("at::detail::empty_cuda(c10::ArrayRef<long>)", "??", 0),
+    ("at::native::addmm(at::Tensor const&)", "??", 0),
+]
+THREAD_START = [("std::thread::_M_run()", "/build/thread.cc", 82), ("clone3", "clone3.S", 81), ("", "<invalid>", 0)]
+STACKS = {
+    "train:7": [*UNWINDER, ("_PyEval_Vector", "/src/Python/ceval.c", 9), ("main", "/work/train", 7), *THREAD_START],
+    "torch::autograd::generated::AddmmBackward0::apply": [
+        *UNWINDER,
+        ("torch::autograd::generated::AddmmBackward0::apply(std::vector<at::Tensor>&&)", "??", 0),
+        *THREAD_START,
+    ],
+    "at::native::addmm": [*UNWINDER, *THREAD_START],
+    "net.py:12": [
+        ("einsum", r"C:\Users\ada\env\Lib\site-packages\torch\functional.py", 385),
+        ("inner", r"C:\Python312\Lib\contextlib.py", 81),
+        ("forward", r"D:\work\lib\models\net.py", 12),
+    ],
+}
+
+
+@pytest.mark.parametrize("place", STACKS)
+def test_native_and_windows_frames_lead_to_the_users_line(place, tmp_path):
+    state, frames = snapshot(), [dict(zip(("name", "filename", "line"), frame, strict=True)) for frame in STACKS[place]]
+    for entry in state["device_traces"][0]:
+        entry["frames"] = frames
+    recording = opened(tmp_path, pickle.dumps(state))
+    freed = recording.blocks["stack"][recording.blocks["end"] >= 0]
+    assert set(map(recording.catalog.place, freed.tolist())) == {place}

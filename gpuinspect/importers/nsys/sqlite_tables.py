@@ -31,16 +31,21 @@ class Tables:
         self._database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
         self._database.text_factory = lambda data: data.decode(errors="replace")
         self._database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
+        self.names: set[str] = set()
         try:
-            # The last makes SQLite read a file that is shorter than its header says.
-            for setting in ("trusted_schema=OFF", "cell_size_check=ON", f"writable_schema={int(self._cut)}"):
+            # The first makes SQLite read a file that is shorter than its header says.
+            for setting in (f"writable_schema={int(self._cut)}", "trusted_schema=OFF", "cell_size_check=ON"):
                 self._database.execute(f"PRAGMA {setting}")
-            stored = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
-            self.names = {name for (name,) in self._database.execute(stored) if isinstance(name, str)}
+            for (name,) in self._database.execute(
+                "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+            ):
+                self.names |= {name} if isinstance(name, str) else set()
         except _FAILURES:
-            self.close()
-            cause = "was cut short" if self._cut else "is damaged"
-            raise Unreadable(f"is an SQLite file that {cause}: its list of tables cannot be read") from None
+            if not (self._cut and self.names):
+                self.close()
+                cause = "was cut short" if self._cut else "is damaged"
+                raise Unreadable(f"is an SQLite file that {cause}: its list of tables cannot be read") from None
+            self.damage.append(f"the list of tables is cut too: those after the first {len(self.names):,} are missing")
 
     def close(self) -> None:
         self._database.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,7 @@ from gpuinspect.importers.draft import (
 from gpuinspect.importers.failures import OUT_OF_MEMORY
 from gpuinspect.importers.formats import Unreadable
 from gpuinspect.importers.torch.allocator_history import FREES, GROWS, SHRINKS, AllocatorHistory, Entry
-from gpuinspect.trace.catalog import Frame
+from gpuinspect.importers.torch.snapshot_stacks import snapshot_frames
 from gpuinspect.trace.events import Origin
 
 SOURCE = "PyTorch memory snapshot"
@@ -58,7 +57,7 @@ class _Reader:
         if id(frames) not in self._stacks_by_list:
             key = tuple(map(id, self._spend(frames)))
             if key not in self._stacks_by_frames:
-                self._stacks_by_frames[key] = self._draft.stack(_frames(frames))
+                self._stacks_by_frames[key] = self._draft.stack(snapshot_frames(frames))
             self._stacks_by_list[id(frames)] = self._stacks_by_frames[key]
         return self._stacks_by_list[id(frames)]
 
@@ -181,14 +180,6 @@ class _Reader:
             draft.gaps.append("with roundup_power2_divisions, blocks that were freed may have been larger than shown")
         has_pinned = self._state.get("host_segments") or self._state.get("host_traces")
         draft.gaps.append("the snapshot's pinned host memory is not imported" if has_pinned else ONLY_TORCH_MEMORY)
-
-
-def _frames(listed: list[Any]) -> Iterator[Frame]:
-    """The Python frames. PyTorch's own native ones are kept only where there is nothing else."""
-    frames = [(clean(f["name"]), clean(f["filename"]), max(0, int(f["line"] or 0)) % 2**32) for f in listed]
-    python = [frame for frame in frames if frame[1].endswith(".py") or frame[1].startswith("<")]
-    for name, file, line in python or frames:
-        yield Frame(name, "" if file == "??" else file, line or None, "", 0, "" if python else "library")
 
 
 def read_snapshot(draft: Draft, state: Any, size: int) -> int:

@@ -104,8 +104,8 @@ def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> st
         return "was recorded without --deep"
     if Needs.FULL_SIGHT in needs and run.blind_spots:
         return f"has a gap that may hide it: {run.blind_spots[0]}"
-    if len(run.stored_findings) >= MOST_FINDINGS:
-        return f"kept only its first {MOST_FINDINGS:,} findings"
+    if finding.severity == "note" and len(run.stored_findings) >= MOST_FINDINGS:
+        return f"kept no notes after its first {MOST_FINDINGS:,} findings"
     if rule != "kernel-fault" and any(found.rule == "kernel-fault" for found in run.findings):
         return "lost its context to a kernel fault"
     if ending and ending.known and ending.exit_code and not (other.ending and other.ending.exit_code):

@@ -13,11 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuinspect.importers.torch.profile import SCHEMA_VERSION
+from gpuinspect.report.conclusion import conclude
+from gpuinspect.report.export import tracks
 from gpuinspect.report.formats.as_json import describe_finding
 from gpuinspect.report.tables import looked_up
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.arrays import ColumnsView
+from gpuinspect.trace.arrays import ColumnsView, groups
 from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.query.failures import failures
 from gpuinspect.trace.query.graphs import describes_graph, graph_contents, graph_title
 from gpuinspect.trace.query.totals import live_bytes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
@@ -26,6 +29,7 @@ from gpuinspect.version import VERSION
 
 _ROWS_AT_ONCE = 20_000
 _FIRST_GPU_PID = 1 << 30  # above every real pid
+_TRACK_SHIFT = 32  # a lane's key is the id of its thread or stream, with the number of its track above that
 _ROUTES = dict(zip(Direction, ("", " HtoD", " DtoH", " DtoD", " HtoH"), strict=True))
 _KIND_NAMES = {kind.value: kind.label.title() for kind in Kind}
 _CATEGORIES = {
@@ -89,6 +93,7 @@ class _Writer:
         for process in self._catalog.processes.values():  # ranks on two hosts can share a pid
             taken = not process.pid or process.pid in self._pids.values()
             self._pids[process.id] = _FIRST_GPU_PID - process.id if taken else process.pid
+        self._extra_tids: dict[tuple[str, int], int] = {}
 
     def _pid(self, process: int) -> int:
         return self._pids.get(process, _FIRST_GPU_PID - process)
@@ -100,6 +105,22 @@ class _Writer:
     def _stream_lane(self, stream_id: int) -> dict[str, int]:
         stream = self._recording.streams.get(stream_id)
         return {"pid": _FIRST_GPU_PID + (stream.context if stream else 0), "tid": stream_id}
+
+    def _track(self, kind: str, key: int) -> dict[str, int]:
+        """The lane of a "thread" or a "stream", or a further one for the slices that overlap there."""
+        track, owner = divmod(key, 1 << _TRACK_SHIFT)
+        lane = self._thread_lane(owner) if kind == "thread" else self._stream_lane(owner)
+        if track:
+            lane["tid"] = self._extra_tids.setdefault((kind, key), _FIRST_GPU_PID + len(self._extra_tids))
+        return lane
+
+    def extra_tracks(self) -> Iterator[bytes]:
+        """Last, when they are all known. Each has the name of the lane that it belongs to."""
+        for kind, key in self._extra_tids:
+            owner = key % (1 << _TRACK_SHIFT)
+            stream = self._recording.streams.get(owner)
+            name = self._catalog.thread(owner).name if kind == "thread" else stream.name if stream else "stream"
+            yield _event(ph="M", name="thread_name", **self._track(kind, key), args={"name": name})
 
     @staticmethod
     def _fields(ids: NDArray[Any], look_up: Callable[[int], dict[str, Any]]) -> Any:
@@ -148,8 +169,16 @@ class _Writer:
             yield _event(ph="X", cat="cuda_runtime", name=catalog.name(call.api), **lane, **times, args=args)
 
     def ranges(self) -> Iterator[bytes]:
-        for rows in _batches(self._recording.columns("ranges")):
-            lane = self._fields(rows["thread"], self._thread_lane)
+        ranges = self._recording.columns("ranges")
+        threads, starts, ends = ranges["thread"], ranges["start"], ranges["end"]
+        # A range that another thread ends can do so in the middle of a call.
+        calls, lowest = self._recording.columns("events", "thread", "start", "end"), np.zeros(len(threads), np.int64)
+        for thread, own in groups(threads):
+            made = calls["thread"] == thread
+            lowest[own] = tracks.cuts_through(starts[own], ends[own], calls["start"][made], calls["end"][made])
+        keys = tracks.nested(threads, starts, ends, lowest) << _TRACK_SHIFT | threads
+        for rows in _batches({**ranges, "lane": keys}):
+            lane = self._fields(rows["lane"], partial(self._track, "thread"))
             yield _events(*_slice(rows, "user_annotation", _encoded(rows["name"], self._catalog.name), lane))
 
     def _work_names(self, op: Op, rows: Columns) -> Any:
@@ -174,12 +203,13 @@ class _Writer:
 
     def work(self) -> Iterator[bytes]:
         work = self._recording.work
+        keys = tracks.side_by_side(work["stream"], work["gpu_start"], work["gpu_end"]) << _TRACK_SHIFT | work["stream"]
         for op, category in _CATEGORIES.items():
-            for rows in _batches(work, work["op"] == op):
+            for rows in _batches({**work, "lane": keys}, work["op"] == op):
                 # What the GPU did not time is a mark at its call.
                 timed = rows["gpu_end"] != NO_TIME
                 times = {name: np.where(timed, rows[f"gpu_{name}"], rows["start"]) for name in ("start", "end")}
-                lane = self._fields(rows["stream"], self._stream_lane)
+                lane = self._fields(rows["lane"], partial(self._track, "stream"))
                 yield _events(
                     *_slice(times, category, self._work_names(op, rows), lane),
                     *(',"args":{"process":', _encoded(rows["process"], self._pid)),
@@ -222,7 +252,7 @@ class _Writer:
             yield from self._counter(name, self._pid(process), samples["time"][own], samples["used"][own])
 
     def findings(self, verdict: Verdict) -> Iterator[bytes]:
-        for finding in verdict.findings:
+        for finding in (*failures(self._recording), *verdict.findings):
             described, thread = describe_finding(self._recording, finding), finding.places[0].thread
             args = {key: described[key] for key in ("severity", "rule", "message", "count", "cause", "fix")}
             args["story"] = [f"{self._catalog.place(place.stack)}: {place.label}" for place in finding.places]
@@ -235,6 +265,7 @@ def chrome_trace(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     devices = {device.ordinal: device for device in recording.catalog.devices.values()}.values()
     about = {
         "version": VERSION,
+        "verdict": conclude(recording, verdict).text,
         "complete": recording.complete and not recording.dropped,
         "gaps": recording.gaps,
         "duration_ns": recording.duration,
@@ -249,7 +280,7 @@ def chrome_trace(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     yield json.dumps(header)[:-1].encode() + b', "traceEvents": ['
     writer = _Writer(recording)
     sections = writer.lanes(), writer.findings(verdict), writer.ranges(), writer.calls(), writer.work()
-    parts = (part for section in (*sections, writer.counters()) for part in section)
+    parts = (part for section in (*sections, writer.extra_tracks(), writer.counters()) for part in section)
     yield next(parts, b"").removeprefix(b",")
     yield from parts
     yield b"\n]}\n"

@@ -15,6 +15,7 @@ from gpuinspect.report.formats.as_json import describe_finding
 from gpuinspect.report.tables import TABLE_BUILDERS, looked_up
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.query.failures import failures
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import printable
 
@@ -65,7 +66,8 @@ def _finding_row(recording: Recording, finding: Finding) -> dict[str, Any]:
 def spreadsheet(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     # Without the mark, Excel does not take the file for UTF-8.
     yield codecs.BOM_UTF8 + COLUMNS.replace(" ", ",").encode() + b"\n"
-    for kind, findings in (("finding", verdict.findings), ("suppressed", verdict.suppressed)):
+    told = {"failure": failures(recording), "finding": verdict.findings, "suppressed": verdict.suppressed}
+    for kind, findings in told.items():
         yield from _lines(kind, _table([_finding_row(recording, finding) for finding in findings]))
     yield from _lines("gap", _table([{"message": gap} for gap in recording.gaps]))
     for kind, name in _TABLES.items():
