@@ -21,14 +21,14 @@ RECORDER_SOURCES, CORE_SOURCES = PACKAGE / "recorder", PACKAGE / "analysis" / "c
 COMMON_FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"]
 # Every child of the program inherits the shim, so it depends on libc alone.
 SHIM_FLAGS = ["-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-U_FORTIFY_SOURCE", "-fno-builtin"]
-# Binding a symbol late takes more room than a signal stack may have. Before glibc 2.34, librt has calls that it wraps.
+# Binding a symbol late takes more room than a signal stack may have. A child may use an older glibc, or musl, so libc
+# itself is left out of the link: that would tie symbols to this glibc's versions. Before 2.34, these three had some.
 SHIM_LINK_FLAGS = [
     "-nodefaultlibs",
-    "-Wl,--no-undefined,-z,now,--no-as-needed",
-    "-lc",
-    "-ldl",
-    "-lpthread",
-    "-lrt",
+    "-Wl,-z,now,--no-as-needed",
+    "-l:libdl.so.2",
+    "-l:libpthread.so.0",
+    "-l:librt.so.1",
     "-lgcc",
 ]
 # The program may bring another libstdc++, so ours is linked in and hidden.

@@ -28,8 +28,19 @@ def constants(text):
 @pytest.mark.parametrize("library", [SHIM, RECORDER], ids=["shim", "recorder"])
 def test_library_needs_glibc_alone(library):
     needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", output_of("readelf", "--dynamic", library)))
-    assert "libc.so.6" in needed
-    assert needed <= GLIBC
+    assert needed and needed <= GLIBC
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_shim_loads_with_any_libc():
+    """It asks for no recent version of a symbol, and for nothing that glibc 2.17 or musl lacks."""
+    needs = re.findall(r" U (\w+)(?:@(.*))?", output_of("nm", "--dynamic", "--undefined-only", SHIM))
+    assert {version for _, version in needs} <= {"", "GLIBC_2.2.5"}
+    assert {name for name, _ in needs} <= {
+        *("dlsym", "dlerror", "getpid", "raise", "pthread_atfork", "sched_yield", "syscall", "stdout"),
+        *("sigaddset", "sigdelset", "sigfillset", "sigismember", "strlen", "memcpy", "memset"),
+        *("__errno_location", "__stack_chk_fail"),
+    }
 
 
 @pytest.mark.usefixtures("stand_in")

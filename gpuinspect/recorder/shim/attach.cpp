@@ -5,6 +5,8 @@
 
 #include "wrapping.h"
 
+#pragma weak dlvsym  // musl has none
+
 // The linker gathers what NEXT declares between these two.
 extern "C" gpuinspect::shim::Hidden __start_hidden_definitions[], __stop_hidden_definitions[];
 asm(".hidden __start_hidden_definitions, __stop_hidden_definitions");
@@ -19,8 +21,7 @@ pid_t attached_process;
 alignas(16) __thread char slot[THREAD_SLOT_BYTES] __attribute__((tls_model("initial-exec")));
 
 __attribute__((constructor)) void look_up_hidden_definitions() {
-    for (Hidden* next = __start_hidden_definitions; next != __stop_hidden_definitions; next++)
-        next->definition = dlsym(RTLD_NEXT, next->symbol);
+    for (Hidden* next = __start_hidden_definitions; next != __stop_hidden_definitions; next++) next->look_up();
     dlerror();  // an older libc lacks some
 }
 
@@ -37,6 +38,10 @@ void attach(const ShimHooks* recorder) {
 }
 
 }  // namespace
+
+void Hidden::look_up() {
+    definition = version && dlvsym ? dlvsym(RTLD_NEXT, symbol, version) : dlsym(RTLD_NEXT, symbol);
+}
 
 bool in_attached_process() { return hooks && attached_process == getpid(); }
 

@@ -115,6 +115,12 @@ int change_mask(int (*change)(int, const sigset_t*, sigset_t*), int how, const s
     return result;
 }
 
+int change_word(int how, unsigned word) {
+    sigset_t set = {}, old;
+    set.__val[0] = word;
+    return sigprocmask(how, &set, &old) ? -1 : int(old.__val[0]);
+}
+
 sighandler_t set_handler(int signal, sighandler_t handler, int flags) {
     struct sigaction action = {}, old;
     action.sa_handler = handler;
@@ -129,6 +135,10 @@ __attribute__((constructor)) void convert_inherited_mask() {
     sigset_t mask = {}, storage;
     set_kernel_mask(SIG_BLOCK, nullptr, &mask);
     if (sigismember(&mask, SIGSEGV)) set_kernel_mask(SIG_SETMASK, to_kernel(&mask, &storage), nullptr);
+}
+
+void convert_in_place(sigset_t* mask) {
+    if (sigismember(mask, SIGSEGV)) to_kernel(mask, mask);
 }
 
 void install_handlers() {
@@ -210,9 +220,25 @@ EXPORT int epoll_pwait(int file, epoll_event* events, int count, int timeout, co
     return NEXT(epoll_pwait)(file, events, count, timeout, to_kernel(mask, &storage));
 }
 
+// What ppoll becomes under _FORTIFY_SOURCE.
+EXPORT int __ppoll_chk(pollfd* files, nfds_t count, const timespec* timeout, const sigset_t* mask, size_t room) {
+    sigset_t storage;
+    return NEXT(__ppoll_chk)(files, count, timeout, to_kernel(mask, &storage), room);
+}
+
+EXPORT int epoll_pwait2(int file, epoll_event* events, int count, const timespec* timeout, const sigset_t* mask) {
+    sigset_t storage;
+    return CALL_NEXT(epoll_pwait2, (file, events, count, timeout, to_kernel(mask, &storage)));
+}
+
+// BSD's calls, whose masks are words.
+EXPORT int sigblock(int mask) noexcept { return change_word(SIG_BLOCK, mask); }
+EXPORT int sigsetmask(int mask) noexcept { return change_word(SIG_SETMASK, mask); }
+
 #if __GLIBC_PREREQ(2, 32)
 EXPORT int pthread_attr_setsigmask_np(pthread_attr_t* attributes, const sigset_t* mask) {
     sigset_t storage;
-    return NEXT(pthread_attr_setsigmask_np)(attributes, to_kernel(mask, &storage));
+    const auto next = NEXT(pthread_attr_setsigmask_np);
+    return next ? next(attributes, to_kernel(mask, &storage)) : ENOSYS;
 }
 #endif

@@ -29,14 +29,11 @@ Function entry_point_for(Function function) {
 }  // namespace gpuinspect::shim
 
 EXPORT int timer_create(clockid_t clock, sigevent* event, timer_t* timer) noexcept {
-    // Without a version, dlsym may find the definition from before timer_t was a pointer.
-    static void* next;
-    if (!next) next = dlvsym(RTLD_NEXT, "timer_create", "GLIBC_2.3.3");
     sigevent wrapped;
     if (event && event->sigev_notify == SIGEV_THREAD && event->sigev_notify_function) {
         wrapped = *event;
         wrapped.sigev_notify_function = gpuinspect::shim::entry_point_for<0>(event->sigev_notify_function);
         event = &wrapped;
     }
-    return reinterpret_cast<decltype(&timer_create)>(next)(clock, event, timer);
+    return NEXT_VERSION(timer_create, "GLIBC_2.3.3")(clock, event, timer);
 }

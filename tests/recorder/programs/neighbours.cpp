@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/msg.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -103,8 +104,7 @@ SCENARIO(host_function_between_kernels) {
     const CUstream stream = new_stream();
     int* value = mapped(4);
     LAUNCH("fill", stream, value, 20, 1);
-    CU(cuLaunchHostFunc(
-        stream, [](void* data) { printf("%d\n", ++*static_cast<int*>(data)); }, value));
+    CU(cuLaunchHostFunc(stream, [](void* data) { printf("%d\n", ++*static_cast<int*>(data)); }, value));
     LAUNCH("twice", stream, value, value, 1);
     CU(cuStreamSynchronize(stream));
     printf("%d\n", *value);
@@ -188,6 +188,46 @@ SCENARIO(asynchronous_io) {
     const aiocb* awaited = &request;
     REQUIRE(aio_read(&request) == 0 && aio_suspend(&awaited, 1, nullptr) == 0);
     printf("%zd\n", aio_return(&request));
+    SYNC();
+}
+
+SCENARIO(list_of_requests) {
+    auto* request = new (partly_in_flight() + 64) aiocb{};
+    request->aio_fildes = open("/dev/zero", O_RDONLY);
+    request->aio_lio_opcode = LIO_READ;
+    request->aio_buf = request + 1;
+    request->aio_nbytes = 100;
+    aiocb* const list[] = {nullptr, request};
+    REQUIRE(lio_listio(LIO_WAIT, list, 2, nullptr) == 0);
+    printf("%zd\n", aio_return(request));
+    SYNC();
+}
+
+SCENARIO(random_bytes) {
+    char* beside = partly_in_flight() + 64;
+    printf("%d\n", getentropy(beside, 100));
+#if __GLIBC_PREREQ(2, 36)
+    arc4random_buf(beside, 100);
+#endif
+    SYNC();
+}
+
+SCENARIO(message_queue) {
+    auto* message = reinterpret_cast<long*>(partly_in_flight() + 64);
+    message[0] = 1, message[1] = 42;
+    const int queue = msgget(IPC_PRIVATE, 0600);
+    const int sent = msgsnd(queue, message, 8, 0);
+    const ssize_t received = msgrcv(queue, message + 2, 8, 0, IPC_NOWAIT);
+    msgctl(queue, IPC_RMID, nullptr);
+    printf("%d %zd %ld\n", sent, received, message[3]);
+    SYNC();
+}
+
+SCENARIO(buffer_of_a_stream) {
+    FILE* file = tmpfile();
+    setbuffer(file, partly_in_flight() + 64, 1024);
+    fputc('x', file);
+    printf("%d\n", fclose(file));
     SYNC();
 }
 

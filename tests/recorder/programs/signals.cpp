@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 
 #include <algorithm>
 #include <atomic>
@@ -159,6 +160,36 @@ SCENARIO(all_signals_blocked) {
         beside[0] = 5;
         printf("%d %d %d\n", beside[0], is_blocked(SIGSEGV), is_blocked(SIGTRAP));
     }).join();
+}
+
+SCENARIO(coroutines_with_signals_blocked) {
+    set_up();
+    static ucontext_t home, first, second;
+    void (*body)(int, int, int, int, int, int, int) = [](int a, int, int, int, int, int, int g) {
+        beside[0] = a + g;
+        printf("%d %d\n", beside[0], is_blocked(SIGSEGV));
+    };
+    for (ucontext_t* each : {&first, &second}) {
+        getcontext(each);
+        each->uc_stack = {plain_pages(64 * PAGE), 0, 64 * PAGE};
+        each->uc_link = each == &first ? &second : &home;
+        if (each == &second) sigfillset(&each->uc_sigmask);
+        makecontext(each, reinterpret_cast<void (*)()>(body), 7, 1, 2, 3, 4, 5, 6, 7);
+    }
+    sigfillset(&first.uc_sigmask);
+    REQUIRE(swapcontext(&home, &first) == 0);
+    printf("home %d %d\n", ++beside[0], is_blocked(SIGSEGV));
+    sigfillset(&home.uc_sigmask);
+    if (!handled++) setcontext(&home);
+}
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+SCENARIO(older_ways_to_block) {
+    set_up();
+    const int before = sigblock(~0);
+    printf("%d %d\n", ++beside[0], is_blocked(SIGSEGV));
+    sigsetmask(before);
+    printf("%d %d\n", ++beside[0], is_blocked(SIGSEGV));
 }
 
 // libc starts this thread itself, with every signal blocked.
