@@ -1,24 +1,22 @@
-"""The loop that watches the program, empties its spools into the pipeline, and samples NVML."""
+"""The loop that empties the program's spools into the pipeline, and samples NVML. `supervisor.py` tells it the rest."""
 
 from __future__ import annotations
 
 import os
-import select
-import signal
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import astuple, replace
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
-from gpuinspect.capture.launch.output import Piece, ProgramOutput
-from gpuinspect.capture.launch.program import Launch, Program
-from gpuinspect.capture.launch.scratch import Scratch
+from gpuinspect.capture.launch.helper import warn
+from gpuinspect.capture.launch.program import Launch
 from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
@@ -28,16 +26,53 @@ from gpuinspect.trace.header import Ending, Manifest
 
 POLL_SECONDS = 0.04
 SAMPLE_NANOSECONDS = 100_000_000
-# How long to wait for background processes that have not started CUDA yet, once the program itself has ended.
-STRAGGLER_NANOSECONDS = 2_000_000_000
 _BUSY_SLOTS = 50_000
+_LAST_OUTPUT_SECONDS = 5.0
 
 
-def record(launch: Launch, path: Path) -> Ending:
-    """Runs the program to its end. Must be called on the main thread, since it handles signals."""
+class Started(NamedTuple):
+    """To the collector: the program runs."""
+
+    clock_origin: int  # monotonic
+    started_ns: int  # the same moment, since 1970
+
+
+class Stopping(NamedTuple):
+    """To the collector: gpuinspect is ending the program."""
+
+
+class Ended(NamedTuple):
+    """To the collector: it is to finish the trace."""
+
+    ending: Ending
+    gap: str  # about the processes that run on, if any do
+
+
+class Following(NamedTuple):
+    """From the collector, once it is ready and then on every change: how many processes it records."""
+
+    processes: int
+
+
+class Conclusion(NamedTuple):
+    """From the collector, last."""
+
+    text: str
+    exit_code: int
+
+
+@dataclass(frozen=True)
+class Job:
+    launch: Launch
+    path: Path
+    conclude: Callable[[Ending], Conclusion]  # called while no other recording can take the finished trace's place
+
+
+def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connection) -> None:
+    launch = job.launch
     with ExitStack() as stack:
+        trace = stack.enter_context(closing(TraceFile(job.path, launch.max_events)))
         nvml = stack.enter_context(closing(Nvml()))
-        scratch = stack.enter_context(closing(Scratch()))
         manifest = Manifest(
             command=[os.fsencode(word).decode(errors="replace") for word in launch.command],
             directory=os.fsencode(os.getcwd()).decode(errors="replace"),
@@ -47,109 +82,75 @@ def record(launch: Launch, path: Path) -> Ending:
             deep=launch.deep,
             analysis_version=ANALYSIS_VERSION,
         )
-        trace = stack.enter_context(closing(TraceFile(path, launch.max_events)))
         symbolizer = stack.enter_context(closing(Symbolizer()))
-        return _Collector(launch, scratch, trace, nvml, symbolizer).run(manifest)
+        ending = _Collector(spool_folder, trace, nvml, symbolizer, output, supervisor).run(manifest, launch.supervised)
+        conclusion = job.conclude(ending) if ending else None
+    supervisor.send(conclusion)
 
 
 class _Collector:
-    def __init__(self, launch: Launch, scratch: Scratch, trace: TraceFile, nvml: Nvml, symbolizer: Symbolizer) -> None:
-        self._launch, self._trace, self._nvml, self._symbolizer = launch, trace, nvml, symbolizer
-        self._scratch, self._folder = scratch, scratch.folder
+    def __init__(
+        self,
+        spool_folder: Path,
+        trace: TraceFile,
+        nvml: Nvml,
+        symbolizer: Symbolizer,
+        output: Connection,
+        supervisor: Connection,
+    ) -> None:
+        self._folder, self._trace, self._nvml, self._symbolizer = spool_folder, trace, nvml, symbolizer
+        self._output, self._supervisor = output, supervisor
         # What was in use before the program began, in case NVML does not say which share is the program's.
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
-        self._clock_origin, self._started_ns = time.monotonic_ns(), time.time_ns()
         self._definitions = Definitions()
         self._running: dict[Spool, RecordedProcess] = {}
-        self._next_sample = 0
-        self._stop_reason = ""
-        self._interrupted = False
+        self._next_sample = self._clock_origin = 0
 
     def _now(self) -> int:
         return time.monotonic_ns() - self._clock_origin
 
-    def _helpers(self) -> set[int]:
-        return self._symbolizer.pids() | self._scratch.pids()
-
-    def run(self, manifest: Manifest) -> Ending:
-        output = ProgramOutput(not self._launch.supervised, self._now)
-        with self._handling_signals():
-            self._program = Program(self._launch, self._folder, output)
-            self._trace.begin(replace(manifest, started_ns=self._started_ns))
-            self._pipeline = Pipeline(self._trace, self._definitions, self._now)
-            try:
-                status = self._follow(output)
-                self._collect(output.finish(), last=True)
-                if self._interrupted and status in (-signal.SIGINT, 128 + signal.SIGINT):
-                    self._stop_reason = self._stop_reason or "interrupted"
-                ending = Ending(128 - status if status < 0 else status, max(0, -status), self._stop_reason, self._now())
-            except BaseException:
-                while not self._program.stop(self._helpers):
-                    time.sleep(POLL_SECONDS)
-                raise
-            finally:
-                self._pipeline.finish(quietly=self._launch.supervised)
-            self._pipeline.check()
-            self._trace.finish(ending)
-            return ending
-
-    def _follow(self, output: ProgramOutput) -> int:
-        ended_at = None
-        while True:
-            status = self._program.poll()
-            busy = self._collect(output.take())
-            if self._launch.timeout is not None and self._now() > self._launch.timeout * 1e9:
-                self._request_stop("timed out")
-            if self._stop_reason:
-                if self._program.stop(self._helpers) and status is not None:
-                    return status
-            elif status is not None and not self._running:
-                ended_at = ended_at or self._now()
-                if not self._program.family(self._helpers) or self._now() - ended_at > STRAGGLER_NANOSECONDS:
-                    return status
-            self._wait_for_requests(0 if busy else POLL_SECONDS)
-
-    def _wait_for_requests(self, seconds: float) -> None:
-        watched = [sys.stdin] if self._launch.supervised and not self._stop_reason else []
-        if not select.select(watched, [], [], seconds)[0]:
-            return
-        requests = os.read(sys.stdin.fileno(), 4096)
-        if not requests:
-            self._request_stop("stopped")
-        for request in requests.split():
-            if request in (b"pause", b"resume"):
-                self._program.set_paused(request == b"pause", self._helpers)
-
-    def _request_stop(self, reason: str) -> None:
-        """A signal's handler calls this at any moment."""
-        self._stop_reason = self._stop_reason or reason
-
-    @contextmanager
-    def _handling_signals(self) -> Iterator[None]:
-        def on_signal(number: int, _: object) -> None:
-            if number in (signal.SIGUSR1, signal.SIGUSR2):
-                self._program.send(number)
-            elif number == signal.SIGINT and _terminal_reaches_program() and self._program.poll() is None:
-                self._interrupted = True  # the program got it too, and may well carry on
-            else:
-                self._request_stop("interrupted" if number == signal.SIGINT else "stopped")
-
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-        # What is ignored stays so for the program, as under nohup.
-        previous = {n: signal.signal(n, on_signal) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    def run(self, manifest: Manifest, quietly: bool) -> Ending | None:
+        """None if the program's end is not known."""
+        self._supervisor.send(Following(0))
+        started: Started = self._supervisor.recv()  # raises if the program could not be started
+        self._clock_origin = started.clock_origin
+        self._trace.begin(replace(manifest, started_ns=started.started_ns))
+        self._pipeline = Pipeline(self._trace, self._definitions, self._now)
         try:
-            yield
+            ended = self._follow()
+            if ended and ended.gap:
+                self._definitions.add_row("gaps", 0, ended.gap, True)
+            self._collect(last=True)
         finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            self._pipeline.finish(quietly)
+        self._pipeline.check()
+        if ended:
+            self._trace.finish(ended.ending)
+        return ended.ending if ended else None
 
-    def _collect(self, output: list[Piece], last: bool = False) -> bool:
+    def _follow(self) -> Ended | None:
+        processes = 0
+        while True:
+            busy = self._collect()
+            try:
+                if processes != len(self._running):
+                    self._supervisor.send(Following(processes := len(self._running)))
+                message = self._supervisor.recv() if self._supervisor.poll(0 if busy else POLL_SECONDS) else None
+            except (EOFError, ConnectionError):
+                warn("`record` was killed; what is left of the program runs on unrecorded")
+                return None
+            if isinstance(message, Ended):
+                return message
+            if isinstance(message, Stopping):
+                self._pipeline.stopping()
+
+    def _collect(self, last: bool = False) -> bool:
         """One round. True if more is waiting."""
-        if self._stop_reason:
-            self._pipeline.stopping()
         self._adopt_spools(last)
-        for piece in output:
-            self._definitions.add_row("output", *piece)
+        with suppress(EOFError, OSError):
+            while self._output.poll(_LAST_OUTPUT_SECONDS if last else 0):
+                for time_written, stream, text in self._output.recv():
+                    self._definitions.add_row("output", max(0, time_written - self._clock_origin), stream, text)
         self._sample()
         self._pipeline.check()
         return any([self._empty(spool, last) for spool in list(self._running)])  # noqa: C419
@@ -197,12 +198,3 @@ class _Collector:
                 self._definitions.add_row("samples", 0, uuid, *astuple(before))
             if usage := self._nvml.usage(uuid, pids):
                 self._definitions.add_row("samples", self._now(), uuid, *astuple(usage))
-
-
-def _terminal_reaches_program() -> bool:
-    """Whether Ctrl+C goes to our process group, which the program shares."""
-    try:
-        with open("/dev/tty") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

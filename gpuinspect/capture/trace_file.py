@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gpuinspect.errors import GpuInspectError, TraceError
+from gpuinspect.capture.output_claim import claim_output, lock
+from gpuinspect.errors import TraceError
 from gpuinspect.trace.chunks import Chunk
 from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.file.truncate import CAPPED_TABLES, drop_oldest
@@ -41,6 +42,7 @@ class _Rewrite:
             recording = drop_oldest(recording, most_events) if most_events else recording
             self._copy = resources.enter_context(contextlib.closing(Replacement(path)))
             self.file = self._copy.file
+            lock(self.file)
             self.writer = TraceWriter(self.file, recording.manifest, recording.dropped)
             resources.callback(self.writer.abandon)
             self.writer.append_merged(chunks_in_order(recording))
@@ -78,7 +80,7 @@ class _Rewrite:
 
 class TraceFile:
     def __init__(self, path: Path, most_events: int = 0) -> None:
-        """Fails now, before the run, if the path cannot be written. An existing file stays whole until `begin`."""
+        """Fails now, before the run, if the path may not be written. An existing file stays whole until `begin`."""
         self._path, self._most_events = path, most_events
         self._writer: TraceWriter | None = None
         self._rows: Counter[str] = Counter()
@@ -86,16 +88,8 @@ class TraceFile:
         self._background = ThreadPoolExecutor(1, "rewrite")
         self._rewrite: Future[_Rewrite] | None = None
         self._retry_at = 0.0
-        try:
-            self._created = not path.exists()
-            if not self._created and not path.is_file():
-                raise GpuInspectError(
-                    f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no regular file'}"
-                )
-            # A trace holds source code and program output, so only its owner may read it.
-            self._file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")  # noqa: SIM115
-        except OSError as error:
-            raise GpuInspectError(f"cannot write {path}: {error.strerror}") from None
+        self._created = not os.path.exists(path)
+        self._file = claim_output(path)
 
     def begin(self, manifest: Manifest) -> None:
         self._created = False
@@ -153,7 +147,7 @@ class TraceFile:
         with contextlib.suppress(OSError):
             self._file.close()
         if self._created:
-            self._path.unlink(missing_ok=True)
+            self._path.resolve().unlink(missing_ok=True)
 
     def _is_over_cap(self) -> bool:
         return 0 < self._most_events < max(self._rows[name] for name in CAPPED_TABLES)

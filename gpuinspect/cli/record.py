@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from gpuinspect.capture.launch.descriptors import inherited_descriptors
 from gpuinspect.capture.output_names import expand
 from gpuinspect.cli import options as shared
 from gpuinspect.errors import TraceError
+
+if TYPE_CHECKING:
+    from gpuinspect.capture.collector import Conclusion
+    from gpuinspect.suppressions import Suppression
+    from gpuinspect.trace.header import Ending
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
+    inherited = inherited_descriptors() if sys.platform == "linux" else []
     from gpuinspect.capture.toolkit.readiness import require_recordable
 
     command = shared.launch_command(options)
@@ -34,11 +43,10 @@ def main(options: argparse.Namespace) -> int:
     require_recordable(command, shared.is_deep(options))
     options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
-    from gpuinspect.capture.collector import record
+    from gpuinspect.capture.collector import Job
     from gpuinspect.capture.launch.program import Launch
-    from gpuinspect.report.formats.as_text import render_text
-    from gpuinspect.suppressions import apply_suppressions
-    from gpuinspect.trace.file.reader import read_trace
+    from gpuinspect.capture.launch.signals import die_by
+    from gpuinspect.capture.supervisor import record
 
     launch = Launch(
         command,
@@ -50,15 +58,32 @@ def main(options: argparse.Namespace) -> int:
         deep_kernels=options.deep_kernels or "",
         max_events=options.max_events,
     )
-    ending = record(launch, options.output)
+    outcome = record(Job(launch, options.output, partial(_conclude, options, suppressions)), inherited)
     if options.supervised:
-        return 0
+        return int(outcome.exit_code is None)
+    exit_code = _unchecked_exit_code(options, outcome.ending) if outcome.exit_code is None else outcome.exit_code
+    if outcome.fatal_signal and (outcome.interrupted or exit_code == outcome.ending.exit_code):
+        die_by(outcome.fatal_signal)
+    return exit_code
+
+
+def _unchecked_exit_code(options: argparse.Namespace, ending: Ending) -> int:
+    return ending.exit_code or int(options.error_exitcode or 0)
+
+
+def _conclude(options: argparse.Namespace, suppressions: list[Suppression], ending: Ending) -> Conclusion:
+    from gpuinspect.capture.collector import Conclusion
+
+    if options.supervised:
+        return Conclusion("", 0)
+    from gpuinspect.report.formats.as_text import render_text
+    from gpuinspect.suppressions import apply_suppressions
+    from gpuinspect.trace.file.reader import read_trace
+
     try:
         recording = read_trace(options.output)
     except TraceError as error:
-        print(f"gpuinspect: nothing was checked: {error}", file=sys.stderr)
-        return ending.exit_code or int(options.error_exitcode or 0)
+        return Conclusion(f"gpuinspect: nothing was checked: {error}\n", _unchecked_exit_code(options, ending))
     verdict = apply_suppressions(recording, suppressions)
-    print(f"\ngpuinspect: recorded {options.output}\n", file=sys.stderr)
-    print(render_text(recording, verdict, with_summary=False), end="", file=sys.stderr)
-    return shared.exit_code(options, verdict, recording, ending.exit_code)
+    text = f"\ngpuinspect: recorded {options.output}\n\n" + render_text(recording, verdict, with_summary=False)
+    return Conclusion(text, shared.exit_code(options, verdict, recording, ending.exit_code))

@@ -52,8 +52,8 @@ def main(options: argparse.Namespace) -> int:
             require_recordable(shared.launch_command(options), shared.is_deep(options))
     output = options.output and expand(options.output)
     if output:
-        from gpuinspect.capture.trace_file import TraceFile
+        from gpuinspect.capture.output_claim import check_output
 
-        TraceFile(output).close()
+        check_output(output)
     alternative = "`gpuinspect record -o FILE -- COMMAND` records and prints the findings"
     return open_window(options, alternative, lambda window: window.run(request, output))

@@ -3,21 +3,20 @@
 import itertools
 import os
 import platform
-import re
 from pathlib import Path
 
 import pytest
 
-from gpuinspect import recorder
 from gpuinspect.capture.output_names import RANK_VARIABLES, expand
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.trace.file.reader import read_trace
 
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 @pytest.fixture(autouse=True)
 def outside_any_job(monkeypatch):
-    for name in (*RANK_VARIABLES, *SIZE_VARIABLES):
+    for name in (*RANK_VARIABLES, *SIZE_VARIABLES, "LOCAL_RANK"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -58,6 +57,22 @@ def test_ranks_cannot_share_a_file(monkeypatch, variable):
             expand(Path(pattern))
 
 
-def test_the_recorder_reads_the_same_variables_in_the_same_order():
-    source = (Path(recorder.__file__).parent / "core/process.cpp").read_text()
-    assert tuple(re.findall(r'"(\w*RANK|SLURM_\w+)"', source)) == RANK_VARIABLES
+@pytest.mark.parametrize("outer", [name for name in RANK_VARIABLES if name != "RANK"])
+def test_torchrun_is_inside_any_other_launcher(monkeypatch, outer):
+    for name, value in ((outer, "1"), ("RANK", "11"), ("LOCAL_RANK", "3")):
+        monkeypatch.setenv(name, value)
+    assert expand(Path("%r")) == Path("11")
+
+
+def test_the_recorder_agrees(stand_in, record, monkeypatch):
+    jobs = [dict(zip(RANK_VARIABLES[first:], map(str, range(first, 9)), strict=False)) for first in range(6)]
+    jobs += [{"PMIX_RANK": "1", "RANK": "11", "LOCAL_RANK": "3"}, {"PMIX_RANK": "12", "LOCAL_RANK": "3"}]
+    assignments = (" ".join(map("=".join, job.items())) for job in jobs)
+    script = "; ".join(f'{words} "$0" crowd 1 0 0' for words in assignments)
+    processes = read_trace(record("sh", "-c", script, stand_in.program("load")).trace).catalog.processes.values()
+    expected = []
+    for job in jobs:
+        monkeypatch.setattr(os, "environ", job)
+        expected.append(int(expand(Path("%r")).name))
+    monkeypatch.undo()
+    assert sorted(process.rank for process in processes) == expected == [0, 1, 2, 3, 4, 5, 11, 12]

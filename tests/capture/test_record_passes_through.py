@@ -1,7 +1,5 @@
 """The recorded program keeps its streams and its exit code, and its children are followed."""
 
-import signal
-
 import pytest
 
 from gpuinspect.trace.events import Op
@@ -12,10 +10,6 @@ def test_streams_and_exit_code(start_recording):
     run = start_recording("sh", "-c", "cat; echo complaint >&2; exit 7").finish("first\nsecond")
     assert (run.stdout, run.exit_code) == ("first\nsecond", 7)
     assert run.stderr.startswith("complaint\n")
-
-
-def test_signal_becomes_128_plus_its_number(record):
-    assert record("sh", "-c", "kill -USR1 $$").exit_code == 128 + signal.SIGUSR1
 
 
 def test_findings_go_to_stderr_and_leave_the_exit_code(stand_in, record):

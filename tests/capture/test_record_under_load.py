@@ -12,7 +12,7 @@ import pytest
 from spool_records import HEADER_BYTES, RECORD
 
 from gpuinspect import recorder
-from gpuinspect.capture.launch.output import KEPT_AT_END, KEPT_AT_START
+from gpuinspect.capture.launch.kept_output import KEPT_AT_END, KEPT_AT_START
 from gpuinspect.capture.trace_file import TraceFile
 from gpuinspect.trace.file.reader import TraceReader, read_trace
 from gpuinspect.trace.header import Ending, Manifest
@@ -92,9 +92,10 @@ sys.stdout.buffer.writelines([b"first", *[random.Random(0).randbytes(1 << 20)] *
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as collector:
         assert collector.stdout.read(5) == b"first"
         memory = []
+        ours = [child for child in psutil.Process(collector.pid).children() if "record" in child.cmdline()]
         for _ in range(repeats):
+            memory.append(sum(child.memory_info().rss for child in ours))
             assert collector.stdout.read(len(noise)) == noise
-            memory.append(psutil.Process(collector.pid).memory_info().rss)
         assert collector.stdout.read() == b"last"
     assert max(memory) < memory[0] + 200e6
     output = read_trace(trace).output

@@ -55,7 +55,7 @@ def test_native_option_adds_the_frames_below_python(record, marks_of):
 @pytest.mark.parametrize("order", ["faulthandler-first", "faulthandler-last"])
 def test_faulthandler_reports_the_real_crash_alone(record, marks_of, order):
     run = record(sys.executable, SCRIPT, order, "crash")
-    assert (run.stdout, run.exit_code) == ("0\n", 128 + signal.SIGSEGV)
+    assert (run.stdout, run.exit_code) == ("0\n", -signal.SIGSEGV)
     assert run.stderr.count("Fatal Python error: Segmentation fault") == 1
     assert "in string_at" in run.stderr
     assert marks_of(*run.problems) == ["python read"]

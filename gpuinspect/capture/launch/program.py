@@ -8,14 +8,14 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from gpuinspect import recorder
-from gpuinspect.capture.launch.output import ProgramOutput
+from gpuinspect.capture.launch.signals import Signals
 from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.readiness import cupti_folders
@@ -39,9 +39,16 @@ class Launch:
     max_events: int = 0  # how many the trace keeps; 0 for all
 
 
-def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
+def _given_environment() -> dict[str, str]:
+    """Python sets LC_CTYPE for itself when it starts in the C locale."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    given = dict(os.fsdecode(entry).split("=", 1) for entry in entries if entry.startswith(b"LC_CTYPE="))
+    return {name: value for name, value in os.environ.items() if name != "LC_CTYPE"} | given
+
+
+def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     environment = {
-        **os.environ,
+        **_given_environment(),
         "CUDA_INJECTION64_PATH": str(recorder.RECORDER),
         "GPUINSPECT_RECORDER": str(recorder.RECORDER),
         "PYTHONPATH": ":".join(filter(None, [str(HOOKS_FOLDER / "site"), os.environ.get("PYTHONPATH")])),
@@ -64,65 +71,100 @@ def _environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     return environment
 
 
+def end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+
+
 class Program:
-    def __init__(self, launch: Launch, spool_folder: Path, output: ProgramOutput) -> None:
-        prctl = ctypes.CDLL(None).prctl
+    def __init__(
+        self,
+        launch: Launch,
+        environment: Mapping[str, str],
+        inherited: Collection[int],
+        replaced: Mapping[int, int],
+        signals: Signals,
+    ) -> None:
+        """It gets the `inherited` descriptors, some of them `replaced`."""
+
+        def prepare() -> None:
+            for descriptor, replacement in replaced.items():
+                os.dup2(replacement, descriptor)
+            signals.restore_for_program()
+            if launch.supervised:
+                end_with_parent()
+
         # Orphans become our children, so that stopping finds them.
-        prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # Our helpers, and any that a shell has left us, as for `> >(tee log)`.
+        self._earlier_children, self._signals = set(psutil.Process().children()), signals
         try:
             self._process = subprocess.Popen(
                 launch.command,
-                env=_environment(launch, spool_folder),
+                env=environment,
                 stdin=subprocess.DEVNULL if launch.supervised else None,
-                stdout=output.stdout,
-                stderr=output.stderr,
-                close_fds=False,  # descriptors meant for the program, such as an MPI launcher's, pass through
-                preexec_fn=lambda: prctl(_SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0),
+                pass_fds=[descriptor for descriptor in inherited if descriptor > 2],
+                preexec_fn=prepare,
             )
         except OSError as error:
             raise GpuInspectError(f"cannot run {launch.command[0]}: {error.strerror}") from None
-        finally:
-            output.start()
         self._kill_at: float | None = None
+        self.is_suspended = False
 
-    def poll(self) -> int | None:
-        """The status as subprocess gives it, once the first process has ended."""
-        return self._process.poll()
+    @property
+    def status(self) -> int | None:
+        """As subprocess gives it, once `reap` has seen the first process end."""
+        return self._process.returncode
 
-    def send(self, number: int) -> None:
-        self._process.send_signal(number)
+    def reap(self) -> None:
+        """Every child: to the program, an orphan that is not reaped looks alive."""
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = child
+                if pid == self._process.pid and self.status is None:
+                    self.is_suspended = os.WIFSTOPPED(status)
+                    if os.WIFEXITED(status) or os.WIFSIGNALED(status):
+                        self._process.returncode = os.waitstatus_to_exitcode(status)
 
-    def family(self, strangers: Callable[[], set[int]]) -> list[psutil.Process]:
-        """The program's processes that still run. `strangers` gives the collector's own helpers."""
-        members, children = [], psutil.Process().children(recursive=True)
-        helpers = strangers()  # afterwards, since another thread may be starting one
-        for child in children:
-            with contextlib.suppress(psutil.Error, ChildProcessError):
-                if child.pid in helpers:
-                    continue
-                # A main thread that has ended looks like a zombie while other threads run on.
-                if child.status() != psutil.STATUS_ZOMBIE or child.num_threads() > 1:
-                    members.append(child)
-                elif child.pid != self._process.pid:
-                    os.waitpid(child.pid, os.WNOHANG)
-        return members
+    def pass_on(self, number: int, went_to_our_group: bool) -> None:
+        if self.status is not None:
+            return
+        with contextlib.suppress(OSError):
+            if not went_to_our_group:
+                os.kill(self._process.pid, number)
+            elif (group := os.getpgid(self._process.pid)) != os.getpgrp():  # as `timeout` makes one
+                os.killpg(group, number)
 
-    def set_paused(self, paused: bool, strangers: Callable[[], set[int]]) -> None:
+    def family(self) -> list[psutil.Process]:
+        """The program's processes that still run."""
+        members = []
+        for child in set(psutil.Process().children()) - self._earlier_children:
+            if child.pid not in self._signals.pids():
+                with contextlib.suppress(psutil.Error):
+                    members += filter(_is_running, [child, *child.children(recursive=True)])
+        return sorted(members, key=lambda member: member.pid)
+
+    def set_paused(self, paused: bool) -> None:
         """Work that is already queued on the GPU runs on."""
-        for member in self.family(strangers):
+        for member in self.family():
             with contextlib.suppress(psutil.Error):
                 member.suspend() if paused else member.resume()
 
-    def stop(self, strangers: Callable[[], set[int]]) -> bool:
-        """Asks first, and kills on a later call once the grace period is over. True when nothing is left."""
+    def stop(self) -> None:
+        """Asks first, and kills on a later call once the grace period is over."""
         first = self._kill_at is None
         self._kill_at = self._kill_at or time.monotonic() + GRACE_SECONDS
-        members = self.family(strangers)
-        for member in members:
+        for member in self.family():
             with contextlib.suppress(psutil.Error):
                 if first:
                     member.terminate()
                     member.resume()
                 elif time.monotonic() > self._kill_at:
                     member.kill()
-        return not members
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        # A main thread that has ended looks like a zombie while other threads run on.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False

@@ -1,4 +1,4 @@
-"""A private temporary folder that is removed even if its owner is killed, along with the programs that use it."""
+"""A private temporary folder that is removed even if its owner is killed."""
 
 from __future__ import annotations
 
@@ -15,29 +15,28 @@ import psutil
 
 from gpuinspect.errors import GpuInspectError
 
-# A shell waits for the pipe to close. Python starts only if that happens without a last word.
+# A shell waits for the pipe to close. The cleaning starts only if that happens without a last word.
 _WATCH = 'read -r _ || exec "$@"'
 _MOST_ROUNDS = 20
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, ends_programs: bool = False) -> None:
+        """`ends_programs`: if its owner is killed, so are the programs that spool to it."""
         try:
             self.folder = Path(tempfile.mkdtemp(prefix="gpuinspect-")).resolve()
         except OSError as error:
             raise GpuInspectError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
         self._watcher: subprocess.Popen[bytes] | None = None
+        clean_up = [sys.executable, "-P", "-m", __name__] if ends_programs else ["rm", "-rf", "--"]
         with contextlib.suppress(OSError):  # no shell: only a kill then leaves something behind
             self._watcher = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCH, "gpuinspect", sys.executable, "-P", "-m", __name__, self.folder],
+                ["/bin/sh", "-c", _WATCH, "gpuinspect", *clean_up, self.folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,  # out of reach of what is sent to its owner's group
             )
-
-    def pids(self) -> set[int]:
-        return {self._watcher.pid} if self._watcher else set()
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -46,7 +45,6 @@ class Scratch:
 
 
 def _programs_spooling_to(folder: str) -> list[psutil.Process]:
-    """The kernel kills the collector's child with it, but not that one's children."""
     return [
         process
         for process in psutil.process_iter(["environ"])

@@ -28,10 +28,17 @@ constexpr const char* RANK_VARIABLES[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "
 bool forked_child, tried_spool;
 std::atomic<bool> exited;
 
+uint64_t number_plus_one(const char* variable) {
+    const char* text = getenv(variable);
+    return text && isdigit(*text) ? strtoull(text, nullptr, 10) + 1 : 0;
+}
+
+// The innermost launcher's. One that sets LOCAL_RANK, as torchrun does, starts the workers themselves.
 uint64_t rank_plus_one() {
+    uint64_t found = getenv("LOCAL_RANK") ? number_plus_one("RANK") : 0;
     for (const char* name : RANK_VARIABLES)
-        if (const char* text = getenv(name); text && isdigit(*text)) return strtoull(text, nullptr, 10) + 1;
-    return 0;
+        if (!found) found = number_plus_one(name);
+    return found;
 }
 
 // The payload is the working directory and then the command's words, each ending in a zero byte.

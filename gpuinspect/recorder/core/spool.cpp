@@ -120,6 +120,7 @@ bool open() {
     errno = EFBIG;
     void* memory = map_new_file(stem + ".failed");
     if (memory == MAP_FAILED) {
+        if (errno == ENOENT) return false;  // the recording is over, and this process has outlived it
         // The file keeps its name, which tells the collector.
         fprintf(stderr, "gpuinspect: process %d runs unrecorded: no room for a spool in %s (%m)\n", getpid(), folder);
         if (file >= 0) close(file);

@@ -63,3 +63,14 @@ SCENARIO(on_cue) {
     puts("done");
     wait_for_line();
 }
+
+// `relay THREADS`: each ends before the next begins.
+SCENARIO(relay) {
+    const CUstream stream = new_stream();
+    for (int thread = 0; thread < number(2); thread++)
+        std::thread([stream] {
+            CU(cuCtxSetCurrent(context));
+            round_trip(stream, PAGE);
+        }).join();
+    puts("done");
+}
