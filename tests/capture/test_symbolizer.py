@@ -80,3 +80,14 @@ def test_a_slow_tool_is_listed_and_closing_ends_it(symbolizer, library, addresse
         assert question.result(timeout=10)
     assert symbolizer.resolve(str(library), addresses["f3()"]) == [UNKNOWN]
     assert symbolizer.pids() == set()
+
+
+@pytest.mark.parametrize("content", [None, b"\0"], ids=["absent", "broken"])
+def test_an_address_that_no_addr2line_could_look_up_is_a_gap(symbolizer, library, monkeypatch, tmp_path, content):
+    if content:
+        (tmp_path / "addr2line").write_bytes(content)
+        (tmp_path / "addr2line").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert symbolizer.gap is None
+    assert symbolizer.resolve(str(library), 1) == [UNKNOWN]
+    assert "install binutils" in symbolizer.gap

@@ -46,6 +46,13 @@ class Symbolizer:
         for module in list(self._modules.values()):
             module.close()
 
+    @property
+    def gap(self) -> str | None:
+        """What the trace should say, if an address went unresolved for want of the tool."""
+        if "addr2line" in self._tools.unavailable:
+            return "functions and lines of native code are missing: addr2line could not be run; install binutils"
+        return None
+
     def pids(self) -> set[int]:
         """Includes every child of ours that was seen running before this call and has not ended."""
         return self._tools.pids()
@@ -65,21 +72,29 @@ class _Tools:
         self._lock = threading.Lock()
         self._started: list[subprocess.Popen[str]] = []
         self._killed = False
+        self.unavailable: set[str] = set()
 
     def start(self, name: str, *arguments: str) -> subprocess.Popen[str] | None:
         with self._lock:
-            if self._killed or not (program := shutil.which(name)):
+            if self._killed:
                 return None
-            process = subprocess.Popen(
-                [program, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                encoding="utf-8",
-                errors="replace",
-                env={},  # in particular no DEBUGINFOD_URLS, with which it would wait on the network
-                start_new_session=True,  # out of reach of Ctrl+C
-            )
+            if not (program := shutil.which(name)):
+                self.unavailable.add(name)
+                return None
+            try:
+                process = subprocess.Popen(
+                    [program, *arguments],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    encoding="utf-8",
+                    errors="replace",
+                    env={},  # in particular no DEBUGINFOD_URLS, with which it would wait on the network
+                    start_new_session=True,  # out of reach of Ctrl+C
+                )
+            except OSError:
+                self.unavailable.add(name)
+                return None
             self._started.append(process)
             return process
 

@@ -5,24 +5,48 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+from contextlib import closing
 from pathlib import Path
 
 from gpuinspect import recorder
 from gpuinspect.capture.toolkit.device_code import cubins
 from gpuinspect.capture.toolkit.libraries import library_folders
 from gpuinspect.capture.toolkit.nvml import Nvml
+from gpuinspect.capture.toolkit.versions import DEFAULT_MAJOR, usable_major
 from gpuinspect.errors import GpuInspectError
 
-_INSTALL = 'install gpuinspect with its extra for that: pip install ".[deep]" (".[deep12]" for a CUDA 12 driver)'
+_OLDEST_ARCHITECTURE = 70  # for __match_any_sync
 _REG_EXTENDED, _REGEX_BYTES = 1, 256
 
 
-def _library(title: str, name: str, cuda_major: int) -> Path:
-    """From a wheel or toolkit of this driver's CUDA if there is one: a newer one would not start."""
-    found = [folder / name for folder in library_folders() if (folder / name).is_file()]
-    if not found:
-        raise GpuInspectError(f"{title} was not found; {_INSTALL}")
-    return min(found, key=lambda path: ("cu13" in path.parts) != (cuda_major >= 13))
+def _install_advice(cuda_major: int) -> str:
+    return f'install gpuinspect with its extra for that: pip install ".[deep{"12" if cuda_major == 12 else ""}]"'
+
+
+def _major_of(library: Path) -> int | None:
+    """From the wheel or toolkit that it is part of: the Sanitizer API's file has no version in its name."""
+    root = library.parent.parent
+    if wheel := {"cu13": 13, "cuda_sanitizer_api": 12}.get(root.name):
+        return wheel
+    return max((int(runtime.suffix[1:]) for runtime in root.glob("lib*/libcudart.so.1[0-9]")), default=None)
+
+
+def _sanitizer(cuda_major: int) -> Path:
+    """A newer one would not start, and an older one misses calls."""
+    found = [path for folder in library_folders() if (path := folder / "libsanitizer-public.so").is_file()]
+    found.sort(key=lambda path: "nvidia" not in path.parts)  # a wheel is likely newer than a toolkit
+    for wanted in (cuda_major, None):
+        for path in found:
+            if _major_of(path) == wanted:
+                return path
+    raise GpuInspectError(f"the Sanitizer API of CUDA {cuda_major} was not found; {_install_advice(cuda_major)}")
+
+
+def _nvrtc(cuda_major: int) -> Path:
+    for folder in library_folders():
+        if (path := folder / f"libnvrtc.so.{cuda_major}").is_file():
+            return path
+    raise GpuInspectError(f"NVRTC {cuda_major} was not found; {_install_advice(cuda_major)}")
 
 
 def is_pattern(text: str) -> bool:
@@ -45,15 +69,16 @@ def _recorder_has_deep() -> bool:
 @functools.cache
 def prepare() -> tuple[Path, dict[str, bytes]]:
     """The Sanitizer API's library, and the device code for each kind of GPU here."""
+    with closing(Nvml()) as nvml:
+        architectures = nvml.architectures()
+    cuda_major = min(usable_major(architectures), DEFAULT_MAJOR)
+    if architectures and max(architectures) < _OLDEST_ARCHITECTURE:
+        raise GpuInspectError("the deep checks need a GPU of compute capability 7.0 (Volta) or later")
     if not _recorder_has_deep():
-        raise GpuInspectError(f"the recorder was built without the Sanitizer API's headers; {_INSTALL}")
-    nvml = Nvml()
-    try:
-        cuda_major, architectures = min(nvml.cuda_version // 1000, 13) or 13, nvml.architectures()
-    finally:
-        nvml.close()
-    sanitizer = _library("NVIDIA's Sanitizer API", "libsanitizer-public.so", cuda_major)
-    nvrtc = _library("NVRTC", f"libnvrtc.so.{cuda_major}", cuda_major)
+        raise GpuInspectError(
+            f"the recorder was built without the Sanitizer API's headers; {_install_advice(cuda_major)}"
+        )
+    sanitizer, nvrtc = _sanitizer(cuda_major), _nvrtc(cuda_major)
     if not architectures:
         raise GpuInspectError("NVML lists no GPU to compile the deep checks for")
     code: dict[str, bytes] = {}

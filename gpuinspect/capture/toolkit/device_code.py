@@ -53,7 +53,8 @@ def compile_cubin(library: Path, name: str, architecture: int) -> bytes:
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, f"{name}.cu".encode(), 0, None, None)
     try:
         if nvrtc.nvrtcCompileProgram(program, len(words), (ctypes.c_char_p * len(words))(*map(os.fsencode, words))):
-            reason = _result(nvrtc, program, "ProgramLog").decode(errors="replace").strip("\0\n").partition("\n")[0]
+            log = _result(nvrtc, program, "ProgramLog").decode(errors="replace").strip("\0\n").split("\n")
+            reason = next((line for line in log if "warning" not in line), log[0])
             raise GpuInspectError(f"{library.name} cannot compile the deep checks for sm_{architecture}: {reason}")
         return _result(nvrtc, program, "CUBIN")
     finally:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pynvml
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Gpu:
     uuid: str
     name: str
     memory: int | None
+    architecture: int | None = None  # the compute capability, as 90 for 9.0
 
 
 @dataclass(frozen=True)
@@ -25,66 +27,63 @@ class Usage:
     utilization: int | None
 
 
+def _ask(query: Callable[..., _Answer], *arguments: object) -> _Answer | None:
+    """None if NVML refuses. What it knows is a supplement, and never worth a recording."""
+    try:
+        return query(*arguments)
+    except Exception:  # pynvml has other errors for an older driver, and for the names that WSL2 garbles
+        return None
+
+
 class Nvml:
     def __init__(self) -> None:
         self.problem: str | None = None
         self.driver = ""
-        self.cuda_version = 0
         self._handles: dict[str, Any] = {}
         try:
             pynvml.nvmlInit()
-            self.driver = str(pynvml.nvmlSystemGetDriverVersion())
-            self.cuda_version = int(pynvml.nvmlSystemGetCudaDriverVersion())
-        except pynvml.NVMLError as error:
+        except Exception as error:
             self.problem = str(error)
+        else:
+            self.driver = _ask(pynvml.nvmlSystemGetDriverVersion) or ""
 
     def close(self) -> None:
         if not self.problem:
-            with contextlib.suppress(pynvml.NVMLError):
-                pynvml.nvmlShutdown()
+            _ask(pynvml.nvmlShutdown)
+
+    def count(self) -> int | None:
+        """Includes the GPUs that NVML refuses to describe."""
+        return None if self.problem else _ask(pynvml.nvmlDeviceGetCount)
 
     def gpus(self) -> list[Gpu]:
+        """Those that NVML describes. A scheduler may have fenced off the others."""
         found = []
-        with contextlib.suppress(pynvml.NVMLError):
-            for index in range(0 if self.problem else pynvml.nvmlDeviceGetCount()):
-                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                memory = None
-                with contextlib.suppress(pynvml.NVMLError):
-                    memory = int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-                found.append(Gpu(str(pynvml.nvmlDeviceGetUUID(handle)), str(pynvml.nvmlDeviceGetName(handle)), memory))
+        for index in range(self.count() or 0):
+            handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+            if handle is None or not (uuid := _ask(pynvml.nvmlDeviceGetUUID, handle)):
+                continue
+            name = _ask(pynvml.nvmlDeviceGetName, handle) or f"GPU {index}"
+            memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+            capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+            found.append(Gpu(uuid, name, memory and memory.total, capability and 10 * capability[0] + capability[1]))
         return found
 
     def architectures(self) -> list[int]:
-        """Compute capabilities, as 90 for 9.0."""
-        found = set()
-        for gpu in self.gpus():
-            with contextlib.suppress(pynvml.NVMLError):
-                major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(self._handle(gpu.uuid))
-                found.add(10 * major + minor)
-        return sorted(found)
+        return sorted({gpu.architecture for gpu in self.gpus() if gpu.architecture})
 
     def usage(self, uuid: str, pids: Collection[int]) -> Usage | None:
         """By UUID, since NVML numbers devices differently from CUDA."""
         handle = self._handle(uuid)
-        if handle is None:
+        # The second version leaves out what the driver reserves, as nvidia-smi does.
+        if handle is None or not (memory := _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)):
             return None
-        program_used = utilization = None
-        try:
-            # The second version leaves out what the driver reserves, as nvidia-smi does.
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
-        except pynvml.NVMLError:
-            return None
-        with contextlib.suppress(pynvml.NVMLError):
-            utilization = int(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
-        with contextlib.suppress(pynvml.NVMLError):
-            ours = [p.usedGpuMemory for p in pynvml.nvmlDeviceGetComputeRunningProcesses(handle) if p.pid in pids]
-            program_used = sum(ours) if ours and None not in ours else None
-        return Usage(int(memory.used), int(memory.total), program_used, utilization)
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+        ours = [process.usedGpuMemory for process in processes if process.pid in pids]
+        return Usage(memory.used, memory.total, sum(ours) if ours and None not in ours else None, rates and rates.gpu)
 
     def _handle(self, uuid: str) -> Any:
         if uuid not in self._handles and not self.problem:
-            self._handles[uuid] = None
-            for spelling in (uuid.replace("GPU-", "MIG-"), uuid):
-                with contextlib.suppress(pynvml.NVMLError):
-                    self._handles[uuid] = pynvml.nvmlDeviceGetHandleByUUID(spelling)
+            find = pynvml.nvmlDeviceGetHandleByUUID
+            self._handles[uuid] = _ask(find, uuid) or _ask(find, uuid.replace("GPU-", "MIG-"))
         return self._handles.get(uuid)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import platform
-import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -13,8 +11,14 @@ from pathlib import Path
 
 from gpuinspect import recorder
 from gpuinspect.capture.symbols.symbolizer import find_addr2line
-from gpuinspect.capture.toolkit.libraries import library_folders
+from gpuinspect.capture.toolkit.cupti import usable_copies
 from gpuinspect.capture.toolkit.nvml import Nvml
+from gpuinspect.capture.toolkit.versions import (
+    MAJOR_VARIABLE,
+    OLDEST_ARCHITECTURE_OF_CUDA_13,
+    driver_version,
+    usable_major,
+)
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.wording import format_bytes
 
@@ -30,14 +34,7 @@ class Check:
 
 
 def cupti_folders(program: str | None = None) -> list[Path]:
-    return [folder for folder in library_folders(program) if _cupti_majors(folder)]
-
-
-def _cupti_majors(folder: Path) -> list[int]:
-    try:
-        return [int(found[1]) for name in os.listdir(folder) if (found := re.fullmatch(r"libcupti\.so\.(1\d)", name))]
-    except OSError:
-        return []
+    return list(dict.fromkeys(path.parent for _, path in usable_copies(usable_major([]), program)))
 
 
 def check_recorder() -> Check:
@@ -48,16 +45,6 @@ def check_recorder() -> Check:
     if not (recorder.RECORDER.is_file() and recorder.SHIM.is_file() and core.is_built()):
         return Check("Recorder", False, "the recorder was not built: install g++, then install gpuinspect again")
     return Check("Recorder", True, str(recorder.RECORDER))
-
-
-def _driver_version() -> int | None:
-    """The newest CUDA that the driver supports, as 13000 for 13.0. Asking does not start CUDA."""
-    version = ctypes.c_int()
-    try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except (OSError, AttributeError):
-        return None
-    return version.value
 
 
 def _check_driver(version: int | None, nvml: Nvml) -> Check:
@@ -74,23 +61,29 @@ def _check_driver(version: int | None, nvml: Nvml) -> Check:
 
 
 def _check_gpus(nvml: Nvml) -> Check:
-    if nvml.problem:
-        return Check("GPU", False, f"NVML cannot list GPUs ({nvml.problem}), so their memory totals are unknown", False)
-    gpus = nvml.gpus()
-    if not gpus:
+    if nvml.count() == 0:
         return Check("GPU", False, "the driver sees no GPU: check nvidia-smi, and in a container pass --gpus all")
+    if not (gpus := nvml.gpus()):
+        problem = nvml.problem or "it refuses to describe any"
+        return Check("GPU", False, f"NVML cannot list GPUs ({problem}), so their memory totals are unknown", False)
     return Check(
         "GPU", True, ", ".join(f"{gpu.name} ({format_bytes(gpu.memory)})" if gpu.memory else gpu.name for gpu in gpus)
     )
 
 
-def _check_cupti(driver_version: int | None) -> Check:
-    newest = (driver_version or 13000) // 1000
-    for folder in cupti_folders():
-        if usable := [major for major in _cupti_majors(folder) if 12 <= major <= newest]:
-            return Check(CUPTI_CHECK, True, str(folder / f"libcupti.so.{max(usable)}"))
-    package = "nvidia-cuda-cupti-cu12" if newest == 12 else "nvidia-cuda-cupti"
-    return Check(CUPTI_CHECK, False, f"no CUPTI for this driver was found: pip install {package}")
+def _check_cupti(architectures: list[int], program: str | None) -> Check:
+    newest = usable_major(architectures)
+    install = f"pip install nvidia-cuda-cupti{'-cu12' if newest == 12 else ''}"
+    if not (copies := usable_copies(newest, program)):
+        return Check(CUPTI_CHECK, False, f"CUPTI {newest}, which this driver and GPU need, was not found: {install}")
+    major, path = copies[0]
+    if major < newest:
+        problem = f"{path} misses calls of CUDA {newest}, so races and lifetimes may go unchecked: {install}"
+        return Check(CUPTI_CHECK, False, problem, required=False)
+    if major > 12 and architectures and min(architectures) < OLDEST_ARCHITECTURE_OF_CUDA_13:
+        advice = f"to record on those, pip install nvidia-cuda-cupti-cu12 and set {MAJOR_VARIABLE}=12"
+        return Check(CUPTI_CHECK, False, f"{path} does not support the GPUs before Turing: {advice}", required=False)
+    return Check(CUPTI_CHECK, True, str(path))
 
 
 def _check_other_tools() -> Check:
@@ -115,14 +108,15 @@ def check_deep() -> Check:
     return Check("--deep", bool(found), found or "it needs the recorder", required=False)
 
 
-def check_machine() -> list[Check]:
-    version, nvml, addr2line = _driver_version(), Nvml(), find_addr2line()
+def check_machine(program: str | None = None) -> list[Check]:
+    """A program may bring its own CUPTI."""
+    version, nvml, addr2line = driver_version(), Nvml(), find_addr2line()
     try:
         return [
             check_recorder(),
             _check_driver(version, nvml),
             _check_gpus(nvml),
-            _check_cupti(version),
+            _check_cupti(nvml.architectures(), program),
             _check_other_tools(),
             Check("Source lines", bool(addr2line), addr2line or "addr2line is missing: install binutils", False),
         ]
@@ -132,9 +126,8 @@ def check_machine() -> list[Check]:
 
 def recording_obstacle(program: str | None = None, deep: bool = False) -> str | None:
     """Why recording cannot work here, with the way forward. None if it can."""
-    for check in check_machine():
-        # A deep run has no use for CUPTI, and a program may bring its own.
-        excused = check.subject == CUPTI_CHECK and (deep or (program and cupti_folders(program) != cupti_folders()))
+    for check in check_machine(program):
+        excused = deep and check.subject == CUPTI_CHECK  # a deep run has no use for it
         if check.required and not check.ok and not excused:
             return check.detail
     if deep and not (check := check_deep()).ok:

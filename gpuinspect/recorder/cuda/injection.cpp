@@ -8,6 +8,7 @@
 #include "cupti_library.h"
 #include "deep/deep.h"
 #include "gpu_times.h"
+#include "unreported_calls.h"
 
 namespace gpuinspect {
 namespace {
@@ -28,10 +29,13 @@ void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
 void on_call(const Api* api, const CUpti_CallbackData& data) {
     const calls::Site site{api, const_cast<void*>(data.functionParams), data.context,
                            api->launches ? data.symbolName : nullptr, data.correlationId};
-    if (data.callbackSite == CUPTI_API_ENTER)
-        calls::enter(site);
-    else
-        calls::leave(site, data.functionReturnValue ? *static_cast<int*>(data.functionReturnValue) : 0);
+    if (data.callbackSite == CUPTI_API_ENTER) {
+        unreported_calls::enter(*api);
+        return calls::enter(site);
+    }
+    const int result = data.functionReturnValue ? *static_cast<int*>(data.functionReturnValue) : 0;
+    calls::leave(site, result);
+    unreported_calls::leave(*api, result);
 }
 
 void on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
@@ -51,6 +55,7 @@ void enable_callbacks() {
         for (uint32_t id = 1; id < CALLBACK_IDS; id++) {
             const char* name = nullptr;
             if (cupti->cuptiGetCallbackName(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
+            unreported_calls::rule_out(name);
             if ((apis[runtime][id] = calls::describe(runtime, name)))
                 cupti->cuptiEnableCallback(1, cupti->subscriber, domain, id);
         }
