@@ -31,6 +31,12 @@ from gpuinspect.capture.toolkit.readiness import check_recorder
 STAND_IN = Path(__file__).parent / "recorder" / "stand_in"
 PROGRAMS = Path(__file__).resolve().parent / "recorder" / "programs"
 GPUINSPECT = [sys.executable, "-m", "gpuinspect"]
+OPTIONAL_LIBRARIES = {
+    "libcudart.so.12": "runtime.cpp",
+    "libcudart.so.13": "runtime.cpp",
+    "libcupti.so.12": "cupti.cpp",
+    "libnvidia-ml.so.1": "nvml.cpp",
+}
 
 
 class StandIn:
@@ -40,11 +46,11 @@ class StandIn:
         self.folder = folder
         self._programs: dict[tuple[str, ...], Path] = {}
         self._driver = folder / "libcuda.so.1"
-        for name, inputs in (
-            ("libcuda.so.1", [STAND_IN / "driver.cpp", STAND_IN / "gpu.cpp"]),
-            ("libcupti.so.13", [STAND_IN / "cupti.cpp", self._driver]),
-        ):
-            self._compile("-shared", "-fPIC", f"-Wl,-soname,{name}", *inputs, "-ldl", "-o", folder / name)
+        self._link_library(self._driver, STAND_IN / "driver.cpp", STAND_IN / "gpu.cpp")
+        self._link_library(folder / "libcupti.so.13", STAND_IN / "cupti.cpp", self._driver)
+
+    def _link_library(self, path: Path, *inputs: str | Path) -> None:
+        self._compile("-shared", "-fPIC", f"-Wl,-soname,{path.name}", *inputs, "-ldl", "-o", path)
 
     @staticmethod
     def _compile(*arguments: str | Path) -> None:
@@ -56,11 +62,24 @@ class StandIn:
         """What to add to the environment of both gpuinspect and the program."""
         return {"LD_LIBRARY_PATH": ":".join(filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")]))}
 
+    def optional_library(self, name: str) -> Path:
+        """One of OPTIONAL_LIBRARIES, compiled on first use, in a folder of its own."""
+        path = self.folder / "optional" / name / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._link_library(path, f"-DMAJOR={path.suffix[1:]}", STAND_IN / OPTIONAL_LIBRARIES[name], self._driver)
+        return path
+
+    def environment_with(self, *libraries: str) -> dict[str, str]:
+        """Like `environment`, with these optional libraries first on the search path."""
+        folders = [str(self.optional_library(name).parent) for name in libraries]
+        return {"LD_LIBRARY_PATH": ":".join([*folders, self.environment["LD_LIBRARY_PATH"]])}
+
     def program(self, name: str, flags: str = "-g") -> Path:
         """`recorder/programs/NAME.cpp`, compiled on first use. Its first argument selects a scenario."""
         if (name, flags) not in self._programs:
             path = self.folder / f"{name}{len(self._programs)}"
-            self._compile(*flags.split(), PROGRAMS / f"{name}.cpp", self._driver, "-o", path)
+            self._compile(PROGRAMS / f"{name}.cpp", *flags.split(), self._driver, "-o", path)
             self._programs[name, flags] = path
         return self._programs[name, flags]
 
@@ -163,14 +182,16 @@ class Outcome:
 
 @pytest.fixture(scope="session")
 def record_scenarios(stand_in: StandIn, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., dict[str, Outcome]]:
-    """`record_scenarios(program, names)`: runs each as a child of one recorded shell, since starting costs most."""
+    """`record_scenarios(program, names, VARIABLE=value)`: runs each under one shell, since starting costs most."""
     script = """ulimit -c 0; program=$1; shift
         for name; do "$program" $name > $name 2>&1 & wait $!; echo $name $! $?; done"""
 
-    def run(program: Path, names: Iterable[str]) -> dict[str, Outcome]:
+    def run(program: Path, names: Iterable[str], **variables: str) -> dict[str, Outcome]:
         folder = tmp_path_factory.mktemp("scenarios")
         command = ["sh", "-c", script, "sh", str(program), *names]
-        whole = Recording(command, ["--timeout", "50"], folder / "all.gputrace", stand_in.environment).finish()
+        whole = Recording(
+            command, ["--timeout", "50"], folder / "all.gputrace", stand_in.environment | variables
+        ).finish()
         assert whole.exit_code == 0, whole.stdout + whole.stderr
         return {
             name: Outcome(

@@ -1,4 +1,5 @@
 // A stand-in for libcupti. With STAND_IN_CUPTI_TAKEN set, it behaves as if another tool had subscribed.
+// Built with MAJOR as 12, it knows none of the calls that CUDA 13 added.
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
@@ -8,10 +9,15 @@
 
 namespace {
 
+#ifndef MAJOR
+#define MAJOR 13
+#endif
+
 union Activity {
     CUpti_Activity any;
     CUpti_ActivityKernel9 kernel;
     CUpti_ActivityMemcpy5 copy;
+    CUpti_ActivityMemcpyPtoP4 peer_copy;
     CUpti_ActivityMemset4 memset;
     CUpti_ActivityGraphTrace2 graph;
 };
@@ -35,6 +41,7 @@ void note_work(CUpti_ActivityKind kind, uint32_t correlation, uint64_t start, ui
     };
     if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) fill(activity.kernel);
     if (kind == CUPTI_ACTIVITY_KIND_MEMCPY) fill(activity.copy);
+    if (kind == CUPTI_ACTIVITY_KIND_MEMCPY2) fill(activity.peer_copy);
     if (kind == CUPTI_ACTIVITY_KIND_MEMSET) fill(activity.memset);
     if (kind == CUPTI_ACTIVITY_KIND_GRAPH_TRACE) fill(activity.graph);
     const std::lock_guard held(mutex);
@@ -60,10 +67,15 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 #define NAME(call) \
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id == CUPTI_DRIVER_TRACE_CBID_##call) *name = #call;
     TRACED_CALLS(NAME)
+    if (MAJOR < 13 && id == CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v2) *name = nullptr;
+    if (domain == CUPTI_CB_DOMAIN_RUNTIME_API && id == CUPTI_RUNTIME_TRACE_CBID_cudaDeviceSynchronize_v3020)
+        *name = "cudaDeviceSynchronize_v3020";
     return *name ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-CUptiResult cuptiGetDeviceId(CUcontext, uint32_t* device) { return *device = 0, CUPTI_SUCCESS; }
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* device) {
+    return *device = stand_in_device_of(context), CUPTI_SUCCESS;
+}
 CUptiResult cuptiGetVersion(uint32_t* version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }
 CUptiResult cuptiGetTimestamp(uint64_t* time) { return *time = stand_in_clock(), CUPTI_SUCCESS; }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {

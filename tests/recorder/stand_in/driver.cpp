@@ -1,4 +1,6 @@
 // A stand-in for libcuda: just enough of the driver API, with the callbacks that the real one makes.
+// STAND_IN_GPUS=2 gives it a second device. With STAND_IN_PAGEABLE_ACCESS set, kernels can use any memory, as under
+// HMM.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "gpu.h"
 
@@ -24,10 +27,18 @@ struct Block {
     CUdeviceptr base;
     size_t size;
     Kind kind;
+    CUcontext context;
+};
+
+struct Context {
+    CUdevice device;
+    std::set<CUcontext> peers;
+    std::atomic<CUresult> sticky_error{CUDA_SUCCESS};
 };
 
 std::mutex mutex;
 auto& blocks = *new std::map<CUdeviceptr, Block>;
+auto& owners = *new std::map<const void*, CUcontext>;  // of streams and events
 std::atomic<uint32_t> last_correlation;
 std::atomic<uintptr_t> last_handle{0x1000};
 pid_t initialized_in;
@@ -37,12 +48,27 @@ thread_local uint32_t correlation;
 template <typename Handle>
 CUresult create(Handle* out) {
     *out = reinterpret_cast<Handle>(last_handle += 16);
+    const std::lock_guard held(mutex);
+    owners[*out] = current;
     return CUDA_SUCCESS;
 }
 
+// The default streams belong to whichever context is current.
+CUcontext owner_of(const void* handle) {
+    const std::lock_guard held(mutex);
+    const auto found = owners.find(handle);
+    return found == owners.end() ? current : found->second;
+}
+
+Context& state_of(CUcontext context) { return *reinterpret_cast<Context*>(context); }
+int device_count() { return getenv("STAND_IN_GPUS") ? atoi(getenv("STAND_IN_GPUS")) : 1; }
+bool exists(CUdevice device) { return device >= 0 && device < device_count(); }
+bool has_pageable_access() { return getenv("STAND_IN_PAGEABLE_ACCESS"); }
+
 bool needs_context(CUpti_CallbackId id) {
     return id != CUPTI_DRIVER_TRACE_CBID_cuInit && id != CUPTI_DRIVER_TRACE_CBID_cuDeviceGet &&
-           id != CUPTI_DRIVER_TRACE_CBID_cuCtxCreate_v4 && id != CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent;
+           id != CUPTI_DRIVER_TRACE_CBID_cuCtxCreate_v4 && id != CUPTI_DRIVER_TRACE_CBID_cuCtxSetCurrent &&
+           id != CUPTI_DRIVER_TRACE_CBID_cuDevicePrimaryCtxRetain;
 }
 
 template <typename Body>
@@ -71,6 +97,26 @@ void announce_resource(CUpti_CallbackId id, CUcontext context) {
     if (stand_in_tracer.callback) stand_in_tracer.callback(CUPTI_CB_DOMAIN_RESOURCE, id, &data);
 }
 
+CUresult create_context(CUcontext* out, CUdevice device) {
+    if (!exists(device)) return CUDA_ERROR_INVALID_DEVICE;
+    announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, *out = CUcontext(new Context{device}));
+    return CUDA_SUCCESS;
+}
+
+CUresult retain_primary_context(CUcontext* out, CUdevice device) {
+    static auto& primary = *new std::map<CUdevice, CUcontext>;
+    static std::mutex creating;
+    const std::lock_guard held(creating);
+    const CUresult result = primary[device] ? CUDA_SUCCESS : create_context(&primary[device], device);
+    return *out = primary[device], result;
+}
+
+CUresult enable_peer_access(CUcontext peer) {
+    if (state_of(peer).device == state_of(current).device) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    const std::lock_guard held(mutex);
+    return state_of(current).peers.insert(peer).second ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
 std::optional<Block> block_at(CUdeviceptr address) {
     const std::lock_guard held(mutex);
     auto found = blocks.upper_bound(address);
@@ -80,7 +126,7 @@ std::optional<Block> block_at(CUdeviceptr address) {
 
 CUresult remember(void* base, size_t size, Kind kind) {
     const std::lock_guard held(mutex);
-    blocks[CUdeviceptr(base)] = {CUdeviceptr(base), size, kind};
+    blocks[CUdeviceptr(base)] = {CUdeviceptr(base), size, kind, current};
     return CUDA_SUCCESS;
 }
 
@@ -95,7 +141,7 @@ CUresult allocate(Pointer* out, size_t size, Kind kind) {
     return remember(base, size, kind);
 }
 
-CUresult wait() { return gpu::drain(), CUDA_SUCCESS; }
+CUresult wait() { return gpu::drain(), state_of(current).sticky_error; }
 
 CUresult release(CUdeviceptr base, Kind kind) {
     const auto block = block_at(base);
@@ -118,17 +164,36 @@ CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, bool blocking) {
     // The real driver reads these sources with the CPU, inside the call.
     const bool staged = !source || (source->kind == Kind::PINNED && size <= SMALL_UPLOAD_BYTES);
     if (staged) memcpy(bytes.data(), reinterpret_cast<void*>(from), size);
-    gpu::queue(CUPTI_ACTIVITY_KIND_MEMCPY, correlation, [=]() mutable {
+    const bool between_gpus = source && destination && source->kind == Kind::DEVICE &&
+                              destination->kind == Kind::DEVICE &&
+                              state_of(source->context).device != state_of(destination->context).device;
+    gpu::queue(between_gpus ? CUPTI_ACTIVITY_KIND_MEMCPY2 : CUPTI_ACTIVITY_KIND_MEMCPY, correlation, [=]() mutable {
         if (source) gpu::read(from, bytes.data(), size);
         gpu::write(to, bytes.data(), size);
     });
     return blocking || !destination ? wait() : CUDA_SUCCESS;
 }
 
+bool can_reach(CUcontext context, CUdeviceptr address) {
+    const auto block = block_at(address);
+    if (!block) return has_pageable_access();
+    const std::lock_guard held(mutex);
+    return block->kind != Kind::DEVICE || state_of(block->context).device == state_of(context).device ||
+           state_of(context).peers.count(block->context);
+}
+
 CUresult launch(const gpu::Kernel& kernel, void** parameters) {
     std::vector<uint64_t> arguments(kernel.parameter_sizes.size());
     for (size_t i = 0; i < arguments.size(); i++) memcpy(&arguments[i], parameters[i], kernel.parameter_sizes[i]);
-    gpu::queue(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, [=, run = kernel.run] { run(arguments.data()); });
+    bool faults = false;
+    for (size_t i = 0; i < arguments.size(); i++)
+        faults |= kernel.parameter_sizes[i] == sizeof(void*) && !can_reach(current, arguments[i]);
+    gpu::queue(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, correlation, [=, run = kernel.run, context = current] {
+        if (faults)
+            state_of(context).sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+        else
+            run(arguments.data());
+    });
     return CUDA_SUCCESS;
 }
 
@@ -172,6 +237,8 @@ CUresult launch(const Graph& graph) {
         return CUDA_SUCCESS;         \
     }
 
+CUdevice stand_in_device_of(CUcontext context) { return state_of(context).device; }
+
 CUresult cuInit(unsigned flags) {
     if (!initialized_in) {
         initialized_in = getpid();
@@ -186,9 +253,12 @@ CUresult cuInit(unsigned flags) {
 CUresult cuCtxSynchronize() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, wait); }
 
 // clang-format off
-CALL(cuDeviceGet, (CUdevice* out, int ordinal), (out, ordinal), return *out = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS)
+CALL(cuDeviceGet, (CUdevice* out, int ordinal), (out, ordinal), return *out = ordinal, exists(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE)
 CALL(cuCtxCreate_v4, (CUcontext* out, CUctxCreateParams* options, unsigned flags, CUdevice device), (out, options, flags, device),
-     create(out); announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, current = *out); return CUDA_SUCCESS)
+     const CUresult result = create_context(out, device); if (!result) current = *out; return result)
+CALL(cuDevicePrimaryCtxRetain, (CUcontext* out, CUdevice device), (out, device), return retain_primary_context(out, device))
+CALL(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags), return enable_peer_access(peer))
+CALL(cuCtxSynchronize_v2, (CUcontext context), (context), return wait())
 CALL(cuCtxDestroy_v2, (CUcontext context), (context),
      wait(); announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING, context); current = nullptr; return CUDA_SUCCESS)
 CALL(cuCtxSetCurrent, (CUcontext context), (context), current = context; return CUDA_SUCCESS)
@@ -205,6 +275,10 @@ CALL(cuMemGetAddressRange_v2, (CUdeviceptr* base, size_t* size, CUdeviceptr at),
      *base = block->base; *size = block->size; return CUDA_SUCCESS)
 CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr from, size_t size), (to, from, size), return copy(to, from, size, true))
 CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream), (to, from, size, stream), return copy(to, from, size, false))
+CALL(cuMemcpyPeer, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size),
+     (to, to_context, from, from_context, size), return copy(to, from, size, false))
+CALL(cuMemcpyPeerAsync, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size, CUstream stream),
+     (to, to_context, from, from_context, size, stream), return copy(to, from, size, false))
 CALL(cuMemsetD8_v2, (CUdeviceptr to, unsigned char value, size_t size), (to, value, size),
      gpu::queue(CUPTI_ACTIVITY_KIND_MEMSET, correlation, [=] { gpu::write(to, std::vector<char>(size, value).data(), size); });
      return wait())
@@ -213,13 +287,15 @@ CALL(cuStreamCreate, (CUstream* out, unsigned flags), (out, flags), return creat
 CALL(cuStreamSynchronize, (CUstream stream), (stream), return wait())
 CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags), return CUDA_SUCCESS)
 CALL(cuEventCreate, (CUevent* out, unsigned flags), (out, flags), return create(out))
-CALL(cuEventRecord, (CUevent event, CUstream stream), (event, stream), return CUDA_SUCCESS)
+CALL(cuEventRecord, (CUevent event, CUstream stream), (event, stream),
+     return owner_of(event) == owner_of(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE)
 CALL(cuEventSynchronize, (CUevent event), (event), return wait())
 CALL(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void* data), (stream, function, data),
      gpu::queue_host_function(p.fn, p.userData); return CUDA_SUCCESS)
 CALL(cuLaunchKernel, (CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
                       CUstream stream, void** parameters, void** extra),
-     (f, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra), return launch(kernel_of(f), parameters))
+     (f, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra),
+     return owner_of(stream) == current ? launch(kernel_of(f), parameters) : CUDA_ERROR_INVALID_HANDLE)
 
 CALL(cuGraphInstantiateWithFlags, (CUgraphExec* out, CUgraph graph, unsigned long long flags), (out, graph, flags),
      *out = CUgraphExec(graph); return CUDA_SUCCESS)
@@ -237,12 +313,17 @@ QUERY(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* ou
 
 QUERY(cuDriverGetVersion, (int* out), const char* chosen = getenv("STAND_IN_DRIVER_VERSION"); *out = chosen ? atoi(chosen) : 13000)
 QUERY(cuCtxGetCurrent, (CUcontext* out), *out = current)
-QUERY(cuDeviceGetCount, (int* out), *out = 1)
-QUERY(cuDeviceGetUuid, (CUuuid* out, CUdevice), memset(out, 0x11, sizeof *out))
+QUERY(cuCtxGetDevice, (CUdevice* out), if (!current) return CUDA_ERROR_INVALID_CONTEXT; *out = state_of(current).device)
+QUERY(cuStreamGetCtx, (CUstream stream, CUcontext* out), *out = owner_of(stream))
+QUERY(cuDeviceGetCount, (int* out), *out = device_count())
+QUERY(cuDeviceCanAccessPeer, (int* out, CUdevice device, CUdevice peer), *out = device != peer)
+QUERY(cuDeviceGetUuid, (CUuuid* out, CUdevice device), memset(out, 0x11 * (device + 1), sizeof *out))
 QUERY(cuDeviceGetName, (char* out, int room, CUdevice), snprintf(out, room, "Stand-in GPU"))
 QUERY(cuDeviceTotalMem, (size_t* out, CUdevice), *out = DEVICE_BYTES)
 QUERY(cuMemGetInfo, (size_t* unused, size_t* total), *unused = *total = DEVICE_BYTES)
-QUERY(cuDeviceGetAttribute, (int* out, CUdevice_attribute, CUdevice), *out = 1)
+QUERY(cuDeviceGetAttribute, (int* out, CUdevice_attribute attribute, CUdevice),
+      *out = attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS ? has_pageable_access()
+           : attribute != CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
 QUERY(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus* out), *out = CU_STREAM_CAPTURE_STATUS_NONE)
 QUERY(cuModuleGetFunction, (CUfunction* out, CUmodule, const char* name), *out = CUfunction(gpu::find_kernel(name)))
 QUERY(cuFuncGetName, (const char** out, CUfunction function), *out = kernel_of(function).mangled)
@@ -261,6 +342,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
     const auto block = block_at(address);
     for (unsigned i = 0; block && i < count; i++) {
         auto& result = *static_cast<unsigned*>(results[i]);
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_CONTEXT) *static_cast<CUcontext*>(results[i]) = block->context;
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) result = state_of(block->context).device;
         if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) result = block->kind == Kind::MANAGED;
         if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
             result = block->kind <= Kind::MANAGED ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;

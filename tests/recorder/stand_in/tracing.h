@@ -10,7 +10,8 @@
     X(cuMemFreeHost) X(cuMemHostUnregister) X(cuMemGetAddressRange_v2) X(cuMemcpy) X(cuMemcpyAsync)              \
     X(cuMemsetD8_v2) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)              \
     X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)                                \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy)
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy) \
+    X(cuCtxSynchronize_v2) X(cuDevicePrimaryCtxRetain) X(cuCtxEnablePeerAccess) X(cuMemcpyPeer) X(cuMemcpyPeerAsync)
 // clang-format on
 
 struct Tracer {
@@ -19,4 +20,5 @@ struct Tracer {
     bool times_whole_graphs;
 };
 extern "C" Tracer stand_in_tracer;
+extern "C" CUdevice stand_in_device_of(CUcontext context);
 extern "C" uint64_t stand_in_clock();
