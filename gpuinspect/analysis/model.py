@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.core.library import function
 from gpuinspect.analysis.kernel_code.signatures import Launch, Parameter, Signature
-from gpuinspect.trace.events import Event, Op, Origin
+from gpuinspect.trace.events import Event, Flag, Op, Origin
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes
 
@@ -88,6 +88,11 @@ class Context(_Copy):
     def label(self) -> str:
         return f"context {self.number}"
 
+    @property
+    def reaches_pageable_memory(self) -> bool:
+        """With HMM or ATS, a kernel may use what `malloc` returns."""
+        return self.created is not None and bool(self.created.flags & Flag.ON_HOST)
+
 
 class StreamMode(IntEnum):
     LEGACY = 0
@@ -159,7 +164,10 @@ class Buffer(_Copy):
     def label(self) -> str:
         if self.id:
             return f"buffer #{self.id}"
-        return f"the device variable {self.name}" if self.name else "an imported buffer"
+        if self.origin != Origin.SYMBOL:
+            return "an imported buffer"
+        variable = f"{'managed' if self.kind == Kind.MANAGED else 'device'} variable"
+        return f"the {variable} {self.name}" if self.name else f"a {variable}"
 
     def describe(self) -> str:
         return f"{self.label} ({format_bytes(self.size)}, {self.kind.label}{', from a pool' if self.is_block else ''})"
