@@ -87,6 +87,8 @@ class RecordedProcess:
 
     def end(self, time: int, lost_records: int) -> None:
         self._update(end=time)
+        if gap := self._symbolizer.gap:
+            self._definitions.add_row("gaps", self.row.id, gap, False)
         if lost_records:
             self._definitions.add_row("gaps", self.row.id, describe_loss(lost_records), True)
 

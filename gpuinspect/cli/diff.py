@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from gpuinspect.cli import options as shared
-from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_inputs
+from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_files
 
 _FORMATS = ("text", "json")
 
@@ -29,7 +29,7 @@ def main(options: argparse.Namespace) -> int:
     style, suppressions = chosen_format(options, "diff", _FORMATS), shared.suppressions(options)
     before, after = open_trace(options.before), open_trace(options.after)
     diff = compare(before, after, suppressions)
-    spare_inputs(options.output, [options.before, options.after])
+    spare_files(options, [options.before, options.after], before, after)
     render = render_json if style == "json" else render_text
     deliver(render(diff, (str(options.before), str(options.after))), options.output)
     new = [change.after for change in diff.with_status("new") if change.after]

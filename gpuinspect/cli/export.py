@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from gpuinspect.cli import options as shared
-from gpuinspect.cli.output import spare_inputs
+from gpuinspect.cli.output import spare_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,6 @@ def main(options: argparse.Namespace) -> int:
 
     export_format(options.output)
     suppressions, recording = shared.suppressions(options), open_trace(*options.files)
-    spare_inputs(options.output, options.files)
+    spare_files(options, options.files, recording)
     export(recording, options.output, apply_suppressions(recording, suppressions))
     return 0

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuinspect.errors import GpuInspectError
+
+if TYPE_CHECKING:
+    from gpuinspect.trace.recording import Recording
 
 _FORMATS_BY_SUFFIX = {"": "text", "txt": "text", "log": "text", "htm": "html"}
 
@@ -32,9 +37,38 @@ def chosen_format(options: argparse.Namespace, command: str, formats: Sequence[s
     return style
 
 
-def spare_inputs(output: Path | None, inputs: Sequence[Path]) -> None:
-    if output and os.path.exists(output) and any(map(output.samefile, inputs)):
-        raise GpuInspectError(f"{output} is the trace itself; choose another name for the output")
+def _files_of_run(recording: Recording) -> set[str]:
+    commands = [recording.manifest.command, *(process.command for process in recording.catalog.processes.values())]
+    named = {word for command in commands for word in command} | set(recording.catalog.sources)
+    return {os.path.join(recording.manifest.directory, name) for name in named if name}
+
+
+def _why_precious(output: Path, inputs: Sequence[Path], suppressions: Sequence[Path], runs: Sequence[Recording]) -> str:
+    from gpuinspect.capture.output_claim import is_trace
+
+    def is_among(paths: Iterable[str | Path]) -> bool:
+        return any(os.path.exists(path) and output.samefile(path) for path in paths)
+
+    if is_among(inputs):
+        return "the trace itself"
+    # A stream such as /dev/stdout is written to, not replaced.
+    if not output.is_file() or output.parent == Path("/dev") or not output.stat().st_size:
+        return ""
+    if is_among(suppressions):
+        return "a file of suppressions"
+    if any(is_among(_files_of_run(run)) for run in runs):
+        return "a file of the recorded program"
+    with contextlib.suppress(OSError), output.open("rb") as file:
+        if file.read(4).startswith((b"\x7fELF", b"#!")):  # some file systems mark every file as executable
+            return "a program"
+    return "another trace" if is_trace(output) else ""
+
+
+def spare_files(options: argparse.Namespace, inputs: Sequence[Path], *runs: Recording) -> None:
+    """Refuses an output that is plainly no earlier result."""
+    output = options.output
+    if output and os.path.exists(output) and (what := _why_precious(output, inputs, options.suppress, runs)):
+        raise GpuInspectError(f"{output} is {what}; choose another name for the output")
 
 
 def deliver(result: str | bytes, output: Path | None) -> None:

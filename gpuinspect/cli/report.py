@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
-from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_inputs
+from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_files
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def main(options: argparse.Namespace) -> int:
     if style in ("png", "pdf") and not output and sys.stdout and sys.stdout.isatty():
         raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
     recording = open_trace(*options.files)
-    spare_inputs(output, options.files)
+    spare_files(options, options.files, recording)
     verdict = apply_suppressions(recording, suppressions)
     deliver(_render(style, recording, verdict, options), output)
     return conclude(recording, verdict).exit_code(options.error_exitcode)

@@ -58,8 +58,7 @@ def watch_main_thread() -> None:
     The audit hook is `getattr(watcher, event, arguments)`, so that no Python code runs for any other event.
     """
     watcher = type("Watcher", (), {"sys.excepthook": property(_on_excepthook)})()
-    bound_method: Any = type(_report.__get__(watcher))
-    sys.addaudithook(bound_method(getattr, watcher))
+    sys.addaudithook(__import__("_functools").partial(getattr, watcher))  # built in, unlike functools
 
 
 def watch_threads(threading: Any) -> None:

@@ -91,3 +91,9 @@ def test_an_address_that_no_addr2line_could_look_up_is_a_gap(symbolizer, library
     assert symbolizer.gap is None
     assert symbolizer.resolve(str(library), 1) == [UNKNOWN]
     assert "install binutils" in symbolizer.gap
+
+
+def test_a_recording_without_addr2line_names_the_gap(stand_in, record, tmp_path):
+    run = record(stand_in.program("races"), "early_read", PATH=str(tmp_path))
+    assert [finding["rule"] for finding in run.problems] == ["unsynchronized-host-read"]
+    assert any("addr2line" in gap for gap in run.report["gaps"])

@@ -60,6 +60,20 @@ def test_the_format_follows_the_suffix(cli, name, style):
     assert Path(name).read_text(encoding="utf-8") == cli("report", SAMPLE.trace, "--format", style).out
 
 
+@pytest.mark.parametrize(
+    ("name", "what"),
+    [("solver", "a program"), ("other", "another trace"), ("known.toml", "suppressions"), ("train.py", "recorded")],
+)
+def test_a_report_replaces_only_what_may_be_a_report(cli, tmp_path, name, what):
+    contents = {"solver": b"\x7fELF", "other": SAMPLE.trace.read_bytes(), "known.toml": b"suppress = []"}
+    for file, data in (contents | {"train.py": b"pass", "earlier": b"No findings."}).items():
+        Path(file).write_bytes(data)
+    write_compact(tmp_path / "run", Manifest(["python", "train.py"], str(tmp_path)), [], Ending())
+    command, before = ["report", "run", "--suppress", "known.toml", "--format", "text", "-o"], Path(name).read_bytes()
+    assert what in cli(*command, name).refusal() and Path(name).read_bytes() == before
+    assert cli(*command, "earlier").code == 0
+
+
 def test_a_report_never_replaces_its_trace(cli):
     shutil.copy(SAMPLE.trace, "trace")
     assert "is the trace itself" in cli("report", "trace", "-o", "./trace").refusal()

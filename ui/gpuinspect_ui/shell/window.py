@@ -201,7 +201,7 @@ class MainWindow(QMainWindow):
         self.strip.add_recording(index + 1)
         self.select_tab(tab)
         if save_to:
-            self.saving.save_as(document, save_to)
+            self.saving.save_as(document, save_to, may_replace_anything=False)
         document.start()
         return tab
 

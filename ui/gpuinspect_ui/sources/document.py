@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
+from gpuinspect.capture.output_claim import check_output
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.file.writer import replacing
@@ -99,10 +100,12 @@ class Document(QObject):
         self.tasks.append(task)
         self._wake.set()
 
-    def save_task(self, path: Path) -> Task:
-        """For `add_task`."""
+    def save_task(self, path: Path, may_replace_anything: bool = True) -> Task:
+        """For `add_task`. A dialog has asked before a file is replaced; `run -o` has not."""
 
         def save(task: Task) -> None:
+            if not may_replace_anything:
+                check_output(path)
             if path.exists() and not path.is_file():
                 raise OSError(0, "it is not a regular file")
             with replacing(path) as copy:

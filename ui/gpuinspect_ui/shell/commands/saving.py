@@ -38,8 +38,8 @@ class Saving(Commands):
         self.save_as(document, path)
         return True
 
-    def save_as(self, document: Document, path: Path) -> None:
-        task = document.save_task(path)
+    def save_as(self, document: Document, path: Path, may_replace_anything: bool = True) -> None:
+        task = document.save_task(path, may_replace_anything)
         self._targets[task] = path
         self.shell.start_task(task, document)
 
