@@ -36,7 +36,7 @@ def test_the_text_report_has_the_summary_the_story_and_a_conclusion(cli):
     assert "error[unsynchronized-host-read]: the host read mapped memory that a kernel had not finished with" in out
     assert "| answer<<<1, 1>>>" in out
     assert LINES_HINT not in out
-    assert out.endswith("\n1 error.\n")
+    assert out.endswith("\nThe program exited with code 1. Found 1 error.\n")
 
 
 def test_the_json_report_keeps_its_contract(cli):
@@ -58,6 +58,20 @@ def test_the_json_report_keeps_its_contract(cli):
 def test_the_format_follows_the_suffix(cli, name, style):
     assert cli("report", SAMPLE.trace, "-o", name) == (0, "", "")
     assert Path(name).read_text(encoding="utf-8") == cli("report", SAMPLE.trace, "--format", style).out
+
+
+@pytest.mark.parametrize(
+    ("name", "what"),
+    [("solver", "a program"), ("other", "another trace"), ("known.toml", "suppressions"), ("train.py", "recorded")],
+)
+def test_a_report_replaces_only_what_may_be_a_report(cli, tmp_path, name, what):
+    contents = {"solver": b"\x7fELF", "other": SAMPLE.trace.read_bytes(), "known.toml": b"suppress = []"}
+    for file, data in (contents | {"train.py": b"pass", "earlier": b"No findings."}).items():
+        Path(file).write_bytes(data)
+    write_compact(tmp_path / "run", Manifest(["python", "train.py"], str(tmp_path)), [], Ending())
+    command, before = ["report", "run", "--suppress", "known.toml", "--format", "text", "-o"], Path(name).read_bytes()
+    assert what in cli(*command, name).refusal() and Path(name).read_bytes() == before
+    assert cli(*command, "earlier").code == 0
 
 
 def test_a_report_never_replaces_its_trace(cli):
@@ -93,7 +107,7 @@ def test_files_that_are_no_traces_are_refused_with_the_reason(cli):
 
 def test_a_run_without_cuda_is_not_called_clean(cli):
     write_compact(Path("idle.gputrace"), Manifest(["true"]), [], Ending())
-    assert cli("report", "idle.gputrace").out.endswith("\nNothing was checked.\n")
+    assert cli("report", "idle.gputrace").out.endswith(" Nothing was checked.\n")
 
 
 def test_text_from_a_trace_cannot_steer_the_terminal(cli):
