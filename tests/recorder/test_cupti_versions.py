@@ -1,4 +1,4 @@
-"""A CUPTI that is older than the program's runtime is passed over, or costs findings. It never invents one."""
+"""A CUPTI or a recorder that is older than the program's CUDA may cost findings, but never invents one."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ def record_wait(stand_in, record):
         flags = f"-DMAJOR={runtime} {RUNTIME_SOURCE}" if is_static else stand_in.optional_library(library)
         settings = [f"GPUINSPECT_CUDA_MAJOR={limit}", *(f"{name}={value}" for name, value in variables.items())]
         settings += [f"LD_PRELOAD=$LD_PRELOAD:{stand_in.optional_library('libcupti.so.12')}"] * preloaded
-        script = f"{' '.join(settings)} exec {stand_in.program('runtime_wait', f'-g {flags}')} wait_then_read"
+        script = f"{' '.join(settings)} exec {stand_in.program('newer_waits', f'-g {flags}')} through_the_runtime"
         done = record("sh", "-c", script, **stand_in.environment_with("libcupti.so.12", library))
         assert (done.stdout, done.exit_code, done.report["findings"]) == ("7\n", 0, [])
         return done
@@ -53,3 +53,11 @@ def test_only_an_old_cupti_to_be_had_is_a_gap(record_wait, stand_in, tmp_path):
     run = record_wait(13, GPUINSPECT_CUPTI_PATH="", LD_LIBRARY_PATH=f"{tmp_path}:{search_path}")
     [gap] = run.report["gaps"]
     assert "CUPTI 12 does not report all calls of CUDA 13" in gap
+
+
+def test_a_wait_that_the_recorder_does_not_know_is_a_gap(stand_in, record):
+    program = stand_in.program("newer_waits", f"-g {stand_in.optional_library('libcudart.so.13')}")
+    run = record(program, "through_an_unknown_call", **stand_in.environment_with("libcudart.so.13"))
+    assert (run.stdout, run.report["findings"], run.report["complete"]) == ("7\n", [], False)
+    [gap] = run.report["gaps"]
+    assert "cuCtxSynchronize" in gap and "not checked" in gap

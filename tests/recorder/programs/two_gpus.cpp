@@ -47,21 +47,19 @@ struct Pair {
     CU(cuMemcpyPeerAsync(gpus.second.data, gpus.second.context, gpus.first.data, gpus.first.context, 2 * MIB, \
                          gpus.second.stream))
 
-SCENARIO_BEFORE_CUDA(copy_after_event) {
-    const Pair gpus;
+static void hand_over(const Pair& gpus) {
     CU(cuStreamWaitEvent(gpus.second.stream, gpus.first.done, 0));
     COPY_TO_SECOND(gpus);
     LAUNCH("twice", gpus.second.stream, gpus.second.data, gpus.second.data, COUNT);
     gpus.print_result();
 }
 
+SCENARIO_BEFORE_CUDA(copy_after_event) { hand_over(Pair()); }
+
 // Runs until the named file exists.
 SCENARIO_BEFORE_CUDA(live) {
     const Pair gpus;
-    CU(cuStreamWaitEvent(gpus.second.stream, gpus.first.done, 0));
-    COPY_TO_SECOND(gpus);
-    LAUNCH("twice", gpus.second.stream, gpus.second.data, gpus.second.data, COUNT);
-    gpus.print_result();
+    hand_over(gpus);
     while (access(program_arguments[2], F_OK)) usleep(10'000);
 }
 

@@ -15,12 +15,13 @@
 #include <set>
 
 #include "gpu.h"
+#include "usage.h"
 
 Tracer stand_in_tracer;
 
 namespace {
 
-constexpr size_t DEVICE_BYTES = 1ull << 30, SMALL_UPLOAD_BYTES = 64 * 1024;
+constexpr size_t DEVICE_BYTES = 1ull << 30, CONTEXT_BYTES = 64 << 20, SMALL_UPLOAD_BYTES = 64 * 1024;
 
 enum class Kind { DEVICE, MANAGED, PINNED, REGISTERED };
 struct Block {
@@ -99,6 +100,7 @@ void announce_resource(CUpti_CallbackId id, CUcontext context) {
 
 CUresult create_context(CUcontext* out, CUdevice device) {
     if (!exists(device)) return CUDA_ERROR_INVALID_DEVICE;
+    bytes_in_use(device) += CONTEXT_BYTES;
     announce_resource(CUPTI_CBID_RESOURCE_CONTEXT_CREATED, *out = CUcontext(new Context{device}));
     return CUDA_SUCCESS;
 }
@@ -138,6 +140,7 @@ CUresult allocate(Pointer* out, size_t size, Kind kind) {
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(base, size, MADV_DONTFORK);
     *out = Pointer(base);
+    if (kind == Kind::DEVICE) bytes_in_use(state_of(current).device) += size;
     return remember(base, size, kind);
 }
 
@@ -150,6 +153,7 @@ CUresult release(CUdeviceptr base, Kind kind) {
     wait();
     const std::lock_guard held(mutex);
     blocks.erase(base);
+    if (block->kind == Kind::DEVICE) bytes_in_use(state_of(block->context).device) -= block->size;
     if (kind != Kind::REGISTERED) munmap(reinterpret_cast<void*>(base), block->size);
     return CUDA_SUCCESS;
 }
@@ -251,6 +255,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuCtxSynchronize() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, wait); }
+CUresult cuCtxSynchronize_v9() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v9, nullptr, wait); }
 
 // clang-format off
 CALL(cuDeviceGet, (CUdevice* out, int ordinal), (out, ordinal), return *out = ordinal, exists(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE)

@@ -1,11 +1,12 @@
 // A stand-in for libnvidia-ml. It numbers the GPUs in the opposite order to CUDA, as a real one may.
 // STAND_IN_ARCHITECTURES is such as "61,86". STAND_IN_NVML_FAULT is "fenced" (it refuses its GPU 0) or "garbled"
 // (names).
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
+
+#include "usage.h"
 
 namespace {
 
@@ -15,7 +16,9 @@ constexpr unsigned long long MIB = 1 << 20, TOTAL = 1024 * MIB;
 struct Gpu {
     int ordinal;
     const char* uuid;
-    unsigned long long used;
+    unsigned long long used_by_others;
+
+    unsigned long long used() const { return used_by_others + bytes_in_use(ordinal); }
 };
 const Gpu GPUS[] = {{0, "GPU-11111111-1111-1111-1111-111111111111", 100 * MIB},
                     {1, "GPU-22222222-2222-2222-2222-222222222222", 200 * MIB}};
@@ -56,8 +59,8 @@ QUERY(nvmlDeviceGetHandleByUUID, (const char* uuid, const Gpu** out),
 QUERY(nvmlDeviceGetUUID, (const Gpu* gpu, char* out, unsigned room), snprintf(out, room, "%s", gpu->uuid))
 QUERY(nvmlDeviceGetName, (const Gpu*, char* out, unsigned room),
       snprintf(out, room, setting("STAND_IN_NVML_FAULT") == "garbled" ? "\xf8\x95" : "Stand-in GPU"))
-QUERY(nvmlDeviceGetMemoryInfo, (const Gpu* gpu, Memory* out), *out = {TOTAL, TOTAL - gpu->used, gpu->used})
-QUERY(nvmlDeviceGetMemoryInfo_v2, (const Gpu* gpu, Memory2* out), *out = {out->version, TOTAL, 0, TOTAL - gpu->used, gpu->used})
+QUERY(nvmlDeviceGetMemoryInfo, (const Gpu* gpu, Memory* out), *out = {TOTAL, TOTAL - gpu->used(), gpu->used()})
+QUERY(nvmlDeviceGetMemoryInfo_v2, (const Gpu* gpu, Memory2* out), *out = {out->version, TOTAL, 0, TOTAL - gpu->used(), gpu->used()})
 QUERY(nvmlDeviceGetCudaComputeCapability, (const Gpu* gpu, int* major, int* minor),
       int each[2] = {90, 90}; sscanf(setting("STAND_IN_ARCHITECTURES").c_str(), "%d,%d", &each[0], &each[1]);
       *major = each[gpu->ordinal] / 10; *minor = each[gpu->ordinal] % 10)

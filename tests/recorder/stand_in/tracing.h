@@ -3,15 +3,20 @@
 
 #include <cupti.h>
 
+// A call from a future CUDA, which the recorder cannot know.
+constexpr CUpti_CallbackId CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v9 = 2000;
+extern "C" CUresult cuCtxSynchronize_v9();
+
 // clang-format off
-#define TRACED_CALLS(X)                                                                                          \
-    X(cuInit) X(cuDeviceGet) X(cuCtxCreate_v4) X(cuCtxDestroy_v2) X(cuCtxSetCurrent) X(cuCtxSynchronize)         \
-    X(cuMemAlloc_v2) X(cuMemAllocManaged) X(cuMemHostAlloc) X(cuMemHostRegister_v2) X(cuMemFree_v2)              \
-    X(cuMemFreeHost) X(cuMemHostUnregister) X(cuMemGetAddressRange_v2) X(cuMemcpy) X(cuMemcpyAsync)              \
-    X(cuMemsetD8_v2) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)              \
-    X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)                                \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy) \
-    X(cuCtxSynchronize_v2) X(cuDevicePrimaryCtxRetain) X(cuCtxEnablePeerAccess) X(cuMemcpyPeer) X(cuMemcpyPeerAsync)
+#define TRACED_CALLS(X)                                                                                              \
+    X(cuInit) X(cuDeviceGet) X(cuCtxCreate_v4) X(cuCtxDestroy_v2) X(cuCtxSetCurrent) X(cuCtxSynchronize)             \
+    X(cuMemAlloc_v2) X(cuMemAllocManaged) X(cuMemHostAlloc) X(cuMemHostRegister_v2) X(cuMemFree_v2)                  \
+    X(cuMemFreeHost) X(cuMemHostUnregister) X(cuMemGetAddressRange_v2) X(cuMemcpy) X(cuMemcpyAsync)                  \
+    X(cuMemsetD8_v2) X(cuStreamCreate) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuEventCreate)                  \
+    X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)                                     \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy)       \
+    X(cuCtxSynchronize_v2) X(cuDevicePrimaryCtxRetain) X(cuCtxEnablePeerAccess) X(cuMemcpyPeer) X(cuMemcpyPeerAsync) \
+    X(cuCtxSynchronize_v9)
 // clang-format on
 
 struct Tracer {
