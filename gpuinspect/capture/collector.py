@@ -15,8 +15,8 @@ from typing import NamedTuple
 from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
+from gpuinspect.capture.launch.environment import Launch
 from gpuinspect.capture.launch.helper import warn
-from gpuinspect.capture.launch.program import Launch
 from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
@@ -54,7 +54,7 @@ class Following(NamedTuple):
     processes: int
 
 
-class Conclusion(NamedTuple):
+class Concluded(NamedTuple):
     """From the collector, last."""
 
     text: str
@@ -65,7 +65,7 @@ class Conclusion(NamedTuple):
 class Job:
     launch: Launch
     path: Path
-    conclude: Callable[[Ending], Conclusion]  # called while no other recording can take the finished trace's place
+    conclude: Callable[[Ending], Concluded]  # called while no other recording can take the finished trace's place
 
 
 def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connection) -> None:
@@ -119,7 +119,7 @@ class _Collector:
         try:
             ended = self._follow()
             if ended and ended.gap:
-                self._definitions.add_row("gaps", 0, ended.gap, True)
+                self._definitions.add_row("gaps", 0, ended.gap, False)  # most are daemons, and must fail no test
             self._collect(last=True)
         finally:
             self._pipeline.finish(quietly)

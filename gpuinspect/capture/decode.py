@@ -21,7 +21,7 @@ from gpuinspect.trace.catalog import Frame, Process
 from gpuinspect.trace.columns import Columns
 from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin
 from gpuinspect.trace.losses import describe_loss
-from gpuinspect.trace.query.failures import ABORT, FAILED, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
+from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, FAILED, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
 from gpuinspect.trace.schema import from_columns
 
 _UNRESOLVED = 2**32 - 1
@@ -72,7 +72,7 @@ class RecordedProcess:
             self._define(dict(zip(batch.definitions, row, strict=True)), payload or b"")
         exits = batch.events["op"] == Op.PROCESS_EXIT
         if exits.any():
-            self._update(exited=True)
+            self._exit(*(int(batch.events[column][exits][0]) for column in ("thread", "start", "value")))
         # An exit alone, as when CUPTI was not to be had, must not pass for a process that was checked.
         self._has_events |= not exits.all()
         tables = {}
@@ -91,6 +91,12 @@ class RecordedProcess:
             self._definitions.add_row("gaps", self.row.id, gap, False)
         if lost_records:
             self._definitions.add_row("gaps", self.row.id, describe_loss(lost_records), True)
+
+    def _exit(self, thread: int, time: int, code_plus_one: int) -> None:
+        self._update(exited=True)
+        if 1 < code_plus_one <= 256:
+            message = f"exited with code {code_plus_one - 1}"
+            self._definitions.add_row("failures", self.row.id, self._thread(thread), time, 0, EXIT_CODE, message)
 
     def _update(self, **changes: Any) -> None:
         self.row = replace(self.row, **changes)

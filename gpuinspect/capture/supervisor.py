@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuinspect.capture.collector import Conclusion, Ended, Following, Job, Started, Stopping, collect
+from gpuinspect.capture.collector import Concluded, Ended, Following, Job, Started, Stopping, collect
 from gpuinspect.capture.launch.descriptors import let_go
+from gpuinspect.capture.launch.environment import recorded_environment
 from gpuinspect.capture.launch.helper import fork_helper, tell, warn
 from gpuinspect.capture.launch.output import ProgramOutput
-from gpuinspect.capture.launch.program import GRACE_SECONDS, Program, end_with_parent, recorded_environment
+from gpuinspect.capture.launch.program import GRACE_SECONDS, Program, end_with_parent
 from gpuinspect.capture.launch.scratch import Scratch
 from gpuinspect.capture.launch.signals import ENDINGS, JOB_STOPS, Signals
 from gpuinspect.errors import GpuInspectError
@@ -72,7 +73,7 @@ class _CollectorProcess:
         self._folder = scratch.folder
         output.copy.close()
         self.processes = 0  # that it records now
-        self.conclusion: Conclusion | None = None
+        self.conclusion: Concluded | None = None
         self.failure = ""
         if isinstance(first := self.receive(), GpuInspectError):
             raise first
@@ -95,7 +96,7 @@ class _CollectorProcess:
         else:
             self.connection.close()
             self.processes = 0
-            if isinstance(message, Conclusion):
+            if isinstance(message, Concluded):
                 self.conclusion = message
             else:
                 self.failure = str(message)
@@ -131,7 +132,7 @@ class _Supervisor:
         self._launch, self._program, self._collector = job.launch, program, collector
         self._output, self._signals, self._clock_origin = output, signals, clock_origin
         self._stop_reason = ""  # why gpuinspect is ending the program
-        self._endings: set[int] = set()  # the signals that asked the program to end
+        self._endings: list[int] = []  # the signals that asked the program to end
         self._late_endings: list[int] = []  # those that came after it had, and so are meant for us
         self._job_stop = 0  # as from Ctrl+Z, until the program has stopped too
         self._has_warned = False
@@ -151,7 +152,7 @@ class _Supervisor:
             tell(conclusion.text)
         else:
             self._warn_once("there is no verdict")
-        interrupted = signal.SIGINT in {*self._late_endings, *self._endings & {ending.signal}}
+        interrupted = signal.SIGINT in {*self._late_endings, *{*self._endings} & {ending.signal}}
         fatal_signal = signal.SIGINT if interrupted else 0 if self._stop_reason else ending.signal
         return Outcome(ending, conclusion.exit_code if conclusion else None, fatal_signal, interrupted)
 
@@ -167,7 +168,8 @@ class _Supervisor:
         exit_code, reason = 128 - status if status < 0 else status, self._stop_reason
         if not reason and exit_code - 128 in self._endings:
             reason = "interrupted" if exit_code - 128 == signal.SIGINT else "stopped"
-        return Ending(exit_code, max(0, -status), reason, self._now())
+        handled = self._endings[-1] if self._endings and not reason and status >= 0 else 0
+        return Ending(exit_code, max(0, -status), reason, self._now(), handled_signal=handled)
 
     def _await_family(self) -> list[psutil.Process]:
         """Processes that use CUDA are waited for, and others briefly, since they may be daemons. Returns those left."""
@@ -228,7 +230,7 @@ class _Supervisor:
         elif number in ENDINGS and had_ended:
             self._late_endings.append(number)
         elif number in ENDINGS:
-            self._endings.add(number)
+            self._endings.append(number)
 
     def _on_requests(self, requests: bytes) -> None:
         if not requests:

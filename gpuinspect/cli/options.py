@@ -14,8 +14,7 @@ from gpuinspect.capture.launch.targets import is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
-    from gpuinspect.suppressions import Suppression, Verdict
-    from gpuinspect.trace.recording import Recording
+    from gpuinspect.suppressions import Suppression
 
 DEFAULT_MAX_EVENTS, _LEAST_MAX_EVENTS = 10_000_000, 1000
 
@@ -142,10 +141,3 @@ def add_error_exitcode_option(parser: argparse.ArgumentParser, cause: str = "an 
         metavar="N",
         help=f"exit with N if there is {cause}, or the run was not observed whole",
     )
-
-
-def exit_code(options: argparse.Namespace, verdict: Verdict, recording: Recording, otherwise: int = 0) -> int:
-    """A run that was not observed to its end must not pass for a clean one."""
-    is_unobserved = not (recording.complete and recording.observed_cuda) and not otherwise
-    failed = options.error_exitcode and (verdict.count("error") or verdict.count("warning") or is_unobserved)
-    return int(options.error_exitcode) if failed else otherwise

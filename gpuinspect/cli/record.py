@@ -14,7 +14,7 @@ from gpuinspect.cli import options as shared
 from gpuinspect.errors import TraceError
 
 if TYPE_CHECKING:
-    from gpuinspect.capture.collector import Conclusion
+    from gpuinspect.capture.collector import Concluded
     from gpuinspect.suppressions import Suppression
     from gpuinspect.trace.header import Ending
 
@@ -44,7 +44,7 @@ def main(options: argparse.Namespace) -> int:
     options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
     from gpuinspect.capture.collector import Job
-    from gpuinspect.capture.launch.program import Launch
+    from gpuinspect.capture.launch.environment import Launch
     from gpuinspect.capture.launch.signals import die_by
     from gpuinspect.capture.supervisor import record
 
@@ -71,11 +71,12 @@ def _unchecked_exit_code(options: argparse.Namespace, ending: Ending) -> int:
     return ending.exit_code or int(options.error_exitcode or 0)
 
 
-def _conclude(options: argparse.Namespace, suppressions: list[Suppression], ending: Ending) -> Conclusion:
-    from gpuinspect.capture.collector import Conclusion
+def _conclude(options: argparse.Namespace, suppressions: list[Suppression], ending: Ending) -> Concluded:
+    from gpuinspect.capture.collector import Concluded
 
     if options.supervised:
-        return Conclusion("", 0)
+        return Concluded("", 0)
+    from gpuinspect.report.conclusion import conclude
     from gpuinspect.report.formats.as_text import render_text
     from gpuinspect.suppressions import apply_suppressions
     from gpuinspect.trace.file.reader import read_trace
@@ -83,7 +84,7 @@ def _conclude(options: argparse.Namespace, suppressions: list[Suppression], endi
     try:
         recording = read_trace(options.output)
     except TraceError as error:
-        return Conclusion(f"gpuinspect: nothing was checked: {error}\n", _unchecked_exit_code(options, ending))
+        return Concluded(f"gpuinspect: nothing was checked: {error}\n", _unchecked_exit_code(options, ending))
     verdict = apply_suppressions(recording, suppressions)
     text = f"\ngpuinspect: recorded {options.output}\n\n" + render_text(recording, verdict, with_summary=False)
-    return Conclusion(text, shared.exit_code(options, verdict, recording, ending.exit_code))
+    return Concluded(text, conclude(recording, verdict).exit_code(options.error_exitcode, ending.exit_code))

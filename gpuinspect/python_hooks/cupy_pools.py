@@ -31,11 +31,11 @@ def load_hook_module(load: Callable[[], None]) -> None:
             _per_thread_states.append(state := _HookingState())
             return state
 
-    threading.local = Local  # type: ignore[misc]
+    threading.local = Local
     try:
         load()
     finally:
-        threading.local = plain  # type: ignore[misc]
+        threading.local = plain
 
 
 def attach(cupy: Any) -> None:

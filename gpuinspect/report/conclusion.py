@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import SEVERITIES, Finding
-from gpuinspect.trace.query.failures import ABORT, FAILED, SEGMENTATION_FAULT, THREAD_EXCEPTION, failures
+from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, FAILED, SEGMENTATION_FAULT, THREAD_EXCEPTION, failures
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, number_ranges
 
@@ -67,10 +67,13 @@ def _subject(recording: Recording, failure: Finding) -> str:
     if ranks:
         return processes[0].label.capitalize()
     is_whole = len(recording.processes) < 2 and ending and ending.exit_code and not ending.stopped
+    is_whole = is_whole and failure.rule != EXIT_CODE
     return "" if is_whole else f"Process {processes[0].label}" if processes else "A process"
 
 
 def _failure_sentence(recording: Recording, failure: Finding, subject: str) -> str:
+    if failure.rule == EXIT_CODE:
+        return f"{subject} {failure.message}."
     location = recording.catalog.location(failure.places[0].stack)
     verb = _VERBS.get(failure.rule, "ended with an uncaught exception")
     return f"{subject} {verb}{f' at {location.place}' if location else ''}: {_gist(failure.message)}."
@@ -85,7 +88,8 @@ def _ending(recording: Recording, failed: list[Finding]) -> tuple[str, list[str]
     elif ending.stopped or ending.exit_code:
         ended, sentence = "stopped" if ending.stopped else "failed", f"T{ending.describe()[1:]}."
     else:
-        ended, sentence = "finished", "The program exited with code 0." if failed else "The program ran to its end."
+        ended = "finished"
+        sentence = f"T{ending.describe()[1:]}." if failed or ending.handled_signal else "The program ran to its end."
     if not failed:
         return ended, [sentence]
     subject = _subject(recording, failed[0])
@@ -117,6 +121,7 @@ def conclude(recording: Recording, verdict: Verdict) -> Conclusion:
     failed = failures(recording)
     ended, sentences = _ending(recording, failed)
     is_clean = ended == "finished" and not (recording.gaps or verdict.suppressed or recording.open_calls)
+    is_clean = is_clean and not (recording.ending and recording.ending.handled_signal)
     gravest = next((severity for severity in SEVERITIES if verdict.count(severity)), "ok" if is_clean else "unknown")
     return Conclusion(
         ended,

@@ -50,6 +50,7 @@ class Ending:
     stopped: str = ""  # why gpuinspect ended the program, if it did: "stopped", "interrupted" or "timed out"
     duration: int = 0
     known: bool = True  # other tools' files do not say how the program ended
+    handled_signal: int = 0  # one that asked the program to end, if it then exited in its own way
 
     def describe(self) -> str:
         if not self.known:
@@ -57,9 +58,13 @@ class Ending:
         if self.stopped:
             return "the program timed out" if self.stopped == "timed out" else f"the program was {self.stopped}"
         if self.signal:
-            name = signal.Signals(self.signal).name if self.signal in set(signal.Signals) else f"signal {self.signal}"
-            return f"the program was killed by {name}"
-        return f"the program exited with code {self.exit_code}"
+            return f"the program was killed by {_signal_name(self.signal)}"
+        after = f" after {_signal_name(self.handled_signal)}" if self.handled_signal else ""
+        return f"the program exited with code {self.exit_code}{after}"
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 Header = TypeVar("Header", Manifest, Ending)

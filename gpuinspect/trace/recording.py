@@ -289,7 +289,8 @@ class Recording:
         merged: dict[object, Finding] = {}
         for finding in findings:
             location = self.catalog.location(finding.places[0].stack)
-            key: object = finding.rule, finding.severity, location and (location.file, location.place)
+            place = (location.file, location.place) if location else finding.severity == "failed" and finding.message
+            key: object = finding.rule, finding.severity, place
             first = merged.get(key)
             if first and finding.process not in (first.process, *first.also_in):
                 merged[key] = replace(

@@ -106,6 +106,37 @@ def test_a_thread_or_a_worker_that_dies_is_no_success(verdict_of):
     ]
 
 
+def test_a_worker_that_exits_with_a_code_fails_record_and_report_alike(record, tmp_path):
+    (tmp_path / "main.py").write_text(CUDA + "use_cuda()\neval(sys.argv[1])")
+    script = 'n=0; for end; do RANK=$((n += 1)) "$0" main.py "$end"; done; true'
+    ends = "sys.exit(3)", "os._exit(3)", "sys.exit(4)", "sys.exit(256)"
+    run = record("sh", "-c", script, sys.executable, *ends, options=["--error-exitcode", "9"])
+    text = "The program exited with code 0. Ranks 1, 2 exited with code 3. 1 more failure followed. No findings."
+    assert (run.exit_code, run.report["verdict"]["text"]) == (9, text)
+    command = [sys.executable, "-m", "gpuinspect", "report", run.trace, "--omit", "output", "--error-exitcode", "9"]
+    report = subprocess.run(command, capture_output=True, text=True)
+    assert report.returncode == 9 and text in report.stdout
+
+
+def test_an_exception_that_a_script_got_over_is_not_how_it_ended(record, tmp_path):
+    (tmp_path / "main.py").write_text(CUDA + "use_cuda()\nsys.exit(3)")
+    run = record("sh", "-c", '"$0" -c "import missing" 2>/dev/null; "$0" main.py', sys.executable)
+    assert run.report["verdict"]["text"] == "The program exited with code 3. No findings."
+
+
+def test_a_program_that_winds_down_on_a_signal_did_not_run_to_its_end(start_recording, tmp_path):
+    waits = "import signal\nsignal.signal(15, lambda *_: sys.exit())\nprint('ready', flush=True)\nsys.stdin.read()"
+    (tmp_path / "main.py").write_text(f"{CUDA}use_cuda()\n{waits}")
+    recording = start_recording(sys.executable, "main.py", options=["--error-exitcode", "9"])
+    recording.wait_for("ready")
+    recording.terminate()
+    recording.wait(60)
+    run = recording.finish()
+    verdict = run.report["verdict"]
+    assert (run.exit_code, verdict["ok"]) == (0, False)
+    assert verdict["text"] == "The program exited with code 0 after SIGTERM. No findings."
+
+
 def test_a_rank_counts_before_its_launcher(verdict_of):
     verdict = verdict_of("""\
         import subprocess

@@ -92,7 +92,7 @@ def test_a_late_child_lives_and_is_named(on_stand_in, tmp_path):
     run = shell(f"record sh -c '({late}) &'; touch ended")
     assert run.stdout == "0 then 42\n"
     assert "unrecorded:" not in run.stderr
-    assert any("ran on after the program" in gap for gap in read_trace(tmp_path / "run.gputrace").interruptions)
+    assert any("ran on after the program" in gap for gap in read_trace(tmp_path / "run.gputrace").gaps)
 
 
 @pytest.mark.parametrize(("name", "options"), [("SEGV", []), ("KILL", []), ("PIPE", ["--error-exitcode", "9"])])

@@ -1,4 +1,4 @@
-"""Every driver call is decoded, known to be harmless, or a named gap. `recorder/cuda/decode/coverage.cpp` says which."""
+"""Every driver call is decoded, known to be harmless, or a named gap, as `recorder/cuda/decode/coverage.cpp` says."""
 
 import ctypes
 import re

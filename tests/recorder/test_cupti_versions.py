@@ -36,6 +36,14 @@ def test_a_framework_keeps_the_cupti_that_came_with_its_runtime(record_wait):
     assert re.findall(r"calling init: .*libcupti\.so\.(\d+)", run.stderr) == ["12"]
 
 
+@pytest.mark.parametrize(("architecture", "major"), [("70", "12"), ("90", "13")])
+def test_a_gpu_before_turing_gets_cupti_12(stand_in, record, architecture, major):
+    libraries = stand_in.environment_with("libcupti.so.12", "libnvidia-ml.so.1")
+    command = "env", "LD_DEBUG=files", stand_in.program("races"), "early_read"
+    run = record(*command, STAND_IN_ARCHITECTURES=architecture, **libraries)
+    assert re.findall(r"calling init: .*libcupti\.so\.(\d+)", run.stderr) == [major]
+
+
 def test_an_old_cupti_serves_an_old_runtime_that_is_linked_statically(record_wait):
     assert record_wait(12, is_static=True, limit=12).report["gaps"] == []
 

@@ -44,13 +44,13 @@ class _Source:
         """Sets `caught_up`, or returns, once it has all that was written before `finishing` was set."""
 
 
-class _Terminal(_Source):
-    def __init__(self, stream: int, name: str) -> None:
+class _Uncopied(_Source):
+    def __init__(self, stream: int, name: str, place: str) -> None:
         super().__init__(stream)
-        self._name = name
+        self._notice = f"[{name} went to {place}, and is not in the trace]\n"
 
     def follow(self, kept: KeptOutput, finishing: threading.Event) -> None:
-        kept.add(2, f"[{self._name} went to a terminal, and is not in the trace]\n".encode())
+        kept.add(2, self._notice.encode())
 
 
 class _File(_Source):
@@ -140,7 +140,9 @@ def _source(stream: int, name: str) -> _Source:
     with contextlib.suppress(OSError):
         mode = os.fstat(stream).st_mode
         if os.isatty(stream):
-            return _Terminal(stream, name)
+            return _Uncopied(stream, name, "a terminal")
+        if stat.S_ISSOCK(mode):
+            return _Uncopied(stream, name, "a socket")
         if stat.S_ISREG(mode):
             return _File(stream)
         if stat.S_ISFIFO(mode) and fcntl.fcntl(stream, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY:

@@ -1,4 +1,4 @@
-"""Starts the program with the recorder in its environment, and ends it and its children on request."""
+"""Starts the program, and ends it and its children on request."""
 
 from __future__ import annotations
 
@@ -9,66 +9,15 @@ import signal
 import subprocess
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
-from gpuinspect import recorder
+from gpuinspect.capture.launch.environment import Launch
 from gpuinspect.capture.launch.signals import Signals
-from gpuinspect.capture.launch.targets import HOOKS_FOLDER
-from gpuinspect.capture.toolkit import deep
-from gpuinspect.capture.toolkit.readiness import cupti_folders
 from gpuinspect.errors import GpuInspectError
 
 GRACE_SECONDS = 3.0
 _SET_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
-
-
-@dataclass(frozen=True)
-class Launch:
-    command: list[str]
-    host_guard: bool = True
-    native_stacks: bool = False
-    timeout: float | None = None  # seconds
-    # Run for the window: the program gets no input, its output goes to the trace alone, and it is stopped when our
-    # standard input closes. The lines "pause" and "resume" there do as they say.
-    supervised: bool = False
-    deep: bool = False
-    deep_kernels: str = ""  # a regular expression; empty for every kernel
-    max_events: int = 0  # how many the trace keeps; 0 for all
-
-
-def _given_environment() -> dict[str, str]:
-    """Python sets LC_CTYPE for itself when it starts in the C locale."""
-    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    given = dict(os.fsdecode(entry).split("=", 1) for entry in entries if entry.startswith(b"LC_CTYPE="))
-    return {name: value for name, value in os.environ.items() if name != "LC_CTYPE"} | given
-
-
-def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
-    environment = {
-        **_given_environment(),
-        "CUDA_INJECTION64_PATH": str(recorder.RECORDER),
-        "GPUINSPECT_RECORDER": str(recorder.RECORDER),
-        "PYTHONPATH": ":".join(filter(None, [str(HOOKS_FOLDER / "site"), os.environ.get("PYTHONPATH")])),
-        "GPUINSPECT_SPOOL": str(spool_folder),
-        "GPUINSPECT_CUPTI_PATH": ":".join(map(str, cupti_folders(launch.command[0]))),
-    }
-    environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
-    if launch.deep:
-        environment |= deep.environment(spool_folder, launch.deep_kernels)
-    if launch.native_stacks:
-        environment["GPUINSPECT_NATIVE"] = "1"
-    if not launch.host_guard:
-        return {**environment, "GPUINSPECT_NO_HOST_GUARD": "1"}
-    shim = recorder.SHIM
-    if set(" :") & set(str(shim)):  # LD_PRELOAD has no quoting
-        shim = spool_folder / recorder.SHIM.name
-        shim.symlink_to(recorder.SHIM)
-    for name, addition in (("LD_PRELOAD", str(shim)), ("ASAN_OPTIONS", "verify_asan_link_order=0")):
-        environment[name] = ":".join(filter(None, [addition, environment.get(name)]))
-    return environment
 
 
 def end_with_parent() -> None:
@@ -136,7 +85,7 @@ class Program:
 
     def family(self) -> list[psutil.Process]:
         """The program's processes that still run."""
-        members = []
+        members: list[psutil.Process] = []
         for child in set(psutil.Process().children()) - self._earlier_children:
             if child.pid not in self._signals.pids():
                 with contextlib.suppress(psutil.Error):

@@ -33,10 +33,6 @@ class Check:
     required: bool = True  # for recording
 
 
-def cupti_folders(program: str | None = None) -> list[Path]:
-    return list(dict.fromkeys(path.parent for _, path in usable_copies(usable_major([]), program)))
-
-
 def check_recorder() -> Check:
     from gpuinspect.analysis import core
 

@@ -59,11 +59,15 @@ void define_process() {
     spool::write(record, payload.data(), payload.size());
 }
 
-void on_exit() {
+void record_exit(uint64_t code_plus_one) {
     if (!spool::is_open() || exited.exchange(true)) return;
     guard::finish();
-    spool::write(threads::record(Op::PROCESS_EXIT));
+    Record record = threads::record(Op::PROCESS_EXIT);
+    record.value = code_plus_one;
+    spool::write(record);
 }
+
+void exit_with(int status) { record_exit(uint8_t(status) + 1); }
 
 void after_fork_in_child() {
     forked_child = true;
@@ -81,12 +85,12 @@ bool start_once() {
     define_process();
     write_gap_when_recording(nullptr);
     stacks::start();
-    guard::start(shim, on_exit);
+    guard::start(shim, exit_with);
     if (!shim && !getenv("GPUINSPECT_NO_HOST_GUARD"))
         spool::write_gap("host accesses were not watched: LD_PRELOAD did not reach the process");
     pthread_atfork(nullptr, nullptr, after_fork_in_child);
-    atexit(on_exit);
-    at_quick_exit(on_exit);
+    on_exit([](int status, void*) { exit_with(status); }, nullptr);
+    at_quick_exit([] { record_exit(0); });
     return true;
 }
 

@@ -109,7 +109,7 @@ Lock::Lock() { lock(); }
 Lock::~Lock() { unlock(); }
 bool holds_lock() { return lock_owner.load(std::memory_order_relaxed) == &threads::current(); }
 
-void start(const Shim* shim, void (*on_exit)()) {
+void start(const Shim* shim, void (*on_exit)(int status)) {
     active = shim != nullptr;
     for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK"})
         under_mpi |= getenv(name) != nullptr;

@@ -10,7 +10,7 @@
 namespace gpuinspect::guard {
 
 // Without the shim nothing is protected, but allocations are still tracked.
-void start(const Shim* shim, void (*on_exit)());
+void start(const Shim* shim, void (*on_exit)(int status));
 bool is_active();
 
 enum class Memory { PINNED, REGISTERED, MANAGED, UNGUARDED };
@@ -48,6 +48,6 @@ class Lock {
 bool holds_lock();                                // true in a signal handler that interrupted the guard itself
 bool may_be_guarded(uint64_t from, uint64_t to);  // needs no lock
 Region* find_region(uint64_t from, uint64_t to);  // the first that overlaps
-const ShimHooks* trap_hooks(void (*on_exit)());
+const ShimHooks* trap_hooks(void (*on_exit)(int status));
 
 }  // namespace gpuinspect::guard

@@ -234,7 +234,7 @@ void end_formatting() {
 
 }  // namespace
 
-const ShimHooks* trap_hooks(void (*on_exit)()) {
+const ShimHooks* trap_hooks(void (*on_exit)(int status)) {
     static const ShimHooks hooks = {on_segv, on_trap,          open_buffer,    close_buffer,
                                     abandon, begin_formatting, end_formatting, on_exit};
     return &hooks;

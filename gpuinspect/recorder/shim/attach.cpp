@@ -33,7 +33,7 @@ void attach(const ShimHooks* recorder) {
 }
 
 [[noreturn]] void leave(int status) {
-    if (in_attached_process()) hooks->on_exit();
+    if (in_attached_process()) hooks->on_exit(status);
     for (;;) syscall(SYS_exit_group, status);
 }
 

@@ -23,7 +23,7 @@ struct ShimHooks {
     void (*abandon)(const void* buffer, size_t size);  // the guard must leave this memory alone from now on
     void (*begin_formatting)();                        // pages that trap stay open until the end
     void (*end_formatting)();
-    void (*on_exit)();
+    void (*on_exit)(int status);
 };
 
 constexpr size_t THREAD_SLOT_BYTES = 2560;

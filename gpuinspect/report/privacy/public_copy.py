@@ -74,6 +74,10 @@ def _changed(table: pa.Table, name: str, change: Callable[[Any], Any]) -> pa.Tab
     return table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
 
 
+def _without_message(text: str) -> str:
+    return text if re.fullmatch(r"exited with code \d+", text) else "its message is left out"
+
+
 def _masked_finding(text: str, mask: Mask) -> str:
     with contextlib.suppress(ValueError):
         finding = Finding.decode(text)
@@ -103,7 +107,7 @@ def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Re
     tables["output"] = from_columns("output", {"text": [output if privacy.output else ""]})
     if not privacy.output:  # a traceback is printed too
         tables["thread_states"] = _changed(tables["thread_states"], "detail", lambda _: "")
-        tables["failures"] = _changed(tables["failures"], "message", lambda _: "its message is left out")
+        tables["failures"] = _changed(tables["failures"], "message", _without_message)
     if not privacy.source:
         tables["failures"] = _changed(tables["failures"], "message", lambda text: _QUOTED_IN_ASSERTION.sub("", text))
         tables["sources"] = tables["sources"].slice(0, 0)

@@ -89,9 +89,10 @@ def _shifted(name: str, table: pa.Table, offsets: Counter[str], delay: int) -> p
     return pa.table(columns, schema=table.schema)
 
 
-def _gravity(ending: Ending) -> tuple[bool, bool, int]:
+def _gravity(ending: Ending) -> tuple[bool, bool, int, int]:
     """A launcher ends the other ranks once one has failed, and the first failure says more."""
-    return ending.signal not in (0, signal.SIGTERM), bool(ending.stopped or ending.signal), ending.exit_code
+    has_crashed = ending.signal not in (0, signal.SIGTERM)
+    return has_crashed, bool(ending.stopped or ending.signal), ending.exit_code, ending.handled_signal
 
 
 def merge(recordings: Sequence[Recording], keep_derived: bool = False) -> Recording:

@@ -15,12 +15,13 @@ from gpuinspect.trace.schema import to_rows
 
 FAILED = "failed"  # the severity of them all
 UNCAUGHT_EXCEPTION, THREAD_EXCEPTION = "uncaught-exception", "thread-exception"
-ABORT, SEGMENTATION_FAULT = "abort", "segmentation-fault"
+ABORT, SEGMENTATION_FAULT, EXIT_CODE = "abort", "segmentation-fault", "exit-code"
 _LABELS = {
     UNCAUGHT_EXCEPTION: "the exception comes from here, and nothing catches it",
     THREAD_EXCEPTION: "the exception comes from here, and ends its thread",
     ABORT: "the process aborts here",
     SEGMENTATION_FAULT: "the process crashes here",
+    EXIT_CODE: "the process exits",
 }
 _FIRST_ID = -(1 << 32)  # they count down, clear of the ids of findings and of threads
 
@@ -72,7 +73,19 @@ def _without_bystanders(recording: Recording, found: list[Finding]) -> list[Find
         return own
     others = [failure for failure in found if failure not in own]
     ranks = {process.id for process in recording.catalog.processes.values() if process.rank is not None}
-    return own + ([failure for failure in others if failure.process in ranks] or others[-1:])
+    # If CUDA was started after it, the program got over it.
+    last_start = max((process.start for process in callers.values()), default=0)
+    latest = [failure for failure in others[-1:] if failure.time >= last_start]
+    return own + ([failure for failure in others if failure.process in ranks] or latest)
+
+
+def _is_told_by_ending(recording: Recording, failure: Finding) -> bool:
+    """An exit code that is the program's own, or that follows from a stop."""
+    ending = recording.ending
+    if failure.rule != EXIT_CODE or not ending:
+        return False
+    is_programs_own = len(recording.processes) < 2 and failure.message.endswith(f" {ending.exit_code}")
+    return is_programs_own or bool(ending.stopped)
 
 
 def failures(recording: Recording) -> list[Finding]:
@@ -87,5 +100,6 @@ def failures(recording: Recording) -> list[Finding]:
     for failure in sorted(found, key=lambda failure: failure.time):
         first.setdefault((failure.process, failure.rule == THREAD_EXCEPTION and failure.places[0].thread), failure)
     kept = _without_bystanders(recording, list(first.values())) if first else []
+    kept = [failure for failure in kept if not _is_told_by_ending(recording, failure)]
     numbered = [replace(failure, id=_FIRST_ID - index) for index, failure in enumerate(kept)]
     return recording.merged(sorted(numbered, key=lambda failure: failure.rule == THREAD_EXCEPTION))
