@@ -137,6 +137,8 @@ class Incidents:
         if before == now or (same_line and by_pool) or ((same_line or by_pool) and large_enough):
             self._tell_rules("on_retry", failure)
             self.update(failed_allocation=None)
+        else:
+            self._tell_rules("on_other_allocation", failure)
 
     def _on_crash(self, event: Event) -> None:
         self._ask_rules("explain_crash", event)

@@ -23,6 +23,7 @@ class Role(Flag):
     OWN_KERNELS = auto()  # they take liberties with padding and temporaries that the user's may not
     OWN_BUFFERS = auto()  # its kernels and threads share them by arrangements that cannot be seen from outside
     RUNS_USER_KERNELS = auto()  # it compiles and launches its caller's
+    RUNS_USER_OPERATORS = auto()  # what the user's code allocates when called from here is the user's
     TILES = auto()  # its kernels are written for blocks of elements, not for threads
     RECORDS_GRAPHS = auto()  # into a private pool, whose blocks stay in use after the pool has listed them as free
     ATOMICS = auto()  # a load in here is meant to race
@@ -76,6 +77,7 @@ LIBRARIES = (
     Library(_TRUSTED, _shared_library("magma|torch_cuda_linalg")),
     Library(Role.OWN_KERNELS, kernel=r"^(void )?(cub|thrust|cutlass)::"),  # these have no module: they are headers
     Library(Role.CACHES | Role.OWN_KERNELS, _shared_library("torch(_cpu|_cuda(_cu|_cpp)?|_python|_nvshmem)?")),
+    Library(Role.RUNS_USER_OPERATORS, _shared_library("torch_(cpu|python)")),
     Library(Role.CACHES, _shared_library(f"c10(_cuda)?|rmm|tensorflow(_cc|_framework)?|{_MPI}")),
     Library(Role.CACHES, r"/cupy/cuda/(pinned_)?memory\.[^/]*so$|/numba/cuda/cudadrv/"),
     Library(Role.CACHES, _package("numba|numba_cuda|jaxlib|jax_plugins")),
@@ -89,8 +91,8 @@ LIBRARIES = (
     Library(Role.RECORDS_GRAPHS, r"/torch/(_inductor/cudagraph_trees|cuda/graphs)\.py$"),
     Library(
         Role.ATOMICS,
-        source=r"/include/(c\+\+|cccl|cuda)/(.*/)?(__)?atomic",
-        function=r"^(\w+ )*(std|cuda)::(\w+::)*_*atomic",
+        source=r"/include/(c\+\+|cccl|cuda)/(.*/)?(atomic$|__atomic/|bits/atomic_|support/atomic/)",
+        function=r"^(\w+ )*(std|cuda)::(\w+::)*(__atomic|atomic(_ref|_flag|_load|_load_explicit)?(<|::))",
     ),
 )
 

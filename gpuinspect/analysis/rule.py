@@ -133,6 +133,9 @@ class Rule:
     def on_retry(self, failure: Event) -> None:
         """A second attempt at an allocation that ran out of memory has succeeded."""
 
+    def on_other_allocation(self, failure: Event) -> None:
+        """The next allocation of a thread that ran out of memory has succeeded, but was no second attempt."""
+
     def explain_failure(self, event: Event) -> bool:
         """True if this rule accounts for the failed call. Later rules are then not asked."""
         return False

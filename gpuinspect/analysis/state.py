@@ -20,6 +20,11 @@ from gpuinspect.trace.events import Event, Flag, Op
 _EVERYWHERE = 2**64
 
 
+def _is_users_native(frame: Frame | None) -> bool:
+    """Even when a library calls it."""
+    return bool(frame and frame.line and frame.module and frame.owner == "user")
+
+
 class Ask(Protocol):
     def __call__(self, name: str, *numbers: int) -> Any: ...
 
@@ -89,6 +94,11 @@ class ProcessState:
     event_creations: LatestCalls = field(default_factory=lambda: LatestCalls(Op.EVENT_RESET, "handle"))
     context_switches: LatestCalls = field(default_factory=lambda: LatestCalls(Op.CONTEXT_SET, "thread"))
     _stack_roles: dict[int, Role] = field(default_factory=dict)
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether the process is known to have exited with code 0."""
+        return self.exit is not None and self.exit.value == 1 and not self.stopped
 
     @property
     def last_opaque_launch(self) -> int:
@@ -173,7 +183,16 @@ class ProcessState:
 
     def is_library_cache(self, buffer: Buffer) -> bool:
         """Whether a pool or a library allocated the buffer for itself."""
-        return self.passes_through(buffer.allocated.stack, Role.CACHES)
+        return self.is_cache_call(buffer.allocated.stack)
+
+    def is_cache_call(self, stack: int) -> bool:
+        """A pool may call an allocator of the user's, and a framework an operator. Only the first is a cache."""
+        if not self.passes_through(stack, Role.CACHES):
+            return False
+        if not _is_users_native(self._caller(stack)):
+            return True
+        roles = next(own for own in map(roles_of_frame, self.catalog.frames(stack)) if Role.CACHES in own)
+        return Role.RUNS_USER_OPERATORS not in roles
 
     def inside_cuda_library(self, event: Event) -> bool:
         return self.passes_through(event.stack, Role.OWN_BUFFERS)
@@ -198,8 +217,7 @@ class ProcessState:
         caller = self._caller(work.origin)
         if caller and Role.OWN_KERNELS in roles_of_frame(caller):
             return True
-        is_users_own = caller and caller.line and caller.module and caller.owner == "user"  # even in a callback
-        return not is_users_own and self.passes_through(work.origin, Role.OWN_BUFFERS)
+        return not _is_users_native(caller) and self.passes_through(work.origin, Role.OWN_BUFFERS)
 
     def may_be_framework_kernel(self, work: Work) -> bool:
         """Without `--deep` or `--native`, a launch from Python has no native frames to tell its module by.

@@ -162,8 +162,8 @@ class Program:
         flags = Flag.WRITE * write | Flag.HAS_BASELINE * (seen is not None)
         self.call(Op.HOST_ACCESS, "", address=address, flags=flags, payload=payload, **fields)
 
-    def exit(self):
-        self.call(Op.PROCESS_EXIT, "")
+    def exit(self, code=None):
+        self.call(Op.PROCESS_EXIT, "", value=0 if code is None else code + 1)
         self.rows["processes"][self.process - 1].update(end=self.time, exited=True)
 
     def take_tables(self, sent):

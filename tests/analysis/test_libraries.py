@@ -43,6 +43,21 @@ def test_a_static_library_is_known_by_its_c_interface(function, line, is_library
 
 
 @pytest.mark.parametrize(
+    ("function", "file", "is_atomic"),
+    [
+        ("std::__atomic_base<int>::load(std::memory_order) const", "", True),
+        ("cuda::__4::atomic_ref<int, (cuda::thread_scope)0>::load()", "", True),
+        ("load", "/usr/include/c++/12/bits/atomic_base.h", True),
+        ("load", "/opt/cuda/include/cccl/cuda/std/__atomic/functions/host.h", True),
+        ("cuda::atomic_add_test(int*)", "/home/ada/main.cu", False),
+        ("peek(int*)", "/home/ada/include/cuda/atomic_test.h", False),
+    ],
+)
+def test_only_the_standard_libraries_atomics_excuse_a_read(function, file, is_atomic):
+    assert (Role.ATOMICS in roles_of_frame(Frame(function, file, 1, "/home/ada/app", 16, ""))) == is_atomic
+
+
+@pytest.mark.parametrize(
     ("callers", "runtime", "declared", "is_reported"),
     [
         ([], True, "float*", False),  # torch.linalg.solve

@@ -110,6 +110,37 @@ def test_out_of_memory_is_a_note_if_the_same_call_then_succeeds(next_line, sever
     assert verdicts(program.analyzed()) == [(severity, "out-of-memory", 20)]
 
 
+@pytest.mark.parametrize(
+    ("size", "fails_again", "exit_code", "severity"),
+    [
+        (2 * GIB, False, 0, "note"),
+        (2 * GIB, True, 0, "error"),
+        (2 * GIB, False, 1, "error"),
+        (2 * GIB, False, None, "error"),
+        (2**64 - 4, False, 0, "error"),
+    ],
+)
+def test_out_of_memory_is_a_note_if_a_fallback_carries_the_run_to_its_end(size, fails_again, exit_code, severity):
+    program = Program()
+    run_out(program, size, line=20)
+    program.free(program.allocate(GIB, Origin.MANAGED, line=21))
+    if fails_again:
+        program.copy(0, PAGEABLE, result=1)
+    program.exit(exit_code)
+    assert verdicts(program.analyzed()) == [(severity, "out-of-memory", 20)]
+
+
+@pytest.mark.parametrize(("caller", "is_leak"), [("libtorch_cpu.so", True), ("libtorch_cuda.so", False)])
+def test_a_users_operator_leaks_and_a_users_allocator_does_not(caller, is_leak):
+    program = Program()
+    pile_up(program, 24)
+    for frame in [*program.rows["frames"]]:
+        program.rows["frames"].append({**frame, "file": "", "line": None, "module": f"/{caller}", "owner": "library"})
+    program.rows["frames"].sort(key=lambda frame: frame["stack"])
+    program.exit()
+    assert verdicts(program.analyzed()) == [("warning", "leak", 10)] * is_leak
+
+
 def test_another_caller_of_an_allocating_helper_is_no_second_attempt():
     program = Program()
     run_out(program, 2 * GIB, line=20)

@@ -9,7 +9,7 @@ from itertools import chain
 
 from gpuinspect.analysis.core.process import Core
 from gpuinspect.analysis.explain.advice import Reason, why_unordered
-from gpuinspect.analysis.host.instructions import access_width, is_atomic, loops_back
+from gpuinspect.analysis.host.instructions import access_width, computes_with, is_atomic, loops_back
 from gpuinspect.analysis.libraries import Role, roles_of_frame
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.state import ProcessState
@@ -142,7 +142,11 @@ class HostAccesses:
         reads, catalog = conflict.host_accesses, self._state.catalog
         if any(read.event.address != conflict.first.address or read.width > 8 for read in reads):
             return False
-        if len(reads) >= _READS_THAT_ARE_POLLING or reads[0].seen != reads[-1].seen:
+        if reads[0].seen != reads[-1].seen:
+            return True
+        if computes_with(code := conflict.first.payload[:INSTRUCTION_BYTES]):
+            return False
+        if len(reads) >= _READS_THAT_ARE_POLLING:
             return True
         # The GPU may have been so quick that the loop ended on its first read. Then only the code can tell.
         first, frames = reads[0], catalog.frames(conflict.first.stack)
@@ -151,7 +155,7 @@ class HostAccesses:
         location = catalog.location(conflict.first.stack)
         # The loops inside memcpy or NumPy say nothing about their caller.
         in_callee = location and location.line and location.module != frames[0].module
-        if not in_callee and loops_back(conflict.first.payload[:INSTRUCTION_BYTES]):
+        if not in_callee and loops_back(code):
             return True
         # Each of these is true of many a plain race too.
         saw_news = first.baseline != first.seen or bool(first.event.flags & Flag.DOUBTFUL)

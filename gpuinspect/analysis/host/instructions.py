@@ -9,6 +9,7 @@ from typing import NamedTuple
 _LONGEST_SPIN_LOOP = 48  # bytes
 _PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3" + bytes(range(0x40, 0x50))
 _MASKED = re.compile(r"\{k|maskmov|gather|scatter")
+_ARITHMETIC = re.compile(r"i?mul |v?(add|mul|div|fn?madd\d+)[sp][sd] |add \w+ ptr \[.*\], [a-z]")
 # Capstone 5 gives these too many bytes. The pattern has far pointers, the x87's state, and a 16-bit movsxd.
 _CORRECTED_WIDTHS = {"comisd": 8}
 _OVERSIZED = re.compile(r"\b(l(call|jmp|[fgs]s)|f\w+env|(call|jmp) ptr|movsxd ([a-z]{2}|r\d+w))\b")
@@ -74,3 +75,8 @@ def loops_back(code: bytes) -> bool:
         for later in _decode(code)[1:]
         if later.mnemonic not in ("jmp", "call")
     )
+
+
+def computes_with(code: bytes) -> bool:
+    """Whether the value goes straight into a product or a running sum, as a flag's never does."""
+    return any(_ARITHMETIC.match(f"{each.mnemonic} {each.operands}") for each in _decode(code)[:2])

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 from gpuinspect.analysis.explain.story_builder import free_call
 from gpuinspect.analysis.findings import Findings
-from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Buffer, Pile
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
@@ -68,9 +67,7 @@ class Leak(Rule):
 
     def _review_allocations(self, final: bool) -> int:
         state = self.state
-        piles = [
-            pile for pile in state.memory.piles(of_blocks=False) if not state.passes_through(pile.stack, Role.CACHES)
-        ]
+        piles = [pile for pile in state.memory.piles(of_blocks=False) if not state.is_cache_call(pile.stack)]
         keys = {pile.stack: self.key(pile.stack) for pile in piles}
         by_line: dict[Hashable, list[Buffer]] = {
             keys[pile.stack]: [] for pile in piles if final or self._versions.get(pile.stack) != pile.version

@@ -2,8 +2,10 @@ import struct
 from collections import Counter
 from dataclasses import replace
 
+from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.rule import Needs, Rule
+from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op, Origin
 from gpuinspect.trace.schema import Kind
@@ -11,6 +13,7 @@ from gpuinspect.wording import format_bytes
 
 _MEMORY_INFO = struct.Struct("<QQ")
 _HOLDERS_SHOWN = 3
+_NEGATIVE = 2**63
 
 
 class OutOfMemory(Rule):
@@ -18,7 +21,8 @@ class OutOfMemory(Rule):
 
     The finding gives the size that was asked for, what was free, and which lines held the rest. A request beyond the
     whole GPU is usually a negative or uninitialized size. If the same line, or a pool, tries again and succeeds, it is
-    only a note.
+    only a note. So it is if the program allocates something else instead, has no later failure, and exits with
+    code 0.
     """
 
     name = "out-of-memory"
@@ -33,9 +37,26 @@ class OutOfMemory(Rule):
         cudaMalloc(&table, rows * row_bytes);
     """
 
+    def __init__(self, state: ProcessState, findings: Findings) -> None:
+        super().__init__(state, findings)
+        self._survived: dict[int, Event] = {}  # by stack
+
     def on_retry(self, failure: Event) -> None:
+        self._make_note(failure, "an allocation ran out of memory, and a second attempt succeeded")
+
+    def on_other_allocation(self, failure: Event) -> None:
+        if failure.size < _NEGATIVE:
+            self._survived[failure.stack] = failure
+
+    def review(self, time: int, final: bool) -> None:
+        """Only the end tells a fallback from a failure that the program did not notice."""
+        state, failures = self.state, self._survived.values()
+        if final and state.has_succeeded and any(failure.seq == state.last_mistake for failure in failures):
+            for failure in failures:
+                self._make_note(failure, "an allocation ran out of memory, and the program made do with other memory")
+
+    def _make_note(self, failure: Event, message: str) -> None:
         if finding := self.findings.get(key := self.key(failure.stack)):
-            message = "an allocation ran out of memory, and a second attempt succeeded"
             self.findings.put(key, replace(finding, severity="note", message=message))
 
     def explain_failure(self, event: Event) -> bool:
@@ -77,7 +98,8 @@ class OutOfMemory(Rule):
                 f"processes hold {rest}."
             )
         if event.op == Op.ALLOCATE and event.size > total:
-            suspicion = f"is {event.size - 2**64:,} as a signed number" if event.size >= 2**63 else "could never fit"
+            is_negative = event.size >= _NEGATIVE
+            suspicion = f"is {event.size - 2**64:,} as a signed number" if is_negative else "could never fit"
             cause += f" The size {suspicion}: look for a negative, overflowed or uninitialized factor."
             fix = "check how the size is computed; if it is meant, work in smaller pieces"
         message = (

@@ -17,7 +17,7 @@ class UnsynchronizedHostRead(HostRace):
     the whole buffer and a note otherwise.
     Polling one word is synchronization by hand: a note. A loop that ends on its first read is known by its machine
     code or an atomic load, or by two of these: the word had changed, the line is a `while` condition, and the kernel's
-    parameter is `volatile` or atomic.
+    parameter is `volatile` or atomic. A value that goes straight into a product or a sum is not being polled.
     """
 
     name = "unsynchronized-host-read"

@@ -1,7 +1,6 @@
 from gpuinspect.analysis.explain.advice import host_wait, noun, stream_wait, why_unordered
 from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.explain.story_builder import PUT_INTO_GRAPH
-from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Access, Buffer, Stream
 from gpuinspect.analysis.rule import Needs
 from gpuinspect.trace.events import Event, Origin
@@ -68,7 +67,7 @@ class UseAfterFree(StalePointer):
         state, work, buffer = self.state, use.work, use.buffer
         if use.parameter and use.parameter.is_struct:
             return
-        if state.is_library_cache(buffer) or state.passes_through(free.stack, Role.CACHES):
+        if state.is_library_cache(buffer) or state.is_cache_call(free.stack):
             return
         reason, api = why_unordered(state, work, free), self.tell.api(free)
         is_mapping = buffer.origin == Origin.VIRTUAL
