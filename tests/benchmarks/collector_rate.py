@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -33,9 +34,11 @@ def record(player, events, package=None):
     environment = os.environ | player.environment | ({"PYTHONPATH": str(package)} if package else {})
     with subprocess.Popen([*command, *player.command(events)], env=environment, stdin=subprocess.PIPE) as collector:
         while collector.poll() is None:
-            memory = psutil.Process(collector.pid).memory_info()
-            peak = max(peak, memory.rss - memory.shared)
-            time.sleep(0.02)
+            with suppress(psutil.Error):
+                supervisor = psutil.Process(collector.pid)
+                sizes = [part.memory_info() for part in (supervisor, *supervisor.children())]
+                peak = max(peak, *(size.rss - size.shared for size in sizes))
+            time.sleep(0.1)
     seconds, recording = time.time() - player.began, read_trace(trace)
     assert recording.complete and not recording.blind_spots, recording.gaps
     return (recording.count("events") + (recording.dropped.events if recording.dropped else 0)) / seconds, peak

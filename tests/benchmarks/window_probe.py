@@ -89,10 +89,10 @@ class Probes:
         window, sizes = psutil.Process(), []
         for snapshot in self._snapshots():
             try:
-                collector = next(child for child in window.children() if "--supervised" in child.cmdline())
-                size = {"window": window.memory_info().rss, "collector": collector.memory_info().rss}
+                parts = [child for child in window.children(recursive=True) if "--supervised" in child.cmdline()]
+                size = {"window": window.memory_info().rss, "collector": max(part.memory_info().rss for part in parts)}
                 sizes.append({**size, "file": self._window.document.source.path.stat().st_size})
-            except (StopIteration, psutil.Error):
+            except (ValueError, psutil.Error):
                 pass  # it has just ended
             dropped = snapshot.recording.dropped
             events = snapshot.recording.count("events") + (dropped.events if dropped else 0)

@@ -1,6 +1,10 @@
 """Numba's kernels on device, pinned, mapped and managed arrays."""
+# ruff: noqa: E402
 
 import numpy as np
+
+np.row_stack = np.vstack  # NumPy 2.5 dropped it, and numba-cuda still asks for it
+
 from numba import cuda, float32
 from numba.cuda import random
 from parts import part, run_parts

@@ -55,6 +55,14 @@ def static_cache():
 
 @part
 def offloaded_cache():
+    # Transformers 5.17 uploads a layer that may still be on its way down. Later versions have this wait themselves.
+    prefetch = transformers.Cache.prefetch
+
+    def prefetch_after_offload(cache, *arguments):
+        cache.prefetch_stream.wait_stream(torch.cuda.default_stream())
+        prefetch(cache, *arguments)
+
+    transformers.Cache.prefetch = prefetch_after_offload
     generate(llama(), cache_implementation="offloaded")
 
 

@@ -5,6 +5,7 @@ import timm
 import timm.data.loader
 import timm.utils
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from parts import part, run_parts
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import ops
@@ -78,7 +79,7 @@ def lightning_fit():
         gradient_clip_val=1,
         logger=False,
         enable_progress_bar=False,
-        plugins=[lightning.pytorch.plugins.environments.LightningEnvironment()],  # so that it does not start MPI
+        plugins=[LightningEnvironment()],  # so that it does not start MPI
     )
     trainer.fit(Regression(), batches, batches)
 
