@@ -68,8 +68,9 @@ def test_the_package_builds_and_works_with_no_compiler(tmp_path):
         return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
 
     snapshot = ROOT / "tests/importers/fixtures/snapshot_expandable_oom.pickle"
+    refresh_trace(PATHS[1], current := tmp_path / "current.gputrace")
     reports = [
-        json.loads(run("report", *files, "--format", "json").stdout) for files in ([PATHS[1]], PATHS[:2], [snapshot])
+        json.loads(run("report", *files, "--format", "json").stdout) for files in ([current], PATHS[:2], [snapshot])
     ]
     assert [len(report["findings"]) for report in reports] == [2, 3, 1]
     assert [STORED_FINDINGS in report["gaps"] for report in reports] == [False, True, False]

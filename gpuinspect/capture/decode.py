@@ -20,8 +20,9 @@ from gpuinspect.capture.tracebacks import parse_traceback
 from gpuinspect.trace.catalog import Frame, Process
 from gpuinspect.trace.columns import Columns
 from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin
+from gpuinspect.trace.findings import FAILED
 from gpuinspect.trace.losses import describe_loss
-from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, FAILED, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
+from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
 from gpuinspect.trace.schema import from_columns
 
 _UNRESOLVED = 2**32 - 1

@@ -8,7 +8,8 @@ from dataclasses import astuple, replace
 
 from gpuinspect.capture.tracebacks import parse_traceback
 from gpuinspect.trace.catalog import Frame
-from gpuinspect.trace.query.failures import UNCAUGHT_EXCEPTION
+from gpuinspect.trace.findings import FAILED
+from gpuinspect.trace.query.failures import THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import from_rows, to_rows
 
@@ -37,11 +38,15 @@ def with_printed_failure(recording: Recording) -> Recording:
     message, stack = _last_exception(_RANK_PREFIX.sub("", errors), ending.exit_code, manifest.directory)
     if not message:
         return recording
-    stack_id = (max(recording.catalog.stacks, default=0) + 1) % 2**32 if stack else 0
     process = next(iter(recording.processes)) if len(recording.processes) == 1 else 0
+    # A managed thread prints its traceback too.
+    states = to_rows(recording.table("thread_states"))
+    threads = [thread for thread, _, state, detail in states if state == FAILED and message in (detail or "")]
+    thread, kind = (threads[-1], THREAD_EXCEPTION) if threads else (0, UNCAUGHT_EXCEPTION)
+    stack_id = (max(recording.catalog.stacks, default=0) + 1) % 2**32 if stack else 0
     rows = {
         "frames": [(stack_id, *astuple(frame)) for frame in stack],
-        "failures": [(process, 0, pieces[-1][0], stack_id, UNCAUGHT_EXCEPTION, message)],
+        "failures": [(process, thread, pieces[-1][0], stack_id, kind, message)],
     }
     added = {name: [*recording.chunks.get(name, ()), from_rows(name, own)] for name, own in rows.items() if own}
     return replace(recording, chunks={**recording.chunks, **added}, memo={})

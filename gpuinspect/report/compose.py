@@ -18,9 +18,8 @@ from gpuinspect.report.formats.as_text import LINES_HINT, gpu_names, open_call_l
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.findings import FAILED, Finding
 from gpuinspect.trace.query.breakdown import breakdowns
-from gpuinspect.trace.query.failures import FAILED
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.totals import is_unknown, summarize

@@ -7,8 +7,8 @@ import textwrap
 from dataclasses import dataclass
 
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.findings import SEVERITIES, Finding
-from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, FAILED, SEGMENTATION_FAULT, THREAD_EXCEPTION, failures
+from gpuinspect.trace.findings import FAILED, SEVERITIES, Finding
+from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, SEGMENTATION_FAULT, THREAD_EXCEPTION, failures
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, number_ranges
 

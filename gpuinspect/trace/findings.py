@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 SEVERITIES = ("error", "warning", "note")
+FAILED = "failed"  # the severity of a failure, which has the shape of a finding
 MOST_FINDINGS = 2000  # after which a trace keeps only errors and warnings
 WITHDRAWN = "withdrawn"  # the severity of a row that takes back a finding, after later events cleared the program
 

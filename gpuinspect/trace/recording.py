@@ -17,7 +17,7 @@ from gpuinspect.trace.chunks import Chunk
 from gpuinspect.trace.columns import NO_TIME, ColumnStore, LazyColumns, TableSoFar, numeric_types
 from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.events import Op
-from gpuinspect.trace.findings import SEVERITIES, WITHDRAWN, Finding, Place
+from gpuinspect.trace.findings import FAILED, SEVERITIES, WITHDRAWN, Finding, Place
 from gpuinspect.trace.gpu_times import WorkTimer, WorkTimes
 from gpuinspect.trace.header import Ending, Manifest
 from gpuinspect.trace.keyed import KeyedColumns
@@ -289,7 +289,7 @@ class Recording:
         merged: dict[object, Finding] = {}
         for finding in findings:
             location = self.catalog.location(finding.places[0].stack)
-            place = (location.file, location.place) if location else finding.severity == "failed" and finding.message
+            place = (location.file, location.place) if location else finding.severity == FAILED and finding.message
             key: object = finding.rule, finding.severity, place
             first = merged.get(key)
             if first and finding.process not in (first.process, *first.also_in):

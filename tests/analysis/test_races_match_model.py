@@ -71,7 +71,11 @@ class Run:
             case ["blocking", "download"]:
                 graph.complete([self.copy(stream, PAGEABLE, device, caller)])
             case ["blocking", "device", "copy"]:
-                self.copy(stream, device, self.device + (1 - slot) * CELL, caller)
+                peers = (1, 2) if context == 2 else ()  # the memory is context 1's
+                earlier = {node for peer in peers for node in graph.in_context(peer)}
+                node = self.copy(stream, device, self.device + (1 - slot) * CELL, caller, earlier)
+                for peer in peers:
+                    graph.make_context_wait(peer, {node})
             case ["memset"]:
                 program.call(Op.MEMSET, address=device, size=CELL, **queued)
                 self.use(graph.add(stream), {device: True})
@@ -116,9 +120,9 @@ class Run:
                 unfinished = set(range(len(graph.streams))) - graph.done
                 self.expect(f"unsynchronized-host-{action}", {pinned: action == "write"}, unfinished)
 
-    def copy(self, stream, destination, source, fields):
+    def copy(self, stream, destination, source, fields, after=()):
         self.program.copy(destination, source, CELL, **fields)
-        node = self.graph.add(stream)
+        node = self.graph.add(stream, after)
         self.use(node, {at: at == destination for at in (destination, source) if at != PAGEABLE})
         return node
 

@@ -1,9 +1,12 @@
 """The real collector and window, on a program that runs on the stand-in driver or plays a recording."""
 
+import os
+import subprocess
 import tempfile
+import time
 from pathlib import Path
 
-from conftest import StandIn
+from conftest import GPUINSPECT, StandIn
 from figures import Figure
 from player import built_player
 from window_probe import probe_window
@@ -50,3 +53,25 @@ def soak():
         )
         yield Figure(f"{part}: most in the last quarter", end / 1e6, "MB")
         yield Figure(f"{part}: that over the most in the second quarter", end / middle, "×", at_most=1.15)
+
+
+def _seconds_and_bytes(command, environment):
+    began = time.monotonic()
+    process = subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.stderr.read()
+    return time.monotonic() - began, usage.ru_maxrss * 1024
+
+
+def short_threads():
+    """Each thread makes a stream, uses it and destroys it."""
+    with tempfile.TemporaryDirectory() as folder:
+        stand_in = StandIn(Path(folder))
+        record = [*GPUINSPECT, "record", "-o", Path(folder, "run.gputrace"), "--"]
+        for count in (20_000, 80_000):
+            program = [stand_in.program("load"), "relay", str(count)]
+            plain, _ = _seconds_and_bytes(program, stand_in.environment)
+            seconds, most_bytes = _seconds_and_bytes([*record, *program], stand_in.environment)
+            yield Figure(f"{count:,} threads and streams: plain", plain, "s")
+            yield Figure(f"{count:,} threads and streams: recorded and reported", seconds, "s")
+            yield Figure(f"{count:,} threads and streams: the largest process", most_bytes / 1e6, "MB")

@@ -29,6 +29,7 @@ BENCHMARKS = {
     "other-tools": other_tools.export_and_import,
     "latency": live_runs.latency,
     "soak": live_runs.soak,
+    "threads": live_runs.short_threads,
 }
 ON_REQUEST = {"collector-50m": collector_rate.long_runs}  # takes many minutes
 

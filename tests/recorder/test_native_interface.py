@@ -38,7 +38,7 @@ def test_shim_loads_with_any_libc():
     assert {version for _, version in needs} <= {"", "GLIBC_2.2.5"}
     assert {name for name, _ in needs} <= {
         *("dlsym", "dlerror", "getpid", "raise", "pthread_atfork", "sched_yield", "syscall", "stdout"),
-        *("sigaddset", "sigdelset", "sigfillset", "sigismember", "strlen", "memcpy", "memset"),
+        *("sigaddset", "sigaltstack", "sigdelset", "sigfillset", "sigismember", "strlen", "memcpy", "memset"),
         *("__errno_location", "__stack_chk_fail"),
     }
 
@@ -53,9 +53,10 @@ def test_recorder_exports_only_its_entry_point():
 
 
 @pytest.mark.usefixtures("stand_in")
-def test_shim_exports_only_its_entry_point_and_names_from_glibc():
+def test_shim_exports_only_its_entry_points_and_names_from_glibc():
     names = output_of("nm", "--dynamic", "--defined-only", SHIM).split()[2::3]
-    assert [name for name in names if name.startswith("_Z") or "gpuinspect" in name] == ["gpuinspect_shim_v1"]
+    own = [name for name in names if name.startswith("_Z") or "gpuinspect" in name]
+    assert own == ["gpuinspect_shim_v1", "gpuinspect_shim_watch_aborts"]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,10 @@ import numpy as np
 
 from gpuinspect.trace.arrays import Columns
 from gpuinspect.trace.events import Flag, Op
-from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import to_rows
 
-FAILED = "failed"  # the severity of them all
 UNCAUGHT_EXCEPTION, THREAD_EXCEPTION = "uncaught-exception", "thread-exception"
 ABORT, SEGMENTATION_FAULT, EXIT_CODE = "abort", "segmentation-fault", "exit-code"
 _LABELS = {

@@ -64,13 +64,14 @@ SCENARIO(on_cue) {
     wait_for_line();
 }
 
-// `relay THREADS`: each ends before the next begins.
+// `relay THREADS`: each has a stream of its own, and ends before the next begins.
 SCENARIO(relay) {
-    const CUstream stream = new_stream();
     for (int thread = 0; thread < number(2); thread++)
-        std::thread([stream] {
+        std::thread([] {
             CU(cuCtxSetCurrent(context));
+            const CUstream stream = new_stream();
             round_trip(stream, PAGE);
+            CU(cuStreamDestroy(stream));
         }).join();
     puts("done");
 }

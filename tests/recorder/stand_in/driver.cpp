@@ -289,6 +289,7 @@ CALL(cuMemsetD8_v2, (CUdeviceptr to, unsigned char value, size_t size), (to, val
      return wait())
 
 CALL(cuStreamCreate, (CUstream* out, unsigned flags), (out, flags), return create(out))
+CALL(cuStreamDestroy_v2, (CUstream stream), (stream), return CUDA_SUCCESS)
 CALL(cuStreamSynchronize, (CUstream stream), (stream), return wait())
 CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags), return CUDA_SUCCESS)
 CALL(cuEventCreate, (CUevent* out, unsigned flags), (out, flags), return create(out))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.arrays import Rows, find_sorted, groups
-from gpuinspect.trace.findings import Finding, Place
-from gpuinspect.trace.query.failures import FAILED
+from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect.trace.query.memory_changes import buffer_lifetimes, memory_changes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect_ui.model.lanes import Timeline, work_times

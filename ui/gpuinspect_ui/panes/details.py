@@ -12,8 +12,7 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.report.conclusion import split_message
-from gpuinspect.trace.findings import Finding, Place
-from gpuinspect.trace.query.failures import FAILED
+from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_span

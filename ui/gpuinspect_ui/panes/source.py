@@ -11,7 +11,7 @@ from pygments.styles import get_style_by_name
 from PySide6.QtCore import Qt
 
 from gpuinspect.trace.catalog import Frame
-from gpuinspect.trace.query.failures import FAILED
+from gpuinspect.trace.findings import FAILED
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.finding_commands import open_frame

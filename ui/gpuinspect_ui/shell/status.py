@@ -11,7 +11,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QFrame, QLabel, QStatusBar, QToolButton
 
 from gpuinspect.trace.arrays import groups, taken
-from gpuinspect.trace.query.failures import FAILED
+from gpuinspect.trace.findings import FAILED
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
 from gpuinspect_ui.sources.tasks import Task
 from gpuinspect_ui.style.glyphs import glyph
