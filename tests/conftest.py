@@ -32,6 +32,7 @@ STAND_IN = Path(__file__).parent / "recorder" / "stand_in"
 PROGRAMS = Path(__file__).resolve().parent / "recorder" / "programs"
 GPUINSPECT = [sys.executable, "-m", "gpuinspect"]
 OPTIONAL_LIBRARIES = {
+    "libc10_cuda.so": "torch_allocator.cpp",
     "libcudart.so.12": "runtime.cpp",
     "libcudart.so.13": "runtime.cpp",
     "libcupti.so.12": "cupti.cpp",

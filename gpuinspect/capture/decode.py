@@ -17,9 +17,9 @@ from gpuinspect.capture.spool import Batch
 from gpuinspect.capture.symbols import frames
 from gpuinspect.capture.symbols.symbolizer import UNKNOWN, Symbolizer
 from gpuinspect.capture.tracebacks import parse_traceback
-from gpuinspect.trace.catalog import Frame, Process
+from gpuinspect.trace.catalog import LEFT_OUT, Frame, Process
 from gpuinspect.trace.columns import Columns
-from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin
+from gpuinspect.trace.events import PYTHON_FRAME, Flag, Op, Origin, names_a_module
 from gpuinspect.trace.findings import FAILED
 from gpuinspect.trace.losses import describe_loss
 from gpuinspect.trace.query.failures import ABORT, EXIT_CODE, THREAD_EXCEPTION, UNCAUGHT_EXCEPTION
@@ -195,7 +195,9 @@ class RecordedProcess:
         words = self._stack_words.get(local_id, b"")
         found: list[Frame] = []
         for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
-            if not word & PYTHON_FRAME:
+            if word == PYTHON_FRAME:
+                found.append(LEFT_OUT)
+            elif not word & PYTHON_FRAME:
                 found += self._native_frames(word)
             elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
                 found.append(frame)
@@ -226,5 +228,6 @@ class RecordedProcess:
             stack=self._stack_ids(events["stack"], runtime_calls),
             node_stack=self._stack_ids(events["node_stack"], runtime_calls),
             handle=np.where(is_named, self._names[handles], handles),
+            value=np.where(names_a_module(ops), self._names[events["value"]], events["value"]),
             payload=payloads,
         )

@@ -19,5 +19,7 @@ def parse_traceback(text: str, directory: str) -> tuple[str, list[Frame]]:
     stack = []
     for file, line, function in (match.groups("") for match in reversed(found)):
         path = file if file.startswith("<") else os.path.normpath(os.path.join(directory, file))
-        stack += [] if frames.is_tool(path) else [Frame(function, path, int(line) or None, "", 0, "")]
+        # Cython names its sources as they lay where the library was built.
+        is_elsewhere = file.endswith((".pyx", ".pxd", ".pxi")) and not os.path.exists(path)
+        stack += [] if frames.is_tool(path) or is_elsewhere else [Frame(function, path, int(line) or None, "", 0, "")]
     return text[message.start() :].strip() if message else "", frames.assign_owners(stack, False)

@@ -62,6 +62,8 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the program after this long")
     parser.add_argument("--no-host-guard", action="store_true", help="do not watch host accesses, and preload nothing")
     parser.add_argument("--native", action="store_true", help="add native frames to every Python stack")
+    help_text = "turn off the caches of PyTorch, CuPy, JAX and TensorFlow, so that CUDA sees every array; slower"
+    parser.add_argument("--no-pools", action="store_true", help=help_text)
     parser.add_argument("--deep", action="store_true", help="check every memory access inside kernels; slower")
     help_text = "--deep, for only the kernels whose names match as with `grep -E`"
     parser.add_argument("--deep-kernels", type=_pattern, metavar="REGEX", help=help_text)
@@ -81,7 +83,12 @@ def is_deep(options: argparse.Namespace) -> bool:
 
 def launch_flags(options: argparse.Namespace) -> list[str]:
     """The launch options again as words."""
-    switches = {"--no-host-guard": options.no_host_guard, "--native": options.native, "--deep": options.deep}
+    switches = {
+        "--no-host-guard": options.no_host_guard,
+        "--native": options.native,
+        "--no-pools": options.no_pools,
+        "--deep": options.deep,
+    }
     return [
         *option("--threads", str(options.threads or "")),
         *option("--python", options.python or ""),

@@ -52,6 +52,7 @@ def main(options: argparse.Namespace) -> int:
         command,
         host_guard=not options.no_host_guard,
         native_stacks=options.native,
+        pools=not options.no_pools,
         timeout=options.timeout,
         supervised=options.supervised,
         deep=shared.is_deep(options),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,9 @@ def load_hook_module(load: Callable[[], None]) -> None:
 
 
 def attach(cupy: Any) -> None:
+    if os.environ.get("GPUINSPECT_NO_POOLS"):  # CuPy has no variable for it
+        cupy.cuda.set_allocator(None)
+        cupy.cuda.set_pinned_memory_allocator(None)
     # Blocks that only some threads report would look freed while they are in use.
     if len(_per_thread_states) != 1:
         raise LookupError("its memory hooks cannot be set for every thread")
@@ -48,7 +52,11 @@ def attach(cupy: Any) -> None:
     class Hook(cupy.cuda.MemoryHook):  # type: ignore[misc]
         name = "gpuinspect"
 
-    recorder.function("add_cupy_methods", "py_object")(Hook)
+    def pool_limit() -> int:
+        return int(cupy.get_default_memory_pool().get_limit())
+
+    recorder.function("add_cupy_methods", "py_object", "py_object")(Hook, pool_limit)
+    recorder.watch_collector()
     _hooks.append(Hook().__enter__())
 
     # The pinned pool has no hooks, but hands out instances of a plain Python class.

@@ -7,10 +7,13 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
+
+_collection_callbacks: list[object] = []
 
 
-def function(name: str, *kinds: str) -> Callable[..., None]:
-    """`kinds` are ctypes' names for the parameters. Without a recorder, the function does nothing."""
+def function(name: str, *kinds: str, returns: str = "") -> Callable[..., Any]:
+    """`kinds` and `returns` are ctypes' names for types. Without a recorder, the function does nothing."""
     try:
         import ctypes
 
@@ -18,7 +21,7 @@ def function(name: str, *kinds: str) -> Callable[..., None]:
         found = ctypes.PyDLL(os.environ["GPUINSPECT_RECORDER"])[f"gpuinspect_{name}"]
     except (ImportError, KeyError, OSError):
         return lambda *_: None
-    found.argtypes, found.restype = [getattr(ctypes, kind) for kind in kinds], None
+    found.argtypes, found.restype = [getattr(ctypes, kind) for kind in kinds], getattr(ctypes, returns, None)
     return found
 
 
@@ -28,3 +31,12 @@ def encoded(text: str) -> bytes:
 
 def name_gap(text: str) -> None:
     function("name_gap", "c_char_p")(encoded(text))
+
+
+def watch_collector() -> None:
+    """So that a block which only Python's cycle collector frees can be told from the others."""
+    import gc
+
+    if not _collection_callbacks and (callback := function("collection_callback", returns="py_object")()):
+        _collection_callbacks.append(callback)
+        gc.callbacks.append(callback)

@@ -7,18 +7,20 @@ import functools
 import mmap
 import os
 import struct
+import sys
 from typing import Any
 
 from . import recorder
 
 _ALLOCATOR = b"_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _ATTACH_TRACKER = b"22NativeCachingAllocator27attachAllocatorTraceTrackerE"
+_MEMORY_FRACTION = b"22NativeCachingAllocator17getMemoryFractionE"
 _SECTION = struct.Struct("<4xI16xQQI20x")  # type, offset, size, link
 _SYMBOL = struct.Struct("<I4xQ8x")  # name, value
 _SYMBOL_TABLE = 2
 
 
-def _symbol_values(path: str, *wanted: bytes) -> list[int]:
+def _symbol_values(path: str, *wanted: bytes) -> list[int | None]:
     """From the full symbol table, which also names what a library does not export."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
         start, count = struct.unpack_from("<Q", image, 40)[0], struct.unpack_from("<H", image, 60)[0]
@@ -30,9 +32,12 @@ def _symbol_values(path: str, *wanted: bytes) -> list[int]:
                 name = names[at : names.index(0, at)]
                 if name.startswith(b"_ZN3c10") and b"." not in name:
                     values.update({part: value for part in wanted if part in name})
-    if len(values) < len(wanted):
-        raise LookupError(f"{os.path.basename(path)} lacks the symbols of its allocator")
-    return [values[part] for part in wanted]
+    return [values.get(part) for part in wanted]
+
+
+def _library_path(name: str) -> str:
+    with open("/proc/self/maps") as maps:
+        return next(line[line.index("/") :].rstrip("\n") for line in maps if f"/{name}" in line)
 
 
 def _attach_tracker(cuda: Any) -> None:
@@ -40,14 +45,24 @@ def _attach_tracker(cuda: Any) -> None:
     try:
         if cuda.get_allocator_backend() != "native":
             return  # cudaMallocAsync's blocks are driver allocations already
-        with open("/proc/self/maps") as maps:
-            path = next(line[line.index("/") :].rstrip("\n") for line in maps if "/libc10_cuda.so" in line)
-        allocator_value, attach_value = _symbol_values(path, _ALLOCATOR, _ATTACH_TRACKER)
+        path = _library_path("libc10_cuda.so")
+        own_value, attach_value, fraction_value = _symbol_values(path, _ALLOCATOR, _ATTACH_TRACKER, _MEMORY_FRACTION)
+        if not (own_value and attach_value):
+            raise LookupError(f"{os.path.basename(path)} lacks the symbols of its allocator")
         allocator = ctypes.c_void_p.in_dll(ctypes.CDLL(path), _ALLOCATOR.decode())
-        attach_tracker = ctypes.addressof(allocator) - allocator_value + attach_value
-        recorder.function("watch_torch", "c_void_p", "c_void_p")(allocator.value, attach_tracker)
+        base = ctypes.addressof(allocator) - own_value
+        watch = recorder.function("watch_torch", "c_void_p", "c_void_p", "c_void_p")
+        watch(allocator.value, base + attach_value, fraction_value and base + fraction_value)
+        recorder.watch_collector()
     except Exception as error:
         recorder.name_gap(f"PyTorch's pool shows as whole segments: the hook does not fit this version ({error})")
+        return
+    try:
+        from . import torch_tensors
+
+        torch_tensors.attach(sys.modules["torch"], _library_path("libtorch_cpu.so"))
+    except Exception as error:
+        recorder.name_gap(f"PyTorch's blocks have no roles or names: the hook does not fit this version ({error})")
 
 
 def attach(cuda: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Op(IntEnum):
@@ -63,6 +63,8 @@ class Op(IntEnum):
     GRAPH_LAUNCH = 54
     GRAPH_DESTROY = 55
     STREAM_STEP = 56
+    TENSOR = 57
+    BACKWARD_END = 58
 
 
 class Origin(IntEnum):
@@ -77,6 +79,25 @@ class Origin(IntEnum):
     IMPORTED = 8
     SYMBOL = 9
     BLOCK = 10
+
+
+class TensorRole(IntEnum):
+    UNKNOWN = 0
+    PARAMETERS = 1
+    GRADIENTS = 2
+    OPTIMIZER = 3
+    ACTIVATIONS = 4
+    TEMPORARY = 5
+    OTHER = 6
+
+    @property
+    def key(self) -> str:
+        """As JSON and the API spell it."""
+        return self.name.lower() if self else "other"
+
+    @property
+    def label(self) -> str:
+        return {"optimizer": "optimizer state", "temporary": "temporaries"}.get(self.key, self.key)
 
 
 class Side(IntEnum):
@@ -113,6 +134,10 @@ class Flag:
     SOURCE_READ = 1 << 5
     INTERPROCESS = 1 << 5
     NODES_TIMED = 1 << 5
+    IN_FORWARD = 1 << 5
+    IN_BACKWARD = 1 << 6
+    IN_OPTIMIZER = 1 << 7
+    COLLECTED = 1 << 9
     WHOLE_CONTEXT = 1 << 6
     ON_HOST = 1 << 6
     SYSTEM_CALL = 1 << 6
@@ -141,7 +166,18 @@ SHAPE = struct.Struct("<7Q")
 DIMENSIONS = struct.Struct("<7I")
 ARGUMENT = struct.Struct("<QH")
 ACCESSED_EXTENT = struct.Struct("<3QIHH")
+SHORTAGE = struct.Struct("<3Q")  # a pool's refusal: free and total bytes, and its limit or 0
 POSITION = struct.Struct("<6I")
+
+
+def names_a_module(ops: Any) -> Any:
+    """For an array of operations: whether `value` is the id of a name."""
+    return (ops == Op.BLOCK_ALLOCATE) | (ops == Op.TENSOR)
+
+
+def is_about_blocks(ops: Any) -> Any:
+    """Such events are no calls."""
+    return (ops == Op.BLOCK_ALLOCATE) | (ops == Op.BLOCK_FREE) | (ops == Op.TENSOR) | (ops == Op.BACKWARD_END)
 
 
 class Event(NamedTuple):

@@ -57,6 +57,12 @@ static void print_frame(void) {
     print(NONE);
     print(0);
 #endif
+
+#if PY_MINOR_VERSION >= 11
+    print(offsetof(_PyInterpreterFrame, localsplus));
+#else
+    print(offsetof(PyFrameObject, f_localsplus));
+#endif
 }
 
 static void print_code(void) {

@@ -27,7 +27,8 @@ struct Layout {
     int state_frame, cframe_frame;              // PyThreadState, and the _PyCFrame between where there is one
     int previous, code, instruction, owner;     // a frame
     int first_internal_owner;                   // from this value on, the interpreter pushed the frame for itself
-    int code_tags;                              // the bits of a frame's `code` that are not address
+    int code_tags;                              // the bits of a frame's `code` and `locals` that are not address
+    int locals;                                 // a frame's first variable
     int object_type;                            // PyObject
     int bytecode, file_name, name, first_line;  // PyCodeObject
 };

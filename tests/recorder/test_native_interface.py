@@ -49,6 +49,7 @@ def test_recorder_exports_only_its_entry_point():
     assert [name for name in exported if not name.startswith("gpuinspect_")] == [
         "InitializeInjection",
         "InitializeInjectionNvtx2",
+        "InitializeInjectionNvtxExtension",
     ]
 
 
@@ -60,7 +61,8 @@ def test_shim_exports_only_its_entry_points_and_names_from_glibc():
 
 
 @pytest.mark.parametrize(
-    "mirror", [events.Op, events.Flag, events.Origin, events.Side, schema.Kind, schema.Direction, schema.Mode]
+    "mirror",
+    [events.Op, events.Flag, events.Origin, events.Side, events.TensorRole, schema.Kind, schema.Direction, schema.Mode],
 )
 def test_enums_agree(mirror):
     in_header = constants(re.search(rf"enum (?:class )?{mirror.__name__} .*?}}", HEADER + CORE_HEADER, re.S)[0])

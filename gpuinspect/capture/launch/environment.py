@@ -11,12 +11,21 @@ from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.cupti import cupti_environment
 
+# JAX and TensorFlow are too slow with cudaMalloc for every array. CUDA's own pool shows each one too.
+_WITHOUT_POOLS = {
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
+    "TF_GPU_ALLOCATOR": "cuda_malloc_async",
+    "GPUINSPECT_NO_POOLS": "1",
+}
+
 
 @dataclass(frozen=True)
 class Launch:
     command: list[str]
     host_guard: bool = True
     native_stacks: bool = False
+    pools: bool = True
     timeout: float | None = None  # seconds
     # Run for the window: the program gets no input, its output goes to the trace alone, and it is stopped when our
     # standard input closes. The lines "pause" and "resume" there do as they say.
@@ -45,6 +54,8 @@ def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
     if launch.deep:
         environment |= deep.environment(spool_folder, launch.deep_kernels)
+    if not launch.pools:
+        environment |= _WITHOUT_POOLS
     if launch.native_stacks:
         environment["GPUINSPECT_NATIVE"] = "1"
     if not launch.host_guard:

@@ -63,22 +63,28 @@ enum class Op : uint8_t {
     GRAPH_LAUNCH = 54,
     GRAPH_DESTROY = 55,
     STREAM_STEP = 56,
+    TENSOR = 57,
+    BACKWARD_END = 58,
 };
 
 enum Flag : uint16_t {
-    ENTRY = 1 << 0,          // the call has begun; a later record of the same thread ends it
-    VOID = 1 << 1,           // ends a call that did nothing: captured, or retried inside the runtime
-    ASYNC = 1 << 2,          // stream-ordered, or a query rather than a wait
-    NODE = 1 << 3,           // part of a graph launch; pool blocks allocated during a capture
-    RUNTIME = 1 << 4,        // made through the runtime API
-    NON_BLOCKING = 1 << 5,   // streams
-    PRIMARY = 1 << 5,        // contexts
-    MAPPED = 1 << 5,         // pinned allocations; symbols and stream-ordered allocations that are managed
-    WRITE = 1 << 5,          // host and kernel accesses, segmentation faults
-    UNFINISHED = 1 << 5,     // evidence or a footprint taken before the work was known to be complete
-    SOURCE_READ = 1 << 5,    // copies whose source is released on return
-    INTERPROCESS = 1 << 5,   // events
-    NODES_TIMED = 1 << 5,    // graph launches for which the GPU reports each node's time
+    ENTRY = 1 << 0,         // the call has begun; a later record of the same thread ends it
+    VOID = 1 << 1,          // ends a call that did nothing: captured, or retried inside the runtime
+    ASYNC = 1 << 2,         // stream-ordered, or a query rather than a wait
+    NODE = 1 << 3,          // part of a graph launch; pool blocks allocated during a capture
+    RUNTIME = 1 << 4,       // made through the runtime API
+    NON_BLOCKING = 1 << 5,  // streams
+    PRIMARY = 1 << 5,       // contexts
+    MAPPED = 1 << 5,        // pinned allocations; symbols and stream-ordered allocations that are managed
+    WRITE = 1 << 5,         // host and kernel accesses, segmentation faults
+    UNFINISHED = 1 << 5,    // evidence or a footprint taken before the work was known to be complete
+    SOURCE_READ = 1 << 5,   // copies whose source is released on return
+    INTERPROCESS = 1 << 5,  // events
+    NODES_TIMED = 1 << 5,   // graph launches for which the GPU reports each node's time
+    IN_FORWARD = 1 << 5,    // these three are for PyTorch's blocks, as they are allocated and freed
+    IN_BACKWARD = 1 << 6,
+    IN_OPTIMIZER = 1 << 7,
+    COLLECTED = 1 << 9,      // blocks that Python's cycle collector frees
     WHOLE_CONTEXT = 1 << 6,  // event records and waits; blocking peer copies
     ON_HOST = 1 << 6,        // pool and virtual-memory allocations; contexts whose kernels reach pageable memory
     SYSTEM_CALL = 1 << 6,    // host accesses
@@ -105,6 +111,17 @@ enum class Origin : uint8_t {
     IMPORTED = 8,
     SYMBOL = 9,
     BLOCK = 10,
+};
+
+// What a block of PyTorch's is for.
+enum class TensorRole : uint8_t {
+    UNKNOWN = 0,
+    PARAMETERS = 1,
+    GRADIENTS = 2,
+    OPTIMIZER = 3,
+    ACTIVATIONS = 4,
+    TEMPORARY = 5,
+    OTHER = 6,
 };
 
 // One end of a copy, as the program declared it or as the driver knows it.

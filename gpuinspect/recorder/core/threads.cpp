@@ -39,6 +39,7 @@ void refresh_name(Thread& thread, uint64_t now) {
     const uint64_t hash = intern::mix(intern::mix(1, name[0]), name[1]);
     if (thread.id && hash == thread.name_hash) return;
     thread.name_hash = hash;
+    thread.is_autograd = !strncmp(reinterpret_cast<const char*>(name), "pt_autograd", 11);
     define(thread, reinterpret_cast<const char*>(name));
 }
 

@@ -14,6 +14,7 @@ struct Thread {
     uint32_t context;
     uint64_t named_at;
     uint64_t name_hash;
+    bool is_autograd;
     char given_name[64];  // by the program's language, which says more than the name that the kernel keeps
 
     int call_depth;           // CUDA calls that have been entered and not left

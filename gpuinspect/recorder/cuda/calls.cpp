@@ -110,7 +110,8 @@ bool remove_part(std::string& name, const char* part) {
 // Who allocated matters even in Python, where it tells a pool's memory from the program's.
 // So does who launched, in a deep run: a library's kernels take liberties that the user's may not.
 stacks::Detail detail_for(const Api& api) {
-    return api.allocates || (api.launches && deep::hooks) ? stacks::Detail::FULL : stacks::Detail::BRIEF;
+    if (api.allocates) return stacks::Detail::WITH_ROOT;
+    return api.launches && deep::hooks ? stacks::Detail::FULL : stacks::Detail::BRIEF;
 }
 
 void begin(Level& level, const Site& site) {

@@ -1,25 +1,13 @@
 // The methods of the hook on CuPy's device pool. They run for every array, and through ctypes they would cost several
-// times as much. Only CPython's stable ABI is used, looked up in whichever interpreter is running.
-#include <dlfcn.h>
-#include <sys/types.h>
-
+// times as much.
 #include "blocks.h"
 #include "core/intern.h"
+#include "cpython.h"
 
 namespace gpuinspect {
 namespace {
 
-using Object = void*;
-using Method = Object (*)(Object self, const Object* values, ssize_t positional, Object names);
-
-struct MethodDefinition {
-    const char* name;
-    Method method;
-    int flags = 0x82;  // METH_FASTCALL | METH_KEYWORDS
-    const char* documentation = nullptr;
-};
-
-#define PYTHON(name, Type) static const auto name = reinterpret_cast<Type>(dlsym(RTLD_DEFAULT, #name))
+using namespace cpython;
 
 // 0 if it is absent or no number.
 uint64_t keyword(const char* wanted, const Object* values, Object names) {
@@ -36,24 +24,31 @@ uint64_t keyword(const char* wanted, const Object* values, Object names) {
     return 0;
 }
 
-Object nothing(Object, const Object*, ssize_t, Object) {
-    PYTHON(Py_IncRef, void (*)(Object));
-    PYTHON(_Py_NoneStruct, Object);
-    Py_IncRef(_Py_NoneStruct);
-    return _Py_NoneStruct;
-}
+Object nothing(Object, const Object*, ssize_t, Object) { return none(); }
 
-Object allocated(Object self, const Object* values, ssize_t positional, Object names) {
+// CuPy calls this after a failure too.
+Object allocated(Object pool_limit, const Object* values, ssize_t positional, Object names) {
+    PYTHON(PyLong_AsUnsignedLongLongMask, uint64_t (*)(Object));
     values += positional;
-    if (const uint64_t address = keyword("mem_ptr", values, names); address && blocks::is_recording())
-        blocks::write(Op::BLOCK_ALLOCATE, intern::constant_name("CuPy"), address, keyword("size", values, names),
-                      keyword("mem_size", values, names));
-    return nothing(self, values, 0, names);
+    const uint64_t address = keyword("mem_ptr", values, names), size = keyword("size", values, names);
+    if (!size || !blocks::is_recording()) return none();
+    const Record block = blocks::record(Op::BLOCK_ALLOCATE, intern::constant_name("CuPy"), address, size,
+                                        keyword("mem_size", values, names));
+    if (address) {
+        blocks::write(block);
+    } else if (Object limit = call(pool_limit)) {
+        blocks::write_refusal(block, PyLong_AsUnsignedLongLongMask(limit));
+        drop(limit);
+    } else {
+        return nullptr;
+    }
+    return none();
 }
 
-Object freeing(Object self, const Object* values, ssize_t positional, Object names) {
-    if (blocks::is_recording()) blocks::write(Op::BLOCK_FREE, 0, keyword("mem_ptr", values + positional, names));
-    return nothing(self, values, 0, names);
+Object freeing(Object, const Object* values, ssize_t positional, Object names) {
+    if (blocks::is_recording())
+        blocks::write(blocks::record(Op::BLOCK_FREE, 0, keyword("mem_ptr", values + positional, names)));
+    return none();
 }
 
 MethodDefinition methods[] = {{"malloc_postprocess", allocated},
@@ -64,12 +59,11 @@ MethodDefinition methods[] = {{"malloc_postprocess", allocated},
 }  // namespace
 }  // namespace gpuinspect
 
-// Sets them as attributes of a class.
-extern "C" __attribute__((visibility("default"))) void gpuinspect_add_cupy_methods(void* hook_class) {
+// Sets them as attributes of a class. `pool_limit` is a function that returns bytes.
+EXPORT void gpuinspect_add_cupy_methods(void* hook_class, void* pool_limit) {
     using namespace gpuinspect;
-    PYTHON(PyCFunction_NewEx, Object (*)(MethodDefinition*, Object, Object));
     PYTHON(PyObject_SetAttrString, int (*)(Object, const char*, Object));
     for (MethodDefinition& definition : methods)
-        if (Object method = PyCFunction_NewEx(&definition, nullptr, nullptr))
+        if (Object method = new_function(definition, pool_limit))
             PyObject_SetAttrString(hook_class, definition.name, method);
 }

@@ -14,9 +14,12 @@
 #include "core/spool.h"
 #include "core/utf8.h"
 #include "python_layouts.h"
+#include "stacks.h"
 
 namespace gpuinspect::python {
 namespace {
+
+using stacks::LEFT_OUT, stacks::ROOT_SHARE;
 
 const Layout* layout;
 const void* code_type;
@@ -68,6 +71,18 @@ int bytecode_offset(const char* frame, const char* code) {
     return field(frame, layout->instruction) - (code + layout->bytecode);
 }
 
+template <typename Visit>
+void for_each_frame(Visit visit) {
+    const char* state = layout && is_initialized() ? this_thread_state() : nullptr;
+    const char* frame = state ? field(state, layout->state_frame) : nullptr;
+    if (frame && layout->cframe_frame != NONE) frame = field(frame, layout->cframe_frame);
+    for (; frame; frame = field(frame, layout->previous)) {
+        if (layout->owner != NONE && field<char>(frame, layout->owner) >= layout->first_internal_owner) continue;
+        const auto* code = reinterpret_cast<const char*>(field<uintptr_t>(frame, layout->code) & ~layout->code_tags);
+        if (code && field(code, layout->object_type) == code_type) visit(frame, code);
+    }
+}
+
 void find_interpreter_loop() {
     Dl_info info;
     void* symbol = nullptr;
@@ -102,18 +117,24 @@ void start() {
 }
 
 int frames(uint64_t* out, int room) {
-    const char* state = layout && is_initialized() ? this_thread_state() : nullptr;
-    if (!state) return 0;
-    const char* frame = field(state, layout->state_frame);
-    if (frame && layout->cframe_frame != NONE) frame = field(frame, layout->cframe_frame);
-    int count = 0;
-    for (; frame && count < room; frame = field(frame, layout->previous)) {
-        if (layout->owner != NONE && field<char>(frame, layout->owner) >= layout->first_internal_owner) continue;
-        const auto* code = reinterpret_cast<const char*>(field<uintptr_t>(frame, layout->code) & ~layout->code_tags);
-        if (!code || field(code, layout->object_type) != code_type) continue;
+    int depth = 0, count = 0;
+    for_each_frame([&](const char*, const char*) { depth++; });
+    const int left_out = depth > room ? depth - room + 1 : 0, inner = left_out ? room - 1 - room / ROOT_SHARE : depth;
+    int level = 0;
+    for_each_frame([&](const char* frame, const char* code) {
+        const int past_inner = level++ - inner;
+        if (count == room) return;
+        if (past_inner == 0 && left_out) out[count++] = LEFT_OUT;
+        if (past_inner >= 0 && past_inner < left_out) return;
         if (const uint32_t id = identify(code, bytecode_offset(frame, code))) out[count++] = PYTHON_FRAME | id;
-    }
+    });
     return count;
+}
+
+void visit_frames(void (*visit)(void*, const void*, const void*), void* context) {
+    for_each_frame([&](const char* frame, const char* code) {
+        visit(context, code, reinterpret_cast<void*>(field<uintptr_t>(frame, layout->locals) & ~layout->code_tags));
+    });
 }
 
 bool in_interpreter_loop(uint64_t address) { return loop_begin <= address && address < loop_end; }

@@ -6,8 +6,10 @@
 namespace gpuinspect::python {
 
 void start();
-// Innermost first, each as PYTHON_FRAME | id. Safe in signal handlers.
+// Innermost first, each as PYTHON_FRAME | id. A stack that is too deep loses its middle. Safe in signal handlers.
 int frames(uint64_t* out, int room);
+// Innermost first: the code object of each frame, and its first variable.
+void visit_frames(void (*visit)(void* context, const void* code, const void* first_variable), void* context);
 bool in_interpreter_loop(uint64_t address);
 
 }  // namespace gpuinspect::python

@@ -6,6 +6,7 @@
 #include <unwind.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cstdlib>
 
@@ -17,9 +18,14 @@
 namespace gpuinspect::stacks {
 namespace {
 
+constexpr int MOST_PYTHON_FRAMES = 128;
+
 char executable[PATH_MAX];
 bool always_native;
 pthread_key_t cache_key;
+// Two threads that call `backward` at once may mix their frames, each of which is valid.
+std::atomic<uint64_t> lent_frames[MOST_FRAMES];
+std::atomic<int> lent_count;
 
 // Unwinding takes microseconds. A stack seen before is recognized by its return addresses, which must all be
 // where they were, above the same stack pointer.
@@ -87,6 +93,33 @@ __attribute__((noinline)) int native_frames(uint64_t* frames, const void* site) 
     return known.count = walk.count;
 }
 
+// Unwinding all of a deep stack takes too long for any call but an allocation.
+void keep_root(uint64_t* frames) {
+    constexpr int KEPT = MOST_FRAMES / ROOT_SHARE;
+    struct Ring {
+        uint64_t frames[KEPT];
+        int depth;
+    } ring{};
+    auto add = [](_Unwind_Context* context, void* argument) {
+        const uint64_t address = _Unwind_GetIP(context);
+        if (!address || python::in_interpreter_loop(address)) return _URC_END_OF_STACK;
+        Ring& own = *static_cast<Ring*>(argument);
+        own.frames[own.depth++ % KEPT] = address - 1;
+        return _URC_NO_REASON;
+    };
+    _Unwind_Backtrace(add, &ring);
+    if (ring.depth <= MOST_FRAMES) return;
+    frames[MOST_FRAMES - KEPT - 1] = LEFT_OUT;
+    for (int i = 0; i < KEPT; i++) frames[MOST_FRAMES - KEPT + i] = ring.frames[(ring.depth + i) % KEPT];
+}
+
+int python_frames(uint64_t* out, int room) {
+    const int lent = is_autograd_thread() ? std::min(lent_count.load(), room / 2) : 0;
+    const int own = python::frames(out, room - lent);
+    for (int i = 0; i < lent; i++) out[own + i] = lent_frames[i].load(std::memory_order_relaxed);
+    return own + lent;
+}
+
 int define_module_if_used(dl_phdr_info* module, size_t, void* argument) {
     const Walk& walk = *static_cast<Walk*>(argument);
     uint64_t begin = UINT64_MAX, end = 0;
@@ -144,12 +177,24 @@ void start() {
     _Unwind_Backtrace(visit, &walk);
 }
 
+bool is_autograd_thread() { return threads::current().is_autograd; }
+
+void lend_to_autograd_threads() {
+    uint64_t frames[MOST_FRAMES];
+    const int count = python::frames(frames, MOST_FRAMES);
+    for (int i = 0; i < count; i++) lent_frames[i].store(frames[i], std::memory_order_relaxed);
+    lent_count = count;
+}
+
+void end_loan() { lent_count = 0; }
+
 uint32_t capture(Detail detail, const void* site) {
-    uint64_t frames[2 * MOST_FRAMES];
-    int count = detail == Detail::BRIEF && !always_native ? python::frames(frames, MOST_FRAMES) : 0;
+    uint64_t frames[MOST_FRAMES + MOST_PYTHON_FRAMES];
+    int count = detail == Detail::BRIEF && !always_native ? python_frames(frames, MOST_PYTHON_FRAMES) : 0;
     if (!count) {
         count = native_frames(frames, site);
-        count += python::frames(frames + count, MOST_FRAMES);
+        if (count == MOST_FRAMES && detail == Detail::WITH_ROOT) keep_root(frames);
+        count += python_frames(frames + count, MOST_PYTHON_FRAMES);
     }
     return identify(frames, count);
 }
@@ -158,7 +203,7 @@ uint32_t capture_uncached(const ucontext_t* interrupted) {
     const uint64_t first = interrupted ? interrupted->uc_mcontext.gregs[REG_RIP] : 0;
     Walk walk{threads::current().frames, 0, first, nullptr};
     auto unwind = [](Walk& walk) { _Unwind_Backtrace(visit, &walk); };
-    auto add_python = [](Walk& walk) { walk.count += python::frames(walk.frames + walk.count, MOST_FRAMES); };
+    auto add_python = [](Walk& walk) { walk.count += python_frames(walk.frames + walk.count, MOST_FRAMES); };
     interrupted ? stop_at_fault(unwind, walk) : unwind(walk);
     if (!walk.count && first) walk.frames[walk.count++] = first;
     interrupted ? stop_at_fault(add_python, walk) : add_python(walk);

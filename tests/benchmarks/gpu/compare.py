@@ -18,7 +18,7 @@ HERE = Path(__file__).resolve().parent
 USUAL = ("plain", "gpuinspect", "compute-sanitizer")
 # Steps in a round, steps under a tool that patches kernels, and the tools.
 WORKLOADS = {
-    "training": (20, 2, (*USUAL, "deep", "torch.profiler", "memory-history")),
+    "training": (20, 2, (*USUAL, "without-roles", "deep", "torch.profiler", "memory-history")),
     "saxpy": (1000, 50, (*USUAL, "deep")),
     "launches": (100_000, 4000, USUAL),
     "launches-8": (100_000, 4000, USUAL),
@@ -33,6 +33,7 @@ def start(workload, tool, folder):
     program = [sys.executable, HERE / "frameworks.py"] if workload in ("training", "cupy") else [folder / "native"]
     record = [sys.executable, "-m", "gpuinspect", "record", "-o", folder / f"{workload}.{tool}.gputrace"]
     wrappers = {"gpuinspect": [*record, "--"], "deep": [*record, "--deep", "--"], "compute-sanitizer": [tool]}
+    wrappers["without-roles"] = wrappers["gpuinspect"]
     command = [*wrappers.get(tool, []), *program, workload, str(count), tool]
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, bufsize=1)

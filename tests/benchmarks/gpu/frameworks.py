@@ -3,11 +3,14 @@
 import contextlib
 import sys
 import time
+from importlib import import_module
 
 
 def training(tool):
     import torch
 
+    if tool == "without-roles":
+        import_module("_gpuinspect_hooks.torch_tensors").attach = lambda *_: None
     if tool == "memory-history":
         torch.cuda.memory._record_memory_history(max_entries=100_000)
     layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)

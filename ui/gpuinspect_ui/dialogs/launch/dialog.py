@@ -73,6 +73,7 @@ class LaunchDialog(QDialog):
         self.remote_gpuinspect = _line("On its PATH, or as .venv/bin/gpuinspect", "gpuinspect on that host")
         self.host_guard = QCheckBox("Watch host reads and writes of memory that the GPU is still using")
         self.native = QCheckBox("Add native frames to Python stacks")
+        self.no_pools = QCheckBox("Turn off the caches of PyTorch, CuPy, JAX and TensorFlow")
         self.deep = QCheckBox("Check every access inside kernels (slower)")
         self.deep_kernels = _line("All kernels, or those that match this regex", "Kernels to check")
         self.timeout = _line("never", "Timeout in seconds", 10)
@@ -132,7 +133,9 @@ class LaunchDialog(QDialog):
                 "Environment": row(self.environment),
             },
             "How": {
-                "Checks": column(self.host_guard, row(self.deep, self.deep_kernels), self.native, spacing=4),
+                "Checks": column(
+                    self.host_guard, row(self.deep, self.deep_kernels), self.native, self.no_pools, spacing=4
+                ),
                 "Stop after": row(*limits),
             },
             "The same from a terminal": {"": row(self.equivalent, column(self.copy, None))},

@@ -45,6 +45,7 @@ class LaunchForm:
     threads: str = ""
     host_guard: bool = True
     native: bool = False
+    no_pools: bool = False
     deep: bool = False
     deep_kernels: str = ""
     timeout: str = ""
@@ -85,6 +86,7 @@ class LaunchForm:
             threads=str(options.threads or ""),
             host_guard=not options.no_host_guard,
             native=options.native,
+            no_pools=options.no_pools,
             deep=request.is_deep,
             deep_kernels=options.deep_kernels or "",
             timeout=f"{options.timeout:g}" if options.timeout else "",
@@ -114,6 +116,7 @@ class LaunchForm:
         switches = {
             "--no-host-guard": not self.host_guard,
             "--native": self.native,
+            "--no-pools": self.no_pools,
             "--deep": self.deep and not kernels,
         }
         options = [
