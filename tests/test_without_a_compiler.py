@@ -27,10 +27,13 @@ def remove_core(monkeypatch, tmp_path):
     return lambda: monkeypatch.setattr(core, "LIBRARY", tmp_path / "absent.so")
 
 
-def test_a_merge_shows_the_stored_findings_with_their_new_numbers_and_says_so(remove_core):
-    analysed = gpuinspect.open_trace(*PATHS)
+def test_a_merge_shows_the_stored_findings_with_their_new_numbers_and_says_so(remove_core, tmp_path):
+    paths = [tmp_path / path.name for path in PATHS]
+    for path, copy in zip(PATHS, paths, strict=True):
+        refresh_trace(path, copy)
+    analysed = gpuinspect.open_trace(*paths)
     remove_core()
-    stored = gpuinspect.open_trace(*PATHS)
+    stored = gpuinspect.open_trace(*paths)
     assert (stored.findings, stored.gaps) == (analysed.findings, [*analysed.gaps, STORED_FINDINGS])
     assert stored.report["remarks"] == analysed.report["remarks"]
     for name in ("kernels", "transfers", "ranges"):

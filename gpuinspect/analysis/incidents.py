@@ -15,6 +15,7 @@ from gpuinspect.analysis.model import Buffer, Context, Work
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules import RULES
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.unseen_pools import UnseenPools
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Op
 
@@ -43,6 +44,7 @@ class Incidents:
                 rule_failed(rule.name, error)
         self._host_accesses = HostAccesses(core, state)
         self.footprints = Footprints(core, state, findings)
+        self._unseen_pools = UnseenPools(state, findings)
         self._outcomes: dict[tuple[Hashable, ...], int] = {(): 0}  # each is the keys of some findings
         self._shortages: dict[int, Event] = {}  # by thread
         self._handovers: set[Buffer] = set()
@@ -67,6 +69,7 @@ class Incidents:
                 for key in outcomes[outcome]:
                     self._findings.repeat(key, times)
         self._host_accesses.forget_finished()
+        self._unseen_pools.review(time, final)
         self._tell_rules("review", time, final)
         self._findings.counted.clear()
 
@@ -139,6 +142,9 @@ class Incidents:
             self.update(failed_allocation=None)
         else:
             self._tell_rules("on_other_allocation", failure)
+
+    def _on_large_allocation(self, buffer: Buffer) -> None:
+        self._unseen_pools.add_large_allocation(buffer)
 
     def _on_crash(self, event: Event) -> None:
         self._ask_rules("explain_crash", event)

@@ -10,6 +10,7 @@ from enum import Flag, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpuinspect.trace.call_paths import GENERATED_BY_TORCH
 from gpuinspect.trace.catalog import Frame
 
 
@@ -20,6 +21,8 @@ class Role(Flag):
     DRIVER = auto()
     INSTALLED = auto()  # not the user's to change
     CACHES = auto()  # it keeps memory for itself, which is no leak
+    HIDES_BLOCKS = auto()  # it has a pool that reports nothing
+    CACHES_PINNED = auto()  # it rounds up requests for pinned memory, and never gives that back
     OWN_KERNELS = auto()  # they take liberties with padding and temporaries that the user's may not
     OWN_BUFFERS = auto()  # its kernels and threads share them by arrangements that cannot be seen from outside
     RUNS_USER_KERNELS = auto()  # it compiles and launches its caller's
@@ -70,13 +73,16 @@ LIBRARIES = (
         function=r"^(libcudart_static_|__cudart|cudart::|__cuda[A-Z]|__nv_|__sti____cuda)|__(wrapper__)?device_stub_",
     ),
     Library(Role.INSTALLED, _SYSTEM_FOLDERS, source=_SYSTEM_FOLDERS),
+    Library(Role.INSTALLED, GENERATED_BY_TORCH),
     Library(Role.INSTALLED, r"/libpython\d|/bin/python[\d.]*$|^<frozen |^linux-vdso"),
     Library(Role.INSTALLED, _shared_library(rf"c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|{_MPI}|{_CUDA_LIBRARIES}")),
     Library(_TRUSTED, _shared_library(_CUDA_LIBRARIES), entry=r"^(cu(blas|dnn|fft|rand|solver|sparse)|nccl)[A-Z]\w*$"),
-    Library(_TRUSTED, r"/xla_cuda_plugin\.so$"),
+    Library(_TRUSTED | Role.HIDES_BLOCKS, r"/xla_cuda_plugin\.so$"),
+    Library(Role.HIDES_BLOCKS, _shared_library("tensorflow(_cc|_framework)?")),
     Library(_TRUSTED, _shared_library("magma|torch_cuda_linalg")),
     Library(Role.OWN_KERNELS, kernel=r"^(void )?(cub|thrust|cutlass)::"),  # these have no module: they are headers
     Library(Role.CACHES | Role.OWN_KERNELS, _shared_library("torch(_cpu|_cuda(_cu|_cpp)?|_python|_nvshmem)?")),
+    Library(Role.CACHES_PINNED, _shared_library("torch_cuda")),
     Library(Role.RUNS_USER_OPERATORS, _shared_library("torch_(cpu|python)")),
     Library(Role.CACHES, _shared_library(f"c10(_cuda)?|rmm|tensorflow(_cc|_framework)?|{_MPI}")),
     Library(Role.CACHES, r"/cupy/cuda/(pinned_)?memory\.[^/]*so$|/numba/cuda/cudadrv/"),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.core.library import function
 from gpuinspect.analysis.kernel_code.signatures import Launch, Parameter, Signature
-from gpuinspect.trace.events import Event, Flag, Op, Origin
+from gpuinspect.trace.events import Event, Flag, Op, Origin, TensorRole
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes
 
@@ -152,6 +152,10 @@ class Buffer(_Copy):
     last_use: int  # these two are sequence numbers
     last_transfer: int
     written: tuple[int, int] | None  # the span that can have been written; None if that is all of it
+    copied_end: int  # the highest address that a copy has reached
+    role: TensorRole
+    module: str  # the path of a PyTorch module
+    tensor: str  # its name, type and shape
 
     @property
     def _identity(self) -> Hashable:
@@ -179,6 +183,8 @@ class Buffer(_Copy):
         return f"the {variable} {self.name}" if self.name else f"a {variable}"
 
     def describe(self) -> str:
+        if self.tensor:
+            return f"{self.label} ({self.tensor}, {format_bytes(self.size)})"
         return f"{self.label} ({format_bytes(self.size)}, {self.kind.label}{', from a pool' if self.is_block else ''})"
 
 
@@ -275,3 +281,4 @@ class Pile(NamedTuple):
     size: int
     version: int  # for allocations, it rises when one joins or leaves
     was_listed: bool  # for blocks: an upload had the size of a table of pointers to them all
+    began: int  # when the stack first allocated

@@ -109,6 +109,8 @@ class ProcessAnalysis:
                 first_unused, work = self._core.ask("next_work_id"), self._rows.take_work()
         finally:  # the later work of all processes waits for these ids
             self._tables.add_work(ids, first_unused, work)
+        if work is not None:
+            self._state.recent_work.add(work)
         for row in np.flatnonzero(ops == Op.THREAD_EXIT).tolist():
             self._thread_ended(events["thread"][row].as_py(), events["start"][row].as_py())
 

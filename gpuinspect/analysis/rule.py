@@ -130,6 +130,9 @@ class Rule:
     def on_host_conflict(self, conflict: HostConflict) -> None:
         """Every one, as it begins. Its evidence goes on growing."""
 
+    def on_collected_pile(self, block: Buffer, count: int, size: int) -> None:
+        """One run of Python's cycle collector is freeing many blocks from one stack, which had `count` and `size`."""
+
     def on_retry(self, failure: Event) -> None:
         """A second attempt at an allocation that ran out of memory has succeeded."""
 

@@ -14,6 +14,7 @@ from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
 from gpuinspect.analysis.latest_calls import LatestCalls
 from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_kernel
 from gpuinspect.analysis.model import Access, Buffer, Context, Operand, Pile, Stream, Wait, Work
+from gpuinspect.analysis.recent_work import RecentWork
 from gpuinspect.trace.catalog import Catalog, Frame
 from gpuinspect.trace.events import Event, Flag, Op
 
@@ -93,6 +94,7 @@ class ProcessState:
     timed_calls: tuple[NDArray[np.uint32], ...] = ()
     event_creations: LatestCalls = field(default_factory=lambda: LatestCalls(Op.EVENT_RESET, "handle"))
     context_switches: LatestCalls = field(default_factory=lambda: LatestCalls(Op.CONTEXT_SET, "thread"))
+    recent_work: RecentWork = field(default_factory=RecentWork)
     _stack_roles: dict[int, Role] = field(default_factory=dict)
 
     @property

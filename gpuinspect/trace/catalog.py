@@ -34,6 +34,9 @@ class Frame:
         return f"{self.function} ({address})" if self.function else address
 
 
+LEFT_OUT = Frame("… frames left out", "", None, "", 0, "library")  # the middle of a stack that is too deep
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str

@@ -85,7 +85,7 @@ def parse(name: str, data: bytes, final: bool, packed_rows: int) -> Chunk:
     spec, file = TABLES[name], _open(data)
     if file.metadata.num_rows > _MOST_ROWS:
         raise ValueError("too many rows")
-    missing = set(spec.schema.names) - set(file.schema_arrow.names) - ADDED_COLUMNS.get(name, set())
+    missing = set(spec.schema.names) - set(file.schema_arrow.names) - ADDED_COLUMNS.get(name, frozenset())
     if missing and not final:
         raise OutdatedChunk if spec.derived else ValueError(f"{name} lacks {min(missing)}")
     if name in BULKY and file.metadata.num_rows >= packed_rows:

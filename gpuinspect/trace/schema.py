@@ -85,7 +85,7 @@ def _table(columns: str, key: str = "", time: str = "", derived: bool = False) -
 
 _MEMORY = (
     "id:u64 process:u32 context:u32 thread:u32 kind:u8 origin:u8 address:u64 size:u64 api:u32 stack:u32 start:i64 "
-    "end:i64 end_thread:u32 end_stack:u32 remark:text pool:u32"
+    "end:i64 end_thread:u32 end_stack:u32 remark:text pool:u32 role:u8 module:u32 tensor:u32"
 )
 _EFFECT = "kernel:u32 size:u64 direction:u8 source:u64 source_kind:u8 destination:u64 destination_kind:u8"
 
@@ -140,6 +140,8 @@ TABLES = {
         time="wait_start",
         derived=True,
     ),
+    # Only those whose events were dropped. The others are found when they are asked for.
+    "steps": _table("process:u32 basis:text start:i64 end:i64 live:i64 peak:i64", time="end", derived=True),
     "stream_progress": _table("stream:u32 finished_work:u64 time:i64", "stream", "time", derived=True),
     "open_calls": _table("thread:u32 api:u32 stack:u32 start:i64 waits_for:text", "thread", "start", derived=True),
     "findings": _table("id:u32 time:i64 rule:text severity:text json:text", "id", "time", derived=True),
@@ -147,7 +149,10 @@ TABLES = {
 }
 
 # Columns that files of an earlier format lack, and that are blank there.
-ADDED_COLUMNS = {"work": {"graph"}}
+ADDED_COLUMNS = {
+    "work": frozenset({"graph"}),
+    **dict.fromkeys(("allocations", "blocks"), frozenset({"role", "module", "tensor"})),
+}
 
 
 def from_rows(name: str, rows: Iterable[Sequence[Any]]) -> pa.Table:

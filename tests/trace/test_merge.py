@@ -37,7 +37,7 @@ def test_every_row_keeps_its_names_and_lines_and_moves_by_the_wall_clock(apart, 
 
     def rows(trace, delay=0):
         # Ids are counted anew, and what a process leaves behind ends with it if another one starts later.
-        changing = ("id", "segment", "source", "destination", "end_ns")
+        changing = ("id", "segment", "source", "destination", "stack", "end_ns")
         kept = [{key: row[key] for key in row if key not in changing} for row in trace.table(table).to_pylist()]
         return [repr(row | {key: row[key] + delay for key in ("start_ns", "call_ns") if row.get(key)}) for row in kept]
 

@@ -59,6 +59,10 @@ void Process::apply(const Event& event) {
             if (const BufferPtr& block = memory_.blocks.find(event.address); block && !block->freed)
                 release(block, event);
             return;
+        case Op::TENSOR:
+            return label(event);
+        case Op::BACKWARD_END:
+            return end_backward_pass();
         case Op::ALIAS:
             if (const BufferPtr& buffer = memory_.live.find(event.address); buffer && event.handle != event.address)
                 memory_.add_alias(buffer, event.handle - (event.address - buffer->address));

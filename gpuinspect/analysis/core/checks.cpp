@@ -194,6 +194,7 @@ void Process::note(const Use& use) {
     const bool by_kernel = use.node->call.op == Op::LAUNCH;
     buffer.last_use = work.call.seq;
     if (!by_kernel) buffer.last_transfer = work.call.seq;
+    if (!by_kernel) buffer.copied_end = std::max(buffer.copied_end, access.extent.end());
     if (work.call.thread != buffer.allocated.thread && !buffer.segment && buffer.context == work.stream->context)
         add_user(access.buffer, work.call);
     if (!by_kernel && !access.writes && use.node->call.flags & SOURCE_READ) return;  // over when the call returned

@@ -6,7 +6,7 @@ namespace {
 
 constexpr uint64_t LARGEST = INT64_MAX;
 constexpr size_t MOST_REPLACED = 16, MOST_USERS = 4, MOST_FREED_SINCE_WORK = 1'000'000;
-constexpr uint64_t LARGE_PILE = 16;
+constexpr uint64_t LARGE_PILE = 16, LARGE_ALLOCATION = 128 << 20;
 
 bool is_possible(const Call& call) { return call.size && saturating_add(call.address, call.size) <= LARGEST; }
 
@@ -56,6 +56,8 @@ void Process::allocate(const Call& call) {
         context_changed(own, own.has_row ? nullptr : &call);
     }
     allocated(buffer);
+    if (call.size >= LARGE_ALLOCATION)
+        incidents_.raise("large_allocation", hash_of(call.stack, call.size / LARGE_ALLOCATION), buffer);
 }
 
 void Process::allocate_block(const Call& call) {
@@ -68,6 +70,7 @@ void Process::allocate_block(const Call& call) {
     const BufferPtr block = new_buffer(call, true, Origin::BLOCK, segment->kind, *segment->context);
     block->pool = call.api;
     block->segment = std::move(segment);
+    guess_role(block);
 
     // The pool hands memory on at once, trusting the next owner to be on the same stream.
     auto inherit = [&](BufferOwner earlier) {
@@ -115,6 +118,7 @@ BufferPtr Process::enter_segment(const Call& call) {
 void Process::allocated(const BufferPtr& buffer) {
     write_row(*buffer);
     Pile& pile = (buffer->segment ? block_piles_ : allocation_piles_)[buffer->allocated.stack];
+    if (!pile.version) pile.began = buffer->allocated.start;
     pile.count++;
     pile.bytes += buffer->size;
     pile.version++;
@@ -150,9 +154,15 @@ void Process::free(const Call& call) {
 
 void Process::release(const BufferPtr& buffer, const Call& call) {
     const bool was_live = !std::exchange(buffer->freed, call);
+    if (buffer->segment && was_live) correct_role(*buffer, call);
     write_row(*buffer);
     if (!was_live) return;
     if (buffer->segment) {
+        if (call.op == Op::BLOCK_FREE && call.flags & COLLECTED) {
+            Pile& pile = block_piles_[buffer->allocated.stack];
+            if (std::exchange(pile.collection, call.value) != call.value) pile.collected = 0;
+            if (++pile.collected == LARGE_PILE) incidents_.send("collected_pile", buffer, pile.count, pile.bytes);
+        }
         if (blocks_freed_since_work_.size() >= MOST_FREED_SINCE_WORK) drop_freed_blocks();
         return blocks_freed_since_work_.push_back(buffer);
     }
@@ -236,8 +246,8 @@ void Process::write_row(Buffer& buffer, int64_t process_end) {
     if (freed || end != NO_TIME) end = std::max(end, made.end + (made.end < INT64_MAX));
     table.put(buffer.row, buffer.id, buffer.context->id, made.thread, buffer.kind, buffer.origin, buffer.address,
               buffer.segment ? made.handle : buffer.size, made.api, made.stack, made.end, end,
-              freed ? freed->thread : 0, freed ? freed->stack : 0, remark, buffer.pool,
-              buffer.segment ? buffer.segment->id : 0, buffer.size);
+              freed ? freed->thread : 0, freed ? freed->stack : 0, remark, buffer.pool, buffer.role, buffer.module,
+              buffer.tensor, buffer.segment ? buffer.segment->id : 0, buffer.size);
 }
 
 }  // namespace gpuinspect::core

@@ -165,8 +165,10 @@ struct Buffer {
     bool is_evicted = false;      // its address no longer leads to it
     uint32_t pool = 0;            // the name's id, for a pool's block and for its segment
     BufferPtr segment{};          // a block's
-    uint64_t alias = 0;           // its other address, for the GPU
-    StreamPtr ready_on{};         // where a stream-ordered allocation takes effect
+    TensorRole role = TensorRole::UNKNOWN;
+    uint32_t module = 0, tensor = 0;  // names' ids
+    uint64_t alias = 0;               // its other address, for the GPU
+    StreamPtr ready_on{};             // where a stream-ordered allocation takes effect
     Point ready{};
     bool blocking_calls_finish = false;
     bool is_shared_outside = false;  // with another process or a device, whose accesses are invisible
@@ -174,6 +176,7 @@ struct Buffer {
     std::vector<NotedUse> uses{};         // unfinished when last looked at, oldest first
     std::vector<BufferOwner> replaced{};  // blocks that were in its place, and may still be in use
     uint64_t last_use = 0, last_transfer = 0, last_upload_size = 0;
+    uint64_t copied_end = 0;      // the highest address that a copy has reached
     bool may_be_written = false;  // anywhere, by a kernel
     uint64_t written_begin = UINT64_MAX, written_end = 0;
     std::vector<uint32_t> users{};  // the first few threads other than the allocating one

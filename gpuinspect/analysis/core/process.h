@@ -24,7 +24,8 @@ struct DerivedRows {
     using u32 = uint32_t;
     using u64 = uint64_t;
     using i64 = int64_t;
-    using Memory = Table<u64, u32, u32, Kind, Origin, u64, u64, u32, u32, i64, i64, u32, u32, u32, u32, u64, u64>;
+    using Memory = Table<u64, u32, u32, Kind, Origin, u64, u64, u32, u32, i64, i64, u32, u32, u32, u32, TensorRole, u32,
+                         u32, u64, u64>;
 
     Table<u32, u32, int32_t, u8, u32, u32, i64, i64, u32> contexts;
     Table<u32, u32, u64, u32, i64> streams;
@@ -98,6 +99,8 @@ class Process {
         uint64_t count = 0, bytes = 0;
         uint64_t version = 0;                        // rises when an allocation joins or leaves it
         bool was_large = false, was_listed = false;  // for blocks; listed: in an uploaded table of pointers
+        int64_t began = 0;                           // its first allocation
+        uint64_t collection = 0, collected = 0;      // the latest run of Python's cycle collector, and what it freed
     };
     struct Graph {
         uint64_t step_count = 0;
@@ -150,6 +153,12 @@ class Process {
     void add_user(const BufferPtr& buffer, const Call& call);
     void drop_freed_blocks();
     void write_row(Buffer& buffer, int64_t process_end = NO_TIME);
+
+    // roles.cpp
+    void guess_role(const BufferPtr& block);
+    void correct_role(Buffer& block, const Call& free);
+    void label(const Call& tensor);
+    void end_backward_pass();
 
     // work.cpp
     WorkPtr begin_work(const Event& event);
@@ -220,6 +229,8 @@ class Process {
     std::vector<BufferPtr> blocks_freed_since_work_;         // still in their piles: Python frees everything in the end
     std::vector<BufferPtr> died_with_context_;               // likewise
     std::unordered_map<uint32_t, uint64_t> first_handover_;  // by stack
+
+    std::array<std::vector<BufferPtr>, 2> recent_activations_;  // since the last backward pass, and the one before
 
     uint64_t last_work_id_ = 0, work_count_ = 0;
     std::unordered_map<uint64_t, Kernel> kernels_;

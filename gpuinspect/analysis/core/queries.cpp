@@ -91,10 +91,10 @@ Json Process::answer(std::string_view name, const Words& words) {
         QUERY(operands, p.operands_of(event_from(words))),
         QUERY(piled_buffers, p.piled_buffers(words.at(0), {words.begin() + !words.empty(), words.end()})),
         ANSWER(piles, {
-            std::vector<std::tuple<uint32_t, uint64_t, uint64_t, uint64_t, bool>> piles;
+            std::vector<std::tuple<uint32_t, uint64_t, uint64_t, uint64_t, bool, int64_t>> piles;
             const bool blocks = words.at(0);
             for (const auto& [stack, pile] : blocks ? p.block_piles_ : p.allocation_piles_)
-                if (!blocks || pile.was_large) piles.emplace_back(stack, pile.count, pile.bytes, pile.version, pile.was_listed);
+                if (!blocks || pile.was_large) piles.emplace_back(stack, pile.count, pile.bytes, pile.version, pile.was_listed, pile.began);
             json.put(piles);
         }),
         QUERY(last_opaque_launch, p.last_opaque_launch_),

@@ -20,7 +20,7 @@ from gpuinspect.analysis.model import (
     Work,
 )
 from gpuinspect.trace.catalog import Catalog
-from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Op, Origin
+from gpuinspect.trace.events import GRAPH_BRANCH, LEGACY_STREAM, PER_THREAD_STREAM, SHAPE, Event, Op, Origin, TensorRole
 from gpuinspect.trace.schema import Direction, Kind
 
 
@@ -74,11 +74,13 @@ class Values:
         return {"Context": Context, "EventRecord": EventRecord, "StaleArgument": StaleArgument}[kind](*fields)
 
     def _buffer(self, serial: int, buffer_id: int, origin: int, kind: int, context: int, *fields: Any) -> Buffer:
-        address, size, allocated, freed, pool, users, work_before, last_use, last_transfer, written = fields
+        address, size, allocated, freed, pool, users, work_before, last_use, last_transfer, written, *more = fields
+        copied_end, *label = more
         name = self._catalog.names.get(allocated.handle, "") if origin == Origin.SYMBOL else ""
         identity = serial, buffer_id, name, Origin(origin), Kind(kind), self.contexts[context], address, size
         history = allocated, freed, pool, tuple(users), work_before, last_use, last_transfer
-        return Buffer(*identity, *history, written and (written[0], written[1]))
+        role, module, tensor = TensorRole(label[0]), *(self._catalog.names.get(name_id, "") for name_id in label[1:])
+        return Buffer(*identity, *history, written and (written[0], written[1]), copied_end, role, module, tensor)
 
     def _work(self, work_id: int, step: int, event: Event, stream: Stream, point: Point, *fields: Any) -> Work:
         accesses, operands, stale_arguments, direction, is_observed = fields

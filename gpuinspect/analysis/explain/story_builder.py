@@ -10,6 +10,7 @@ from gpuinspect.analysis.kernel_code.signatures import shape
 from gpuinspect.analysis.model import Buffer, Operand, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
+from gpuinspect.trace.call_paths import site_of
 from gpuinspect.trace.events import POSITION, Event, Flag, Op, Origin, Side
 from gpuinspect.trace.findings import Place
 from gpuinspect.wording import format_bytes, listed
@@ -81,6 +82,13 @@ class StoryBuilder:
         return Place(
             label, event.stack, event.thread, context.id if context else 0, stream.id if stream else 0, 0, event.start
         )
+
+    def inside(self, event: Event, detail: str = "") -> str:
+        """Where in a library that was, as a bracket to follow a label. Empty if the user's own line says it all."""
+        site = site_of(self._catalog.frames(event.stack))
+        is_elsewhere = site.frame is not None and site.frame.line and site.frame != self._catalog.location(event.stack)
+        parts = list(filter(None, [detail, site.label if is_elsewhere else site.callee]))
+        return f" ({', '.join(parts)})" if parts else ""
 
     def failure(self, event: Event, detail: str) -> Place:
         """`detail` continues the call's name, as in "is given a null pointer"."""

@@ -1,34 +1,58 @@
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Hashable
 from itertools import pairwise
 
 from gpuinspect.analysis.explain.story_builder import free_call
 from gpuinspect.analysis.findings import Findings
-from gpuinspect.analysis.model import Buffer, Pile
+from gpuinspect.analysis.growth import LEAST_BYTES, WARM_UP, Growth, GrowthFinder, Holder, bytes_a_step, size_of
+from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace.events import Origin
 from gpuinspect.trace.findings import Finding
-from gpuinspect.wording import counted, format_bytes
+from gpuinspect.trace.loops import Loop
+from gpuinspect.wording import counted, format_bytes, listed
 
 _ABANDONED_AT_EXIT = 3
 _ABANDONED_WHILE_RUNNING = 16
-_LEAST_BLOCKS, _LEAST_BLOCK_BYTES = 16, 1 << 20
-_SUCCESSORS_THAT_MAY_USE_IT = 2  # `x = step(x)` uses an array once more after its successor exists
-_WARM_UP = 2_000_000_000
 _REVIEW_PERIOD = 1_000_000_000
 _PAUSE_PER_BUFFER = 100_000  # a review walks whole piles, and must not take ever more of the time as they grow
+_WORTH_SAYING = 64 << 20
+_LINES_SHOWN = 3
+_CAUSES_AND_FIXES = {
+    Holder.GRAPH: (
+        "They are what the model saves for a backward pass that never comes. A tensor that is kept, such as a running "
+        "total or a list of losses, probably holds every step's autograd graph.",
+        "keep loss.item() or loss.detach() instead of the tensor, or run the loop under torch.no_grad()",
+    ),
+    Holder.CONTAINER: (
+        "No array is used after its own step, so a list or a cache probably holds on to them. Whether that is meant is "
+        "unknown.",
+        "keep only what is needed: a Python number, a copy on the host, or the last few arrays",
+    ),
+    Holder.CYCLE: (
+        "Only Python's cycle collector freed them, so objects that refer to each other hold them. It runs by the count "
+        "of objects, and knows nothing of GPU memory.",
+        "break the cycle with a weakref, or delete the attribute that holds the array when its step ends",
+    ),
+}
+_STILL_READ = (
+    "They are read again later, so a list or a cache holds them on purpose. It still grows with every step.",
+    "if memory gets short, move each array to the host as it is made, or reduce them as they come",
+)
 
 
 def _amount(buffers: list[Buffer], noun: str) -> str:
-    return f"{counted(len(buffers), noun)} ({format_bytes(sum(b.size for b in buffers))}, {buffers[0].kind.label})"
+    return f"{counted(len(buffers), noun)} ({format_bytes(size_of(buffers))}, {buffers[0].kind.label})"
 
 
-def _rate(buffers: list[Buffer]) -> str:
+def _rate(buffers: list[Buffer], loop: Loop | None) -> str:
     """Empty until they have been growing for long enough to have one."""
     times = [buffer.allocated.start for buffer in buffers]
-    period, growth = max(times) - min(times), sum(buffer.size for buffer in buffers[1:])
-    return f", growing by {format_bytes(growth / period * 1e9)} a second" if period >= _WARM_UP else ""
+    period, each_step = max(times) - min(times), bytes_a_step(buffers, loop)
+    rates = [f"{format_bytes(size_of(buffers[1:]) / period * 1e9)} a second"] if period >= WARM_UP else []
+    rates += [f"{format_bytes(each_step)} a step"] if each_step else []
+    return f", growing by {listed(rates)}" if rates else ""
 
 
 class Leak(Rule):
@@ -37,7 +61,11 @@ class Leak(Rule):
     It is a warning when that line's buffers pile up: each is used, dropped for the next one, and not touched again.
     While the program runs, the warning appears with its rate once the pile has grown for two seconds, and goes away
     if the buffers are freed after all. Memory that is merely left at exit is a note.
-    Arrays of CuPy and PyTorch count from sixteen and 1 MiB on, as in a list that grows in a loop.
+
+    A pool's arrays count once sixteen of the program's steps have each left some, and they come to 1 MiB from all
+    lines together. The finding says what probably holds them: an autograd graph, a container, or a cycle that only
+    Python's collector frees. Arrays that are read again later are a note, from 64 MiB on. Warm-up, a queue of the
+    latest results, and a cache that is released are no leak.
 
     What a library or pool keeps for itself is no leak, and neither is what a crash, a stop or a kernel fault leaves.
     """
@@ -59,6 +87,7 @@ class Leak(Rule):
         super().__init__(state, findings)
         self._versions: dict[int, int] = {}  # of each stack's pile of allocations, when it was last judged
         self._next_review = 0
+        self._collections: Counter[int] = Counter()  # by stack
 
     def review(self, time: int, final: bool) -> None:
         if final or time >= self._next_review:
@@ -87,47 +116,40 @@ class Leak(Rule):
         return len(unfreed)
 
     def _review_blocks(self, final: bool) -> int:
-        """Python frees everything in the end, so what counts is whether the program went on working afterwards."""
-        piles = self.state.memory.piles(of_blocks=True)
-        by_stack: dict[int, list[Buffer]] = defaultdict(list)
-        for block in self.state.memory.piled_buffers(True, self._suspect_stacks(piles)):
-            by_stack[block.allocated.stack].append(block)
-        by_line: dict[Hashable, list[Buffer]] = {self.key(pile.stack, "blocks"): [] for pile in piles}
-        for stack, blocks in by_stack.items():
-            by_line[self.key(stack, "blocks")] += blocks if self._are_abandoned(blocks, final) else []
-        for key, blocks in by_line.items():
-            self.findings.put(key, self._tell_pile(blocks) if blocks and self.is_active else None)
-        return sum(map(len, by_stack.values()))
+        finder = GrowthFinder(self.state, final)
+        told: dict[Hashable, Finding | None] = {self.key(pile.stack, "blocks"): None for pile in finder.piles}
+        for growth in finder.growths() if self.is_active else ():
+            key = self.key(growth.lines[0][0].allocated.stack, "blocks")
+            told[key] = told[key] or self._tell_growth(growth, finder.loop)
+        for key, finding in told.items():
+            self.findings.put(key, finding)
+        return finder.walked
 
-    def _suspect_stacks(self, piles: list[Pile]) -> Iterable[int]:
-        for pile in piles:
-            is_large = pile.buffers >= _LEAST_BLOCKS and pile.size >= _LEAST_BLOCK_BYTES and not pile.was_listed
-            if is_large and any(frame.owner == "user" for frame in self.state.catalog.frames(pile.stack)):
-                yield pile.stack
+    def _tell_growth(self, growth: Growth, loop: Loop | None) -> Finding | None:
+        blocks = growth.blocks
+        if growth.is_read_again and size_of(blocks) < _WORTH_SAYING:
+            return None
+        places = [
+            self.tell.step(line[0].allocated, f"{_amount(line, 'array')} from here were all alive at once")
+            for line in growth.lines[:_LINES_SHOWN]
+        ]
+        lines = "one line" if len(growth.lines) == 1 else f"{len(growth.lines)} lines"
+        message = f"arrays from {lines} pile up: {_amount(blocks, 'array')}{_rate(blocks, loop)}"
+        cause, fix = _STILL_READ if growth.is_read_again else _CAUSES_AND_FIXES[growth.holder]
+        return self.finding("note" if growth.is_read_again else "warning", message, places, cause, fix, blocks[0])
 
-    def _are_abandoned(self, blocks: list[Buffer], final: bool) -> bool:
-        # One pass through a deep model looks the same from inside its library, but does not last.
-        lasting = blocks[-1].allocated.start - blocks[0].allocated.start >= _WARM_UP
-        if not (lasting or (final and self.state.catalog.frames(blocks[0].allocated.stack)[0].owner == "user")):
-            return False
-        rounds = sum(first.work_before != second.work_before for first, second in pairwise(blocks))
-        later = blocks[_SUCCESSORS_THAT_MAY_USE_IT:]
-        abandoned = sum(
-            0 < block.last_use < next_one.allocated.seq for block, next_one in zip(blocks, later, strict=False)
-        )
-        return min(rounds, abandoned + _SUCCESSORS_THAT_MAY_USE_IT) >= max(_LEAST_BLOCKS - 1, len(blocks) * 3 // 4)
-
-    def _tell_pile(self, blocks: list[Buffer]) -> Finding:
-        first = min(blocks, key=lambda block: block.id)
-        return self.finding(
-            "warning",
-            f"arrays from one line pile up: {_amount(blocks, 'array')}{_rate(blocks)}",
-            [self.tell.step(first.allocated, f"{counted(len(blocks), 'array')} from here were all alive at once")],
-            "None is used again after the next one exists, so a list or a cache probably holds on to them. Whether "
-            "that is meant is unknown.",
-            "keep only what is needed: a Python number, a copy on the host, or the last few arrays",
-            first,
-        )
+    def on_collected_pile(self, block: Buffer, count: int, size: int) -> None:
+        """Once may be a model that was dropped. Again and again, it is a loop's garbage."""
+        stack = block.allocated.stack
+        is_users = any(frame.owner == "user" for frame in self.state.catalog.frames(stack))
+        self._collections[stack] += 1
+        if is_users and not block.tensor and size >= LEAST_BYTES and self._collections[stack] > 1:
+            amount = f"{counted(count, 'array')} ({format_bytes(size)})"
+            places = [self.tell.step(block.allocated, f"{amount} from here were alive at once")]
+            message = f"arrays from one line pile up until Python's collector frees them: {amount}"
+            severity = "warning" if size >= _WORTH_SAYING else "note"
+            finding = self.finding(severity, message, places, *_CAUSES_AND_FIXES[Holder.CYCLE], block)
+            self.findings.add(self.key(stack, "cycle"), finding)
 
     def _is_abandoned(self, buffer: Buffer, successor: Buffer, last_opaque_launch: int) -> bool:
         """Work went on before the line allocated again, and the buffer was never used after that."""
@@ -144,9 +166,11 @@ class Leak(Rule):
         abandoned = sum(
             self._is_abandoned(buffer, successor, last_opaque_launch) for buffer, successor in pairwise(buffers)
         )
-        amount, rate = _amount(buffers, "buffer"), _rate(buffers) if abandoned >= _ABANDONED_WHILE_RUNNING else ""
+        amount, is_long = _amount(buffers, "buffer"), abandoned >= _ABANDONED_WHILE_RUNNING
+        has_lasted = is_long and last.allocated.start - first.allocated.start >= WARM_UP
         place = self.tell.step(first.allocated, f"{self.tell.api(first.allocated)} here made {amount}, never freed")
-        if rate or (ended_well and abandoned >= _ABANDONED_AT_EXIT):
+        if has_lasted or (ended_well and abandoned >= _ABANDONED_AT_EXIT):
+            rate = _rate(buffers, self.state.recent_work.loop(self.state.catalog)) if is_long else ""
             return self.finding(
                 "warning",
                 f"memory from one line piles up: {amount}{rate}",

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuinspect.errors import TraceError
-from gpuinspect.trace.events import Op, Origin
+from gpuinspect.trace.events import Op, Origin, names_a_module
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.header import Ending
 from gpuinspect.trace.recording import Recording
@@ -23,7 +23,7 @@ from gpuinspect.trace.schema import TABLES
 _IDS = {
     "processes": ("processes.id", "process"),
     "threads": ("threads.id", "thread end_thread record_thread to_thread"),
-    "names": ("names.id", "api name pool"),
+    "names": ("names.id", "api name pool module tensor"),
     "kernels": ("kernels.id", "kernel"),
     "frames": ("frames.stack", "stack node_stack end_stack"),
     "contexts": ("contexts.id", "context"),
@@ -86,6 +86,8 @@ def _shifted(name: str, table: pa.Table, offsets: Counter[str], delay: int) -> p
             columns["handle"] = pc.if_else(
                 pa.array(rows), _shifted_ids(columns["handle"], offsets[kind]), columns["handle"]
             )
+        modules = _shifted_ids(columns["value"], offsets["names"])
+        columns["value"] = pc.if_else(pa.array(names_a_module(ops)), modules, columns["value"])
     return pa.table(columns, schema=table.schema)
 
 

@@ -25,6 +25,8 @@ from gpuinspect.trace.events import Op
 from gpuinspect.trace.file.writer import PARQUET_THREADS
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.graphs import count_work
+from gpuinspect.trace.query.holders import highest_moment
+from gpuinspect.trace.query.step_table import step_table
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES
 
@@ -35,6 +37,7 @@ _OWNERS = ("process", "context", "thread")
 _OUTLINE_COLUMNS = ("id", "start", "end", "size", "kind", "pool", *_OWNERS)
 _NO_ROWS = pa.table({})
 _MOST_INTERVALS = 4096
+_WORK_FOR_STEPS = 200_000
 _OUTLINE_SHARE = 0.1  # of the cap, in rows
 
 Mask = NDArray[np.bool_]
@@ -72,6 +75,8 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
 
     chunks = {name: _put_back(recording.chunks.get(name, ()), is_early[name], own) for name, own in left.items()}
     chunks["uses"] = _without(recording.chunks.get("uses", ()), "work", work["id"][~kept["work"]])
+    # Enough of the loop must be there to find it in, and reading all of a long run takes seconds.
+    chunks["steps"] = _steps_before(early if len(work["id"]) > _WORK_FOR_STEPS else recording, until)
     graphs = recording.columns("graphs")
     ended = np.setdiff1d(
         graphs["id"][(graphs["end"] != NO_TIME) & (graphs["end"] < until)], work["graph"][kept["work"]]
@@ -95,6 +100,11 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     )
     manifest = replace(recording.manifest, analysis_version=FINAL_ANALYSIS)
     return replace(_with_chunks(recording, chunks), manifest=manifest, dropped=dropped)
+
+
+def _steps_before(recording: Recording, until: int) -> list[Chunk]:
+    tables = filter(None, (step_table(recording, process) for process in recording.catalog.processes))
+    return [table.as_table().filter(pc.field("end") < until) for table in tables]
 
 
 def _callers(recording: Recording) -> tuple[int, ...]:
@@ -221,7 +231,8 @@ def _outline(recording: Recording, until: int, interval: int, most_rows: int) ->
         early = {column: values[begun] for column, values in rows.items()}
         charted += _curves(early, [(), ("kind",)])
         owned += _curves(early, [("pool",), *((owner, *kind) for owner in _OWNERS for kind in ((), ("kind",)))])
-    overall = _peak_times(owned, until, until)
+    highest = highest_moment(recording)
+    overall = np.append(_peak_times(owned, until, until), np.array(highest[:1] if highest else [], np.int64))
     while until > interval * _MOST_INTERVALS:
         interval *= 2
     while True:
