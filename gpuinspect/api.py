@@ -14,9 +14,9 @@ import pyarrow as pa
 from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.conclusion import conclude
-from gpuinspect.report.formats.as_json import build_report
+from gpuinspect.report.formats.as_json import build_report, describe_stack
 from gpuinspect.report.formats.as_text import render_text
-from gpuinspect.report.tables import TABLE_BUILDERS
+from gpuinspect.report.tables import TABLE_BUILDERS, live_buffers
 from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
 from gpuinspect.trace.recording import Recording
 
@@ -63,10 +63,18 @@ class Trace:
         return list(self._recording.gaps)
 
     def table(self, name: str) -> pa.Table:
-        """One of "allocations", "blocks", "transfers", "kernels" and "ranges". `.to_pandas()` gives a data frame."""
+        """One of "allocations", "blocks", "transfers", "kernels", "ranges" and "steps"."""
         if name not in TABLE_BUILDERS:
             raise GpuInspectError(f"there is no table named {name!r}; the tables are {', '.join(TABLE_BUILDERS)}")
         return TABLE_BUILDERS[name](self._recording)
+
+    def live_at(self, seconds: float) -> pa.Table:
+        """The pool blocks, and the allocations outside pools, that were live then."""
+        return live_buffers(self._recording, round(seconds * 1e9))
+
+    def stack(self, stack: int) -> list[dict[str, Any]]:
+        """The frames behind a table's `stack` column, innermost first."""
+        return describe_stack(self._recording.catalog, stack)
 
     def __str__(self) -> str:
         return render_text(self._recording, self._verdict)

@@ -1,14 +1,18 @@
-"""Compare two runs: findings fixed and new, peaks, bytes by allocation line, and transfers."""
+"""Compare two runs: findings fixed and new, peaks, the call paths that grew, and transfers."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
-from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_files
+from gpuinspect.cli.output import FOR_SHARING, add_output_options, chosen_format, deliver, spare_files, typeset
 
-_FORMATS = ("text", "json")
+if TYPE_CHECKING:
+    from gpuinspect.report.diff.compare import Diff
+
+_FORMATS = ("text", "json", *FOR_SHARING)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,18 +23,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_suppress_option(parser)
 
 
+def _render(style: str, diff: Diff, options: argparse.Namespace) -> str | bytes:
+    from gpuinspect.report.diff.picture import compose_diff, masked
+    from gpuinspect.report.diff.views import render_json, render_text
+
+    if style not in FOR_SHARING:
+        return (render_json if style == "json" else render_text)(diff, (str(options.before), str(options.after)))
+    return typeset(compose_diff(masked(diff), (options.before.name, options.after.name)), style, options.output)
+
+
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
     from gpuinspect.report.conclusion import conclude
     from gpuinspect.report.diff.compare import compare
-    from gpuinspect.report.diff.views import render_json, render_text
     from gpuinspect.suppressions import Verdict
 
     style, suppressions = chosen_format(options, "diff", _FORMATS), shared.suppressions(options)
     before, after = open_trace(options.before), open_trace(options.after)
     diff = compare(before, after, suppressions)
     spare_files(options, [options.before, options.after], before, after)
-    render = render_json if style == "json" else render_text
-    deliver(render(diff, (str(options.before), str(options.after))), options.output)
+    deliver(_render(style, diff, options), options.output)
     new = [change.after for change in diff.with_status("new") if change.after]
     return conclude(after, Verdict(new, [])).exit_code(options.error_exitcode)

@@ -13,9 +13,12 @@ from typing import TYPE_CHECKING
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
+    from gpuinspect.report.model import Report
     from gpuinspect.trace.recording import Recording
 
 _FORMATS_BY_SUFFIX = {"": "text", "txt": "text", "log": "text", "htm": "html"}
+
+FOR_SHARING = ("html", "png", "pdf")
 
 
 def _file_or_none(text: str) -> Path | None:
@@ -80,3 +83,19 @@ def deliver(result: str | bytes, output: Path | None) -> None:
         print(result, end="")
     elif sys.stdout:
         sys.stdout.buffer.write(result)
+
+
+def typeset(report: Report, style: str, output: Path | None) -> bytes:
+    """In one of the formats for sharing."""
+    from gpuinspect.report.formats.as_html import render_html
+
+    if style == "html":
+        return render_html(report).encode()
+    if not output and sys.stdout and sys.stdout.isatty():
+        raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
+    try:
+        from gpuinspect_ui.dialogs.reports import rendering
+    except ImportError as error:
+        raise GpuInspectError(f"{style.upper()} needs Qt, which does not load ({error}); HTML needs none") from None
+    rendering.start_without_display()
+    return rendering.render_report(report, style).data

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
-from gpuinspect.cli.output import add_output_options, chosen_format, deliver, spare_files
-from gpuinspect.errors import GpuInspectError
+from gpuinspect.cli.output import FOR_SHARING, add_output_options, chosen_format, deliver, spare_files, typeset
 
 if TYPE_CHECKING:
     from gpuinspect.suppressions import Verdict
     from gpuinspect.trace.recording import Recording
 
-_FOR_SHARING = ("html", "png", "pdf")
-_FORMATS = ("text", "json", *_FOR_SHARING)
+_FORMATS = ("text", "json", *FOR_SHARING)
 _OMISSIBLE = ("source", "arguments", "output")
 
 
@@ -41,26 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _render(style: str, recording: Recording, verdict: Verdict, options: argparse.Namespace) -> str | bytes:
     from gpuinspect.report.privacy.public_copy import AS_RECORDED, Privacy, redact
 
-    mask = style in _FOR_SHARING if options.mask is None else options.mask
+    mask = style in FOR_SHARING if options.mask is None else options.mask
     privacy = Privacy(mask, *(part not in options.omit for part in _OMISSIBLE))
-    if style not in _FOR_SHARING:
+    if style not in FOR_SHARING:
         from gpuinspect.report.formats.as_json import render_json
         from gpuinspect.report.formats.as_text import render_text
 
         shown = (recording, verdict) if privacy == AS_RECORDED else redact(recording, verdict, privacy)
         return render_json(*shown) if style == "json" else render_text(*shown)
 
-    from gpuinspect.report.compose import compose
-    from gpuinspect.report.formats.as_html import render_html
+    from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
 
-    if style == "html":
-        return render_html(compose(recording, verdict, privacy)).encode()
-    try:
-        from gpuinspect_ui.dialogs.reports import rendering
-    except ImportError as error:
-        raise GpuInspectError(f"{style.upper()} needs Qt, which does not load ({error}); HTML needs none") from None
-    rendering.start_without_display()
-    return rendering.render(recording, verdict, privacy, style).data
+    return typeset(
+        compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT), style, options.output
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -73,8 +64,6 @@ def main(options: argparse.Namespace) -> int:
         shared.suppressions(options),
         options.output,
     )
-    if style in ("png", "pdf") and not output and sys.stdout and sys.stdout.isatty():
-        raise GpuInspectError(f"a terminal cannot show {style.upper()}: give -o report.{style}")
     recording = open_trace(*options.files)
     spare_files(options, options.files, recording)
     verdict = apply_suppressions(recording, suppressions)

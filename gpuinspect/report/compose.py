@@ -9,19 +9,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuinspect.capture.launch.targets import is_managed_threads
+from gpuinspect.report.charts.holders import flame_chart, role_chart, segment_chart
 from gpuinspect.report.charts.memory import breakdown_chart, memory_chart, pool_chart
 from gpuinspect.report.charts.time_axis import TimeAxis
 from gpuinspect.report.charts.work import work_chart
 from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.findings import choose, overview, tell, tell_failure
 from gpuinspect.report.formats.as_text import LINES_HINT, gpu_names, open_call_lines, process_facts
+from gpuinspect.report.holdings import describe_peak, describe_steps, shares, shortage_of
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import FAILED, Finding
 from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.call_tree import call_tree
+from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
+from gpuinspect.trace.query.step_table import step_table
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.version import VERSION
@@ -39,6 +44,7 @@ class Limits:
 ONE_PAGE = Limits(stories=6, rows=8, output_lines=10, charts=2)
 DOCUMENT = Limits(stories=100, rows=64, output_lines=60, charts=8)
 _STORIES_BEFORE_CHARTS = 3
+_MOST_HOLDERS = 6
 _TRACEBACK_LINES = 12
 _COLOURS = {FAILED: "error", "unknown": "text"}
 _DEEP_GAP = "true GPU times: --deep slows kernels down, so the times here are not representative"
@@ -131,7 +137,7 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
         return Paragraph(_sentence(f"{what}: {recording.manifest.why_no(topic) or otherwise}"), "muted")
 
     items: list[Item] = [
-        memory_chart(recording, axis)
+        memory_chart(recording, axis, shortage_of(finding for _, finding in findings))
         or missing("No memory chart", "allocations", "no allocation from CUDA was observed"),
         work_chart(recording, axis, findings)
         or missing("No timeline", "kernels", "no kernel or copy was seen to reach the GPU"),
@@ -153,6 +159,23 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
             missing("No comparison with nvidia-smi", "nvml", "no sample from NVML shows the program holding memory")
         )
     return items + _rest(len(gpus), most, "GPU")
+
+
+def _holders(recording: Recording, findings: Sequence[Finding], most: int) -> list[Item]:
+    items: list[Item] = []
+    if peak := find_peak(recording):
+        items.append(Paragraph(_sentence(describe_peak(peak))))
+        items += [role_chart(peak.holding)] if peak.holding.rows["role"].any() else []
+        items.append(flame_chart(call_tree(recording, peak.holding)))
+        for title, parts in shares(peak.holding, min(most, _MOST_HOLDERS))[-2:]:
+            items.append(
+                Table([title, "Bytes"], [85, 15], [[one_line(name, 200), format_bytes(size)] for name, size in parts])
+            )
+    if (shortage := shortage_of(findings)) and (segments := segment_chart(recording, shortage)):
+        items.append(segments)
+    if steps := step_table(recording):
+        items.append(Paragraph(_sentence(describe_steps(steps))))
+    return items
 
 
 def _last_lines(text: str, most: int) -> list[Item]:
@@ -195,14 +218,15 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
     told: list[Item] = [tell(recording, number, finding) for number, finding in chosen]
     told += [Paragraph(LINES_HINT, "muted")] if told and recording.lacks_lines else []
     charts = Section("Memory and GPU work", _charts(recording, chosen, limits.charts))
+    holders = Section("What held the peak", _holders(recording, findings, limits.rows))
     if len(findings) <= _STORIES_BEFORE_CHARTS:
-        sections = [Section("Findings", told), charts]
+        sections = [Section("Findings", told), charts, holders]
     else:
         by_rule: list[Item] = [overview(recording, findings)]
         if len(chosen) < len(findings):
             others = f"{len(findings) - len(chosen):,} of the {len(findings):,} findings are left out below."
             by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))
-        sections = [Section("Findings by rule", by_rule), charts, Section("Findings", told)]
+        sections = [Section("Findings by rule", by_rule), charts, holders, Section("Findings", told)]
     conclusion = conclude(recording, verdict)
     failed = conclusion.told_failures(verdict)
     last_words = [item for failure in failed[: limits.charts] for item in tell_failure(recording, failure)]

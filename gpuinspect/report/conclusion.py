@@ -31,9 +31,17 @@ class Conclusion:
         return f"{self.ending} {self.found}".strip()
 
     def told_failures(self, verdict: Verdict) -> list[Finding]:
-        """Less the crashes that a rule explains, whose findings say more."""
-        explained = {finding.places[0].stack for finding in verdict.findings if finding.severity == "error"}
-        return [f for f in self.failures if f.rule != SEGMENTATION_FAULT or f.places[0].stack not in explained]
+        """Less those that a rule explains, whose findings say more."""
+        errors = [finding for finding in verdict.findings if finding.severity == "error"]
+        stacks = {finding.places[0].stack for finding in errors}
+        short_of_memory = {finding.process for finding in errors if finding.rule == "out-of-memory"}
+
+        def is_explained(failure: Finding) -> bool:
+            if failure.rule == SEGMENTATION_FAULT:
+                return failure.places[0].stack in stacks
+            return failure.process in short_of_memory and failure.message.partition(":")[0].endswith("OutOfMemoryError")
+
+        return [failure for failure in self.failures if not is_explained(failure)]
 
     def exit_code(self, on_error: int | None, programs_own: int = 0) -> int:
         """For `--error-exitcode`. A run that failed or went unchecked must not pass for a clean one."""

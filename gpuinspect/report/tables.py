@@ -9,10 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuinspect.trace.arrays import taken
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.query.graphs import work_with_nodes
+from gpuinspect.trace.query.holders import has_roles, held_buffers, live_at, role_of
+from gpuinspect.trace.query.step_table import step_table
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
-from gpuinspect.trace.schema import Direction, Kind
+from gpuinspect.trace.schema import Direction, Kind, from_rows
 
 _DIRECTIONS = {direction.value: direction.key for direction in Direction}
 _KINDS = {kind.value: kind.label for kind in Kind}
@@ -72,8 +75,18 @@ def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
             "start_ns": rows["start"],
             "end_ns": _times(rows["end"]),
             **_owners(recording, rows),
+            **_labels(recording, rows),
+            "stack": rows["stack"],
         }
     )
+
+
+def _labels(recording: Recording, rows: Columns) -> dict[str, Any]:
+    roles = looked_up(rows["role"], lambda role: role_of(role).key if has_roles(recording) else None)
+    return {
+        "role": roles,
+        **{name: looked_up(rows[name], recording.catalog.names.get) for name in ("module", "tensor")},
+    }
 
 
 def _allocations(recording: Recording) -> pa.Table:
@@ -84,6 +97,24 @@ def _allocations(recording: Recording) -> pa.Table:
 def _blocks(recording: Recording) -> pa.Table:
     rows = recording.blocks
     return _memory(recording, rows, requested_bytes=rows["requested"].astype(np.int64), segment=_ids(rows["segment"]))
+
+
+def live_buffers(recording: Recording, time: int) -> pa.Table:
+    rows = held_buffers(recording)
+    ids = rows["id"][live_at(rows, time)]
+    everything = recording.holdings
+    found = taken(everything, np.isin(everything["id"], ids))
+    found = taken(found, np.argsort(found["id"]))
+    return _memory(recording, {**found, "stack": rows["stack"][live_at(rows, time)]})
+
+
+def _steps(recording: Recording) -> pa.Table:
+    tables = [*filter(None, (step_table(recording, process) for process in recording.processes))]
+    rows = pa.concat_tables([from_rows("steps", []), *(table.as_table() for table in tables)])
+    numbers = np.concatenate([np.zeros(0, np.int64), *(np.arange(len(table)) + 1 for table in tables)])
+    names = {"start": "start_ns", "end": "end_ns", "live": "live_bytes", "peak": "peak_bytes"}
+    pids = _pids(recording, {"process": rows["process"].to_numpy()})
+    return pa.table({"step": numbers, **{new: rows[old] for old, new in names.items()}, "pid": pids})
 
 
 def _work(recording: Recording, op: Op, describe: Callable[[Columns], dict[str, Any]]) -> pa.Table:
@@ -142,4 +173,5 @@ TABLE_BUILDERS: dict[str, Callable[[Recording], pa.Table]] = {
     "transfers": _transfers,
     "kernels": _kernels,
     "ranges": _ranges,
+    "steps": _steps,
 }

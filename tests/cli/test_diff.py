@@ -70,7 +70,7 @@ def test_refusals(cli):
     faulty, fixed = runs("cupy_list_grows")
     Path("copy").write_bytes(fixed.read_bytes())
     assert "missing" in cli("diff", faulty, "missing").refusal()
-    assert "--format" in cli("diff", faulty, fixed, "-o", "out.pdf").refusal()
+    assert "--format" in cli("diff", faulty, fixed, "-o", "out.docx").refusal()
     assert "itself" in cli("diff", faulty, "copy", "-o", "copy").refusal()
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuinspect.report.charts.drawing import WIDTH, Drawing, Font, Polygon, Shape, Text, box
+from gpuinspect.report.charts.drawing import WIDTH, Drawing, Font, Polygon, Shape, Text, box, severity_mark
 from gpuinspect.report.charts.palette import KIND_COLOURS
 from gpuinspect.report.charts.ticks import byte_step
 from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
 from gpuinspect.report.model import Chart, one_line
 from gpuinspect.trace.arrays import Integers
+from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import PART_LABELS, Breakdown
 from gpuinspect.trace.query.memory_changes import Account, memory_changes
 from gpuinspect.trace.query.steps import Steps, bytes_over_time
@@ -84,7 +85,7 @@ def _is_of_kind(kind: Kind, account: Account) -> bool:
     return account.kind == kind
 
 
-def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
+def memory_chart(recording: Recording, axis: TimeAxis, shortage: Finding | None = None) -> Chart | None:
     changes = memory_changes(recording).driver
     total = bytes_over_time(changes, lambda account: account.kind in ALLOCATION_KINDS)
     if not total.peak:
@@ -95,7 +96,12 @@ def memory_chart(recording: Recording, axis: TimeAxis) -> Chart | None:
             tops = level.at(moments) + (layers[0].tops if layers else 0)
             layers.insert(0, _Layer(kind.label, colour, level.peak, tops))
     drawing = _area_chart(layers, total, "peak of all kinds" if layers[1:] else "peak", axis, 130 if layers[1:] else 90)
-    return Chart("Memory over time", "What the program had allocated from CUDA, stacked by kind.", drawing)
+    caption = "What the program had allocated from CUDA, stacked by kind."
+    if shortage:
+        x, bottom = axis.x(shortage.time), drawing.height - AXIS_HEIGHT
+        drawing.shapes.extend([box(x, _TOP, 1, bottom - _TOP, "error"), severity_mark(x + 0.5, bottom - 8, "error")])
+        caption += f" The red line at {format_duration(shortage.time)} is where memory ran out."
+    return Chart("Memory over time", caption, drawing)
 
 
 def pool_chart(recording: Recording, pool: int, axis: TimeAxis) -> Chart | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpuinspect.trace.events import TensorRole
 from gpuinspect.trace.schema import Direction, Kind
 
 
@@ -36,6 +37,14 @@ COLOURS = {
     "pale-grey": Shades("#cfd5dd", "#474f5c"),
 }
 KIND_COLOURS = {Kind.DEVICE: "blue", Kind.PINNED: "orange", Kind.MAPPED: "green", Kind.MANAGED: "pink"}
+ROLE_COLOURS = {
+    TensorRole.PARAMETERS: "blue",
+    TensorRole.OPTIMIZER: "orange",
+    TensorRole.GRADIENTS: "green",
+    TensorRole.ACTIVATIONS: "pink",
+    TensorRole.TEMPORARY: "pale-purple",
+    TensorRole.OTHER: "grey",
+}
 COPY_COLOURS = {
     Direction.HOST_TO_DEVICE: "blue",
     Direction.DEVICE_TO_HOST: "orange",

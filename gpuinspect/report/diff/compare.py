@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuinspect.analysis.rule import Needs
 from gpuinspect.analysis.rules import RULES
+from gpuinspect.report.diff.call_paths import PathChange, path_changes
 from gpuinspect.report.diff.sites import Site, pair_sites
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
@@ -74,6 +75,7 @@ class Diff:
     lines: list[LineChange]  # the largest change first
     transfers: dict[str, Pair]  # by direction, and "total"
     transferred_bytes: dict[str, Pair]
+    call_paths: list[PathChange]
 
     def with_status(self, status: str) -> list[FindingChange]:
         return [change for change in self.findings if change.status == status]
@@ -212,4 +214,5 @@ def compare(before: Recording, after: Recording, suppressions: Sequence[Suppress
     shown = [change for change in changes if id(change.after or change.before) not in suppressed]
     counts, sizes = (_side_by_side(*sides) for sides in zip(*map(_transfers, runs), strict=True))
     set_aside = len(verdicts[0].suppressed), len(verdicts[1].suppressed)
-    return Diff(before, after, shown, set_aside, *_peaks(runs), _line_changes(before, after), counts, sizes)
+    lines, paths = _line_changes(before, after), path_changes(before, after)
+    return Diff(before, after, shown, set_aside, *_peaks(runs), lines, counts, sizes, paths)

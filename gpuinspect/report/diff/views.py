@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuinspect.report.conclusion import conclude
+from gpuinspect.report.diff.call_paths import PathChange
 from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange, Pair
 from gpuinspect.report.formats.as_json import describe_conclusion, describe_finding, describe_location
 from gpuinspect.suppressions import Verdict
@@ -94,7 +95,12 @@ def _line_rows(line: LineChange) -> list[tuple[str, str, str, str]]:
     return rows
 
 
-def figures(diff: Diff, most_lines: int) -> list[Figures]:
+def largest_changes(diff: Diff, most: int) -> list[PathChange]:
+    chosen = sorted(diff.call_paths, key=lambda own: -abs(own.after - own.before))[:most]
+    return sorted(chosen, key=lambda own: own.before - own.after)
+
+
+def figures(diff: Diff, most_lines: int, with_paths: bool = True) -> list[Figures]:
     peaks = [_row(kind, pair) for kind, pair in diff.peak_bytes.items() if any(pair) or kind == "device"]
     peaks += [_row(f"{pool} blocks", pair) for pool, pair in diff.peak_block_bytes.items()]
     changed = [line for line in diff.lines if any(line.weight)]
@@ -104,8 +110,10 @@ def figures(diff: Diff, most_lines: int) -> list[Figures]:
     transfers = [_row(way, pair) for way, pair in diff.transferred_bytes.items() if any(pair) and way != "total"]
     transfers.append(_row("total", diff.transferred_bytes.get("total", (None, None))))
     transfers.append(_row("copies", diff.transfers.get("total", (None, None)), "{:,}".format))
+    paths = [_row(own.label, (own.before, own.after)) for own in largest_changes(diff, most_lines) if with_paths]
     return [
         Figures("Peak memory", peaks),
+        *([Figures("Held at the peak, by call path", paths)] if paths else []),
         Figures("Bytes allocated, by line", lines, ", ".join(notes) if diff.lines else "no allocations were observed"),
         Figures("Transfers", transfers),
     ]
@@ -133,7 +141,11 @@ def render_text(diff: Diff, names: tuple[str, str]) -> str:
     for table in tables:
         heading = [(table.title, "before", "after", "change")] if table.rows else [(table.title, "", "", "")]
         rows = [*heading, *((f"  {label}", *cells) for label, *cells in table.rows)]
-        sections.append([f"{row[0]:<{width}}{row[1]:>12}{row[2]:>12}{row[3]:>12}".rstrip() for row in rows])
+        sections.append([])
+        for label, *cells in rows:
+            sections[-1] += [label] if len(label) > width else []
+            first = label if len(label) <= width else ""
+            sections[-1].append(f"{first:<{width}}{''.join(f'{cell:>12}' for cell in cells)}".rstrip())
         sections[-1] += [f"  ({table.note})"] if table.note else []
     sections += [[f"{title}:", *(f"  {gap}" for gap in gaps)] for title, gaps in gap_sections(diff)]
     sections.append([conclusion(diff)])
@@ -171,5 +183,9 @@ def render_json(diff: Diff, names: tuple[str, str]) -> str:
         "findings": {status: list(map(finding, diff.with_status(status))) for status in STATUSES},
         **{name: {key: _sides(pair) for key, pair in getattr(diff, name).items()} for name in totals},
         "lines": list(map(line, diff.lines)),
+        "call_paths": [
+            {"stack": list(map(describe_location, own.frames)), "peak_bytes": _sides((own.before, own.after))}
+            for own in diff.call_paths
+        ],
     }
     return json.dumps(document, indent=2) + "\n"

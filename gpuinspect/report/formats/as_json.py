@@ -8,10 +8,13 @@ from typing import Any
 
 from gpuinspect.report.conclusion import Conclusion, conclude
 from gpuinspect.suppressions import Verdict
-from gpuinspect.trace.catalog import Frame
+from gpuinspect.trace.catalog import Catalog, Frame
+from gpuinspect.trace.events import TensorRole
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.query.breakdown import breakdowns
+from gpuinspect.trace.query.holders import find_peak, has_roles
 from gpuinspect.trace.query.owners import managed_threads, process_uses
+from gpuinspect.trace.query.step_table import step_table
 from gpuinspect.trace.query.totals import is_unknown, sees_memory, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS
@@ -20,6 +23,7 @@ REPORT_VERSION = 1
 # What an imported file must hold for a key of the summary to be known.
 _TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "transfers")}
 _TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
+_MOST_STACKS = 50
 _FAILURE_KEYS = ("message", "location", "source", "stack", "thread", "seconds", "pid", "processes")
 
 
@@ -34,6 +38,10 @@ def describe_location(frame: Frame | None) -> dict[str, Any]:
     }
 
 
+def describe_stack(catalog: Catalog, stack: int) -> list[dict[str, Any]]:
+    return [describe_location(frame) for frame in catalog.frames(stack) if frame.owner != "cuda"]
+
+
 def _place(recording: Recording, place: Place) -> dict[str, Any]:
     catalog = recording.catalog
     context, stream = recording.contexts.get(place.context), recording.streams.get(place.stream)
@@ -46,7 +54,7 @@ def _place(recording: Recording, place: Place) -> dict[str, Any]:
         "context": context.number if context else None,
         "stream": stream.name if stream else None,
         "seconds": place.time / 1e9,
-        "stack": [describe_location(frame) for frame in catalog.frames(place.stack) if frame.owner != "cuda"],
+        "stack": describe_stack(catalog, place.stack),
     }
 
 
@@ -93,6 +101,36 @@ def _summary(recording: Recording) -> dict[str, Any]:
     return summary
 
 
+def _peak(recording: Recording) -> dict[str, Any] | None:
+    if not (peak := find_peak(recording)):
+        return None
+    holding, sums = peak.holding, peak.holding.sums("stack")
+    listed = [entry for entry in sums if entry[0]][:_MOST_STACKS]
+    rest = holding.bytes - sum(size for _, size, _ in listed), len(holding.rows["id"]) - sum(n for *_, n in listed)
+    by_stack = [
+        {"bytes": size, "buffers": count, "stack": describe_stack(recording.catalog, stack)}
+        for stack, size, count in [*listed, *[(0, *rest)] * bool(rest[1])]
+    ]
+    by_role = {role.key: 0 for role in TensorRole if role} | {role.key: size for role, size in holding.by_role()}
+    by_module = [{"name": name, "bytes": size} for name, size in holding.by_module()]
+    return {
+        "seconds": peak.time / 1e9,
+        "allocated_bytes": holding.bytes,
+        "reserved_bytes": peak.reserved,
+        "by_stack": by_stack,
+        "by_module": by_module if has_roles(recording) else None,
+        "by_role": by_role if has_roles(recording) else None,
+    }
+
+
+def _memory(recording: Recording) -> dict[str, Any]:
+    steps = step_table(recording)
+    return {
+        "peak": _peak(recording),
+        "steps": steps and {"count": len(steps), "growth_bytes_per_step": steps.growth, "found_from": steps.basis},
+    }
+
+
 def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
     catalog = recording.catalog
     return {
@@ -104,6 +142,7 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
         "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
         "imported_from": recording.manifest.source or None,
         "summary": _summary(recording),
+        "memory": _memory(recording),
         "findings": [describe_finding(recording, finding) for finding in verdict.findings],
         "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
         "open_calls": [

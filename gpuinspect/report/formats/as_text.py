@@ -7,16 +7,20 @@ from collections import Counter
 from dataclasses import replace
 
 from gpuinspect.report.conclusion import conclude
+from gpuinspect.report.holdings import describe_peak, describe_steps, shares
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
+from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.owners import ProcessUse, managed_threads, process_uses
+from gpuinspect.trace.query.step_table import step_table
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
 
 LINES_HINT = "Some places have no file and line. Build with -g, and do not strip the program, to get them."
 _WIDEST_PLACE = 44
+_HOLDERS_SHOWN = 6
 
 
 def whereabouts(recording: Recording, place: Place) -> str:
@@ -80,6 +84,17 @@ def _summary_lines(recording: Recording) -> list[str]:
     ]
 
 
+def _memory_sections(recording: Recording) -> list[list[str]]:
+    sections = []
+    if peak := find_peak(recording):
+        sections.append([f"At the peak, {describe_peak(peak)}."])
+        for title, parts in shares(peak.holding, _HOLDERS_SHOWN):
+            sections[-1] += [f"  {title}:", *(f"    {format_bytes(size):>9}  {label}" for label, size in parts)]
+    if steps := step_table(recording):
+        sections.append([f"{describe_steps(steps)}."])
+    return sections
+
+
 def _owner_sections(recording: Recording) -> list[list[str]]:
     sections = []
     for gpu in breakdowns(recording):
@@ -114,7 +129,9 @@ def open_call_lines(recording: Recording) -> list[str]:
 
 
 def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
-    sections = [_summary_lines(recording), *_owner_sections(recording)] if with_summary else []
+    sections = []
+    if with_summary:
+        sections += [_summary_lines(recording), *_memory_sections(recording), *_owner_sections(recording)]
     conclusion = conclude(recording, verdict)
     sections += [_failure_lines(recording, failure) for failure in conclusion.told_failures(verdict)]
     sections += [finding_lines(recording, finding) for finding in verdict.findings]
