@@ -19,6 +19,7 @@ from gpuinspect.samples import find_sample
 from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.file.writer import write_compact
 from gpuinspect.trace.schema import TABLES
+from gpuinspect_ui.shell.views import VIEWS
 from gpuinspect_ui.shell.window import MainWindow
 from gpuinspect_ui.style.theme import LIGHT, theme
 
@@ -88,14 +89,20 @@ class User:
     def wait(self, condition):
         self._qtbot.waitUntil(lambda: bool(condition()), timeout=30_000)
 
-    def open(self, trace):
-        """A sample's name, or a path. Returns the workspace."""
+    def open(self, trace, view="Problems"):
+        """A sample's name, or a path. Returns the workspace. Without a view, it stays on the one that it opens on."""
         before = self.window.workspace
         self.window.open_trace(self._up_to_date(trace))
         self.wait(lambda: self.window.workspace not in (None, before) or self.window.banner.isVisible())
         assert not self.window.banner.isVisible(), self.window.banner.message.text()
         self._qtbot.wait(1)  # for the layout
+        if view:
+            self.click_view(view)
         return self.window.workspace
+
+    def click_view(self, view):
+        self.click_tool(self.window.menus.views[view])
+        self._qtbot.wait(1)
 
     def wait_for_output(self, text):
         """From the program in the front tab. Returns every process that the window has started for it."""
@@ -117,7 +124,10 @@ class User:
         self.click(self.window.toolbar.widgetForAction(action))
 
     def click_tab(self, title):
-        """The tab of a pane, by the start of its label."""
+        """The tab of a pane, by the start of its label, in this view or else in the first that has it."""
+        name = next(name for name, dock in self.window.workspace.docks.items() if dock.title == title)
+        if self.window.workspace.docks[name].isHidden():
+            self.click_view(next(view for view, layout in VIEWS.items() if name in layout.tabs))
         for bar in self.window.workspace.findChildren(QTabBar):
             for index in range(bar.count() * bar.isVisible()):
                 if bar.tabText(index).startswith(title):

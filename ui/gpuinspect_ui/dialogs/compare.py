@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QDialog, QPushButton, QWidget
 
+from gpuinspect.report.charts.drawing import Drawing
 from gpuinspect.report.diff.compare import STATUSES, Diff, compare
+from gpuinspect.report.diff.picture import overlay_chart
 from gpuinspect.report.diff.views import (
     HEADINGS,
     conclusion,
@@ -18,9 +21,11 @@ from gpuinspect.report.diff.views import (
     latest,
     render_text,
 )
+from gpuinspect.report.model import Chart
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.recording import Recording
-from gpuinspect_ui.style.theme import theme
+from gpuinspect_ui.dialogs.reports.painting import Fonts, paint
+from gpuinspect_ui.style.theme import DARK, theme
 from gpuinspect_ui.style.widgets import ElidedLabel, Sheet, coloured, column, escape, glyph_rows, label, row, split
 
 _MOST_LINES = _MOST_FINDINGS = 200
@@ -72,6 +77,29 @@ def _figures_markup(diff: Diff) -> str:
     return f'<table width="100%" cellspacing="0" cellpadding="3">{"".join(lines)}</table>'
 
 
+class _Overlay(QWidget):
+    """The two runs' memory over time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drawing: Drawing | None = None
+        self.hide()
+
+    def show_chart(self, chart: Chart | None) -> None:
+        self.drawing = chart.drawing if chart else None
+        self.setFixedHeight(round(chart.drawing.height) + 8 if chart else 0)
+        self.setToolTip(chart.caption if chart else "")
+        self.setVisible(bool(chart))
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor(theme.colours.base))
+            if self.drawing:
+                painter.translate(max(0, self.width() - round(self.drawing.width)) // 2, 4)
+                paint(painter, self.drawing, Fonts(), theme.colours is DARK)
+
+
 class DiffDialog(QDialog):
     ready = Signal()
 
@@ -85,7 +113,7 @@ class DiffDialog(QDialog):
     ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Compare runs")
-        self.resize(1040, 620)
+        self.resize(1040, 680)
         self.diff: Diff | None = None
         self._runs, self._names, self._suppressions = (before, after), names, suppressions
         self._pending: Future[Diff] | None = None
@@ -93,7 +121,7 @@ class DiffDialog(QDialog):
         self._timer.timeout.connect(self._collect)
 
         self.verdict, self.subjects = label(role="heading", wrap=True, scale=1.2), ElidedLabel("muted")
-        self.findings, self.figures = Sheet(), Sheet()
+        self.findings, self.figures, self.overlay = Sheet(), Sheet(), _Overlay()
         self.swap_button, self.copy_button = QPushButton("&Swap runs"), QPushButton("Copy as &text")
         close = QPushButton("Close", default=True)
         self.swap_button.clicked.connect(self._swap)
@@ -101,10 +129,11 @@ class DiffDialog(QDialog):
         close.clicked.connect(self.accept)
         layout = column(
             column(self.verdict, self.subjects, margins=(12, 10), spacing=4),
+            self.overlay,
             split(Qt.Orientation.Horizontal, (self.findings, 11), (self.figures, 10)),
             row(self.swap_button, self.copy_button, None, close, margins=(12, 8)),
         )
-        layout.setStretch(1, 1)
+        layout.setStretch(2, 1)
         self.setLayout(layout)
         theme.changed.connect(self._draw)
         self._start()
@@ -128,6 +157,7 @@ class DiffDialog(QDialog):
             return
         self.diff = self._pending.result()
         self.verdict.setText(conclusion(self.diff))
+        self.overlay.show_chart(overlay_chart(self.diff))
         self._allow_actions(True)
         self._draw()
         self.ready.emit()

@@ -21,6 +21,10 @@ _IN_PANES = {
         ("Z", "Zoom to what is selected"),
         ("L", "Follow a running program"),
     ],
+    "Flame graph": [
+        ("Click, arrows", "Show a call's source and buffers"),
+        ("Double click, Enter", "Zoom to a call; to “all” to zoom out"),
+    ],
     "Tables and findings": [
         ("Ctrl+F", "Filter allocations"),
         ("Ctrl+C", "Copy the selected rows or finding"),

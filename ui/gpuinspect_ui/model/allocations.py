@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.arrays import Mask, Rows, groups
+from gpuinspect.trace.query.holders import role_of
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
@@ -50,6 +51,16 @@ def line_of(recording: Recording, stack: int) -> tuple[str, str] | None:
     return (location.file, location.place) if location else None
 
 
+def _label_columns(recording: Recording, buffers: Buffers) -> list[Column]:
+    rows, names = buffers.rows, recording.catalog.names
+    return [
+        Column("Role", rows["role"], lambda role: role_of(role).label),
+        Column(
+            "Tensor or module", np.where(rows["tensor"], rows["tensor"], rows["module"]), lambda i: names.get(i, "")
+        ),
+    ]
+
+
 def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -> list[Column]:
     rows, catalog = buffers.rows, recording.catalog
     lifetimes = rows["end"] - rows["start"]
@@ -58,6 +69,7 @@ def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -
         Column("Buffer", rows["id"], lambda buffer: f"#{buffer}", searched=False),
         Column("Size", rows["size"], format_bytes, numeric=True),
         Column("Kind", rows["kind"], lambda kind: Kind(kind).label, symbols="kind"),
+        *(_label_columns(recording, buffers) if buffers.has_roles else ()),
         Column("Allocated at", rows["stack"], catalog.place),
         Column("Thread", rows["thread"], lambda thread: thread_label(recording, thread)),
         Column("Context", rows["context"], lambda key: context_label(recording, key).replace("context ", "")),
@@ -84,7 +96,7 @@ def _line_columns(recording: Recording, lines: list[Line]) -> list[Column]:
     ]
 
 
-def _matching(buffers: Buffers, columns: list[Column], live: Mask, word: str) -> Mask:
+def _matching(recording: Recording, buffers: Buffers, columns: list[Column], live: Mask, word: str) -> Mask:
     rows = buffers.rows
     with contextlib.suppress(ValueError, OverflowError):
         if word.startswith("#"):
@@ -92,7 +104,13 @@ def _matching(buffers: Buffers, columns: list[Column], live: Mask, word: str) ->
         if word.startswith("0x"):
             address = np.uint64(int(word, 16))
             return (rows["address"] <= address) & (address - rows["address"] < rows["size"])
-    return live if word == "live" else containing(columns, word)
+    if word == "live":
+        return live
+
+    def whole_stack(stack: int) -> str:
+        return " ".join(f"{frame.function} {frame.place}" for frame in recording.catalog.frames(stack))
+
+    return containing([*columns, Column("", rows["stack"], whole_stack)], word)
 
 
 def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Table:
@@ -108,7 +126,10 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
         why_empty = "All that was allocated in the measured stretch was freed"
         why_empty += ". Set the time cursor to see what was left then." if moment is None else " by the time cursor."
     for word in arrangement.text.casefold().split() if selected.any() else ():
-        selected, why_empty = selected & _matching(buffers, columns, live, word), "No allocation matches the filter."
+        selected, why_empty = (
+            selected & _matching(recording, buffers, columns, live, word),
+            "No allocation matches the filter.",
+        )
     if not listed.any():
         why_empty = why_lacking(recording, "allocations") or "No allocation was observed."
     shown = np.flatnonzero(selected)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuinspect.trace.arrays import Columns, Mask, Rows, find_sorted
 from gpuinspect.trace.query.buffers import BufferColumns, buffer_columns
+from gpuinspect.trace.query.holders import has_roles
 from gpuinspect.trace.query.memory_changes import buffer_lifetimes, memory_changes
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
@@ -16,7 +17,8 @@ from gpuinspect.wording import format_bytes
 
 
 def described_buffers(recording: Recording) -> BufferColumns:
-    return buffer_columns(recording, "stack", "api", "address", "remark")
+    labels = ("role", "module", "tensor") if has_roles(recording) else ()
+    return buffer_columns(recording, "stack", "api", "address", "remark", *labels)
 
 
 class Buffers:
@@ -26,6 +28,7 @@ class Buffers:
         self.changes = memory_changes(recording)
         described = described_buffers(recording)
         self.rows: Columns = {**described.rows, **buffer_lifetimes(recording)}
+        self.has_roles, self._names = "role" in self.rows, recording.catalog.names
         self.remarks = described.texts  # by the column `remark`
         self.is_block: Mask = self.rows["is_block"]
         self.has_pools = any(account.is_segment for account in self.changes.driver.accounts)
@@ -52,7 +55,10 @@ class Buffers:
 
     def phrase(self, buffer: int) -> str:
         found = self.find(buffer)
-        return f"buffer #{buffer}" + (f" ({format_bytes(found['size'])}, {Kind(found['kind']).label})" if found else "")
+        if not found:
+            return f"buffer #{buffer}"
+        what = self._names.get(found.get("tensor", 0)) or self._names.get(found.get("module", 0))
+        return f"buffer #{buffer} ({format_bytes(found['size'])}, {what or Kind(found['kind']).label})"
 
     def live_at(self, moment: int | None) -> Mask:
         """None stands for the end."""

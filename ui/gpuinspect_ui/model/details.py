@@ -12,6 +12,7 @@ from gpuinspect.trace.arrays import distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.graphs import count_rows, graph_contents
+from gpuinspect.trace.query.holders import role_of
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Direction, Kind, Mode
 from gpuinspect.wording import counted, format_bytes, format_duration
@@ -53,6 +54,8 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
         "Extent": f"{buffer['size']:,} bytes" + f" at {buffer['address']:#x}" * (buffer["address"] > 0),
         "Lifetime": unfreed if life.end is None else format_duration(life.end - life.start),
         "Used by": ", ".join(counted(*use) for use in uses if use[0]) or "nothing that was observed",
+        "Role": role_of(buffer["role"]).label if buffer.get("role") else "",
+        "Module": recording.catalog.names.get(buffer.get("module", 0), ""),
         "Remark": buffers.remarks[buffer["remark"]],
     }
     gap = (life.skipped_after, f"{counted(life.skipped, 'more use')}, marked on the timeline") if life.skipped else None

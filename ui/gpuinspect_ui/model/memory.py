@@ -1,25 +1,36 @@
-"""Bytes in use over time, stacked by kind, context or thread."""
+"""Bytes in use over time, stacked by who holds them or by what they are."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuinspect.trace.arrays import distinct
+from gpuinspect.trace.arrays import Columns, combinations, distinct, taken
+from gpuinspect.trace.call_paths import module_family, site_of
+from gpuinspect.trace.events import TensorRole
 from gpuinspect.trace.memo import Seen
 from gpuinspect.trace.query.buffers import BUFFER_TABLES
+from gpuinspect.trace.query.holders import held_buffers, live_at, role_of
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.steps import LiveBytes, Steps
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect_ui.model.owners import Owner, context_label, thread_label
 
-STACKINGS = ("kind", "context", "thread")
+BY_LABEL = ("role", "module", "line")  # a buffer's label may change, so these are made afresh and not extended
+STACKINGS = ("kind", "context", "thread", *BY_LABEL)
+# From the bottom up: what lasts comes first.
+ROLE_ORDER = [
+    TensorRole[name] for name in ("PARAMETERS", "OPTIMIZER", "GRADIENTS", "ACTIVATIONS", "TEMPORARY", "OTHER")
+]
 MOST_LAYERS = 6
+_NO_MODULE = "no module"
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,42 @@ def memory_history(recording: Recording, owner: Owner, stacking: str, nvml: tupl
     ]
     peak, peak_time = (tops[-1].peak, tops[-1].peak_time) if tops else (0, 0)
     return MemoryHistory(layers, reserved, peak, peak_time, *nvml)
+
+
+def _labels(recording: Recording, rows: Columns, stacking: str) -> tuple[list[str], NDArray[np.int32]]:
+    """Each distinct value's label, and the index of each buffer's value."""
+    catalog = recording.catalog
+    name: Callable[[int], str] = {
+        "role": lambda role: role_of(role).key,
+        "module": lambda module: module_family(catalog.names.get(module, "")) or _NO_MODULE,
+        "line": lambda stack: site.place if (site := site_of(catalog.frames(stack)).frame) else "unknown",
+    }[stacking]
+    values, codes = combinations(rows["stack" if stacking == "line" else stacking])
+    return [name(value) for (value,) in values], codes
+
+
+def restacked(recording: Recording, history: MemoryHistory, owner: Owner, stacking: str) -> MemoryHistory:
+    """By one of `BY_LABEL`. Those that hold the most at the peak get layers of their own."""
+    rows = held_buffers(recording)
+    rows = taken(rows, owner.mask(rows)) if owner.columns else rows
+    labels, codes = _labels(recording, rows, stacking)
+    sizes, at_peak = rows["size"].astype(np.int64), Counter[str]()
+    for label, size in zip(labels, np.bincount(codes, sizes * live_at(rows, history.peak_time)).tolist(), strict=True):
+        at_peak[label] += size
+    names = [role.key for role in ROLE_ORDER] if stacking == "role" else [name for name, _ in at_peak.most_common()]
+    if len(names) > MOST_LAYERS:
+        names[MOST_LAYERS - 1 :] = [f"{len(names) - MOST_LAYERS + 1} others"]
+    levels = np.array([names.index(label) if label in names else len(names) - 1 for label in labels], np.uint8)[codes]
+    freed = rows["end"] != NO_TIME
+    times = np.concatenate([rows["until"][freed], rows["start"]])  # at one instant, frees come first
+    order = np.argsort(times, kind="stable")
+    amounts, changed = (np.concatenate([own[freed] * sign, own])[order] for own, sign in ((sizes, -1), (levels, 1)))
+    times = times[order]
+    layers = [
+        Layer(names[level], level, Steps.of(times, np.cumsum(amounts * (changed <= level))))
+        for level in distinct(levels).tolist()
+    ]
+    return replace(history, layers=layers)
 
 
 def nvml_usage(recording: Recording) -> tuple[Steps, str]:

@@ -12,8 +12,9 @@ _UNARRANGED = TableQuery()
 
 
 class Subject(NamedTuple):
-    kind: str  # "buffer", "work", "call", "range", "line", "context"; or the query's own "owner" or "stretch"
-    id: int = 0  # of a call or a range, its row; of a line, one of its stacks
+    # "buffer", "work", "call", "range", "line", "context", "holder" or "step"; or the query's "owner" or "stretch".
+    kind: str
+    id: int = 0  # of a call, a range or a step, its row; of a line, one of its stacks; of a holder, its node
 
 
 @dataclass(frozen=True)
@@ -27,4 +28,9 @@ class Query:
     allocations: TableQuery = _UNARRANGED
     segments: bool = False  # list what the driver handed out, instead of the pools' blocks
     transfers: TableQuery = _UNARRANGED
+    steps: TableQuery = _UNARRANGED
+    other_step: int | None = None  # that the subject is compared with
+    at_peak: bool = False  # the holders, even though memory ran out at another moment
+    folded: bool = False  # these two shape the call tree
+    inverted: bool = False
     wanted: frozenset[str] = frozenset()  # the parts of a snapshot that are only made for a pane on screen

@@ -10,12 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from gpuinspect.report.holdings import shortage_of
 from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
 from gpuinspect.trace.query.graphs import COUNTED, count_work
 from gpuinspect.trace.query.owners import ManagedThread, callers, managed_threads
+from gpuinspect.trace.query.step_table import StepTable, step_table
 from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
 from gpuinspect_ui.model import details
@@ -23,9 +25,10 @@ from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers, described_buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
 from gpuinspect_ui.model.details import Story
+from gpuinspect_ui.model.holders import Holders, find_holders, holder_story
 from gpuinspect_ui.model.lanes import Timeline
 from gpuinspect_ui.model.life import Life, trace_life
-from gpuinspect_ui.model.memory import MemoryHistory, memory_history, nvml_usage
+from gpuinspect_ui.model.memory import BY_LABEL, MemoryHistory, memory_history, nvml_usage, restacked
 from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
 from gpuinspect_ui.model.output import output_until
@@ -34,6 +37,7 @@ from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, find_owners, l
 from gpuinspect_ui.model.parts import Parts
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
+from gpuinspect_ui.model.steps import list_steps, step_story
 from gpuinspect_ui.model.table import Table
 from gpuinspect_ui.model.timeline import build_timeline, calls_of, stream_layers
 from gpuinspect_ui.model.transfers import list_transfers, measure_copies
@@ -69,6 +73,9 @@ class Snapshot:
     memory_map: MemoryMap | None = None
     contexts: ContextGrid | None = None
     breakdowns: list[Breakdown] | None = None
+    holders: Holders | None = None
+    step_table: StepTable | None = None
+    steps: Table | None = None
 
     def owner_row(self, owner: Owner) -> OwnerRow:
         return next((row for row in self.owners if row.owner == owner), self.owners[0])
@@ -99,9 +106,26 @@ def take_snapshot(
     everyone = [row.owner for row in snapshot.owners]
     timeline = part("timeline", lambda: build_timeline(recording, owner, everyone), owner)
     life = paced("life", lambda: trace_life(recording, buffers, query.buffer), query.buffer)
-    told = query.subject, owner, moment, query.stretch, query.buffer
-    story = paced("story", lambda: _tell(recording, query, buffers, timeline, snapshot.owners, life), *told)
-    mapped = moment if moment is not None or recording.live else _fullest(snapshot.memory, life)
+    memory, shortage = snapshot.memory, shortage_of(snapshot.outcome.entries)
+    if query.stacking in BY_LABEL:
+        stacked = paced("restacked", lambda: restacked(recording, memory, owner, query.stacking), owner, query.stacking)
+        memory = replace(memory, layers=stacked.layers)
+    ran_out = shortage.time if shortage else None
+    held = owner, moment, query.stretch, query.at_peak, query.folded, query.inverted, ran_out
+    holders = if_wanted("holders", lambda: find_holders(recording, query, memory.peak_time, ran_out), *held)
+    steps = if_wanted("steps", lambda: step_table(recording, owner.process), owner.process)
+
+    def tell() -> Story | None:
+        match query.subject:
+            case Subject("holder", node) if holders:
+                return holder_story(recording, buffers, holders, node)
+            case Subject("step", step):
+                return step_story(recording, steps, step, query.other_step)
+        return _tell(recording, query, buffers, timeline, snapshot.owners, life)
+
+    story = paced("story", tell, query.subject, query.buffer, query.other_step, *held, bool(holders), bool(steps))
+    fullest = memory.peak_time if ran_out is None or query.at_peak else ran_out
+    mapped = moment if moment is not None or recording.live else _while_alive(fullest, life)
     return replace(
         snapshot,
         busy=part("busy", lambda: busy_stretch(recording)),
@@ -109,6 +133,12 @@ def take_snapshot(
         event_arrows=paced("arrows", lambda: event_arrows(recording)),
         is_loading=False,
         life=life,
+        memory=memory,
+        holders=holders,
+        step_table=steps,
+        steps=parts.get_lasting(recording, "step rows", lambda: list_steps(steps, query.steps), steps, query.steps)
+        if "steps" in query.wanted
+        else None,
         story=story or snapshot.story,
         transfers=if_wanted("transfers", transfers, owner, moment, query.transfers),
         memory_map=if_wanted("memory_map", memory_map, owner, mapped),
@@ -134,6 +164,7 @@ def first_look(
     managed = part("managed", lambda: _managed_threads(recording))
     outcome = part("outcome", lambda: judge(recording, suppressions, managed.values()), tuple(suppressions))
     nvml = lasting("nvml", lambda: nvml_usage(recording), recording.written("samples").rows)
+    stacking = "kind" if query.stacking in BY_LABEL else query.stacking
     listed = owner, moment, query.stretch, query.allocations, query.segments
     return Snapshot(
         recording=recording,
@@ -147,7 +178,7 @@ def first_look(
         lacks_lines=recording.lacks_lines,
         buffers=buffers,
         owners=part("owners", lambda: list_owners(recording, find_owners(recording), managed, moment), moment),
-        memory=part("memory", lambda: memory_history(recording, owner, query.stacking, nvml), owner, query.stacking),
+        memory=part("memory", lambda: memory_history(recording, owner, stacking, nvml), owner, stacking),
         timeline=Timeline([], recording.written("events"), np.zeros(0, np.uint32), {}),
         event_arrows={"to_time": np.zeros(0, np.int64)},
         is_loading=True,
@@ -188,10 +219,9 @@ def _breakdowns(recording: Recording, moment: int | None) -> list[Breakdown]:
     return breakdowns(recording, recording.duration if moment is None and recording.live else moment)
 
 
-def _fullest(memory: MemoryHistory, life: Life | None) -> int:
-    """The peak, unless the selected buffer did not exist then."""
-    missed = life and not life.start <= memory.peak_time < (life.end or memory.peak_time + 1)
-    return life.start if life and missed else memory.peak_time
+def _while_alive(time: int, life: Life | None) -> int:
+    """That time, unless the selected buffer did not exist then."""
+    return life.start if life and not life.start <= time < (life.end or time + 1) else time
 
 
 def _tell(

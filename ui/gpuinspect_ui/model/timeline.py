@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.trace.arrays import Columns, Rows, groups, groups_by
-from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.events import Flag, Op, is_about_blocks
 from gpuinspect.trace.gpu_times import WorkTimes
 from gpuinspect.trace.growing import Revision
 from gpuinspect.trace.memo import Seen
@@ -64,7 +64,7 @@ def _call_activities(calls: Columns) -> NDArray[np.uint8]:
     may_wait = (op == Op.SYNC_STREAM) | (op == Op.SYNC_EVENT) | (op == Op.SYNC_CONTEXT) | (op == Op.COPY)
     returns_at_once = flags & Flag.ASYNC != 0
     activities = np.where(may_wait & ~returns_at_once, np.uint8(Activity.WAIT), np.uint8(Activity.CALL))
-    activities *= (op != Op.BLOCK_ALLOCATE) & (op != Op.BLOCK_FREE) & ~describes_graph(op)
+    activities *= ~is_about_blocks(op) & ~describes_graph(op)
     # To a query, "not ready" is an answer and no failure.
     activities[(calls["result"] != 0) & ~(may_wait & returns_at_once & (op != Op.COPY))] = Activity.FAILED_CALL
     activities *= named & (flags & (Flag.ENTRY | Flag.VOID) == 0)

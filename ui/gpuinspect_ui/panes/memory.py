@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from functools import partial
 
+from PySide6.QtWidgets import QWidget
+
 from gpuinspect.wording import format_bytes, format_duration
 from gpuinspect_ui.model.memory import STACKINGS
 from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.style.widgets import Chip, ElidedLabel, button
+from gpuinspect_ui.style.widgets import Chip, ElidedLabel, button, row
 from gpuinspect_ui.timeline.chart import MemoryChart
 
 
@@ -26,17 +28,19 @@ class MemoryPane(Pane):
         }
         for choice in self.stackings.values():
             choice.setAutoExclusive(True)
-        self.lay_out(
-            "Memory", [self.owner_filter, self.moment, self.totals, None, *self.stackings.values()], self.chart
-        )
+        stackings = QWidget()
+        stackings.setLayout(row(*self.stackings.values(), spacing=0))
+        self.lay_out("Memory", [self.owner_filter, self.moment, self.totals, None, stackings], self.chart)
 
     def refresh(self) -> None:
         query = self.snapshot.query
-        row = self.snapshot.owner_row(query.owner)
-        totals = f"{format_bytes(row.total.live)} live, {format_bytes(row.total.peak)} at the peak"
-        self.totals.show_text(totals if row.total.peak else "")
-        self.owner_filter.show_text("" if query.owner == EVERYONE else f"Only {row.label}")
+        own = self.snapshot.owner_row(query.owner)
+        totals = f"{format_bytes(own.total.live)} live, {format_bytes(own.total.peak)} at the peak"
+        self.totals.show_text(totals if own.total.peak else "")
+        self.owner_filter.show_text("" if query.owner == EVERYONE else f"Only {own.label}")
         self.moment.show_text("" if query.moment is None else f"At {format_duration(query.moment)}")
+        for name in ("role", "module"):
+            self.stackings[name].setVisible(self.snapshot.buffers.has_roles)
         self.stackings[self.selection.query.stacking].setChecked(True)
         self.chart.show_snapshot(self.snapshot)
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import zlib
 from itertools import pairwise
 
 from PySide6.QtCore import QByteArray, QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QSpacerItem, QTabWidget, QWidget
 
+from gpuinspect_ui.shell.views import Layout
 from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.style.widgets import column
 
-LEFT, MIDDLE, RIGHT, TABS = "left", "middle", "right", "tabs"  # the tabs lie under the middle column
-_WIDTHS = {LEFT: 19, MIDDLE: 53, RIGHT: 28}
-_TABS_HEIGHT = 29
+_WIDTHS = (19, 53, 28)
+_STATE_VERSION = 1369505618  # as in the layouts that the first release saved
 _GRIP_HEIGHT = 5
 _FIXED = QSizePolicy.Policy.Fixed
 _ACROSS, _DOWN = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
@@ -56,10 +55,10 @@ class _Grip(QWidget):
 
 
 class Dock(QDockWidget):
-    def __init__(self, area: DockArea, name: str, title: str, content: QWidget, place: str, share: int) -> None:
+    def __init__(self, area: DockArea, name: str, title: str, content: QWidget, has_heading: bool) -> None:
         # A dock without a parent gets a window's edges, and a drag on its grip then resizes it.
         super().__init__(title, area)
-        self.title, self.place, self.share = title, place, share
+        self.title, self.has_heading = title, has_heading
         self.grip = _Grip()
         self.setObjectName(name)
         self.setTitleBarWidget(self.grip)
@@ -72,11 +71,11 @@ class DockArea(QMainWindow):
 
     rearranged = Signal()
 
-    def __init__(self, parent: QWidget) -> None:
+    def __init__(self, parent: QWidget, layout: Layout) -> None:
         super().__init__(parent)  # from the start, since every change of parent styles all the panes again
         self.resize(parent.size())  # a saved arrangement is fitted to it
         self.docks: dict[str, Dock] = {}
-        self._is_default, self._arranging = True, False
+        self._layout, self._is_default, self._arranging = layout, True, False
         self.setWindowFlags(Qt.WindowType.Widget)
         self.setDockOptions(self.DockOption.AllowNestedDocks | self.DockOption.AllowTabbedDocks)
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
@@ -87,7 +86,7 @@ class DockArea(QMainWindow):
         self.docks[dock.objectName()] = dock
         dock.dockLocationChanged.connect(self._note_change)
 
-    def show_pane(self, name: str) -> None:
+    def open_pane(self, name: str) -> None:
         """Opens it, and brings its tab to the front."""
         if self.docks[name].isHidden():
             self.docks[name].show()
@@ -100,21 +99,21 @@ class DockArea(QMainWindow):
 
     def arrangement(self) -> QByteArray | None:
         """None for the default."""
-        return None if self._is_default else self.saveState(self._version())
+        return None if self._is_default else self.saveState(_STATE_VERSION)
 
-    def arrange(self, arrangement: QByteArray | None = None) -> None:
-        """An arrangement of another set of panes gives way to the default."""
-        self._arranging = True
+    def arrange(self, layout: Layout, arrangement: QByteArray | None = None) -> None:
+        """A pane that the arrangement does not know stays closed. One that Qt refuses gives way to the layout."""
+        self._layout, self._arranging = layout, True
         self._stack()
-        self._is_default = not (arrangement and self.restoreState(arrangement, self._version()))
+        self._is_default = not (arrangement and self.restoreState(arrangement, _STATE_VERSION))
         self._arranging = False
         self._share_room()
         self.label_loose_panes()
 
     def label_loose_panes(self) -> None:
         """A pane that has left the tabs has nothing else to say what it is."""
-        for dock in self._in(TABS):
-            dock.grip.show_title("" if self.tabifiedDockWidgets(dock) else dock.windowTitle())
+        for dock in self.docks.values():
+            dock.grip.show_title("" if dock.has_heading or self.tabifiedDockWidgets(dock) else dock.windowTitle())
 
     def event(self, event: QEvent) -> bool:
         handled = super().event(event)
@@ -128,38 +127,36 @@ class DockArea(QMainWindow):
     def showEvent(self, event: QShowEvent) -> None:
         self._share_room()
 
-    def _version(self) -> int:
-        return zlib.crc32(" ".join(self.docks).encode()) >> 1
-
-    def _in(self, place: str) -> list[Dock]:
-        return [dock for dock in self.docks.values() if dock.place == place]
-
-    def _columns(self) -> list[list[Dock]]:
-        return [self._in(LEFT), [*self._in(MIDDLE), self._in(TABS)[0]], self._in(RIGHT)]
+    def _columns(self) -> list[dict[Dock, int]]:
+        layout = self._layout
+        columns = layout.left, {**layout.middle, layout.tabs[0]: layout.tabs_share}, layout.right
+        return [{self.docks[name]: shares[name] for name in shares} for shares in columns]
 
     def _stack(self) -> None:
         for dock in self.docks.values():
             self.removeDockWidget(dock)
         for docks in self._columns():
-            self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, docks[0], _ACROSS)
+            self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, next(iter(docks)), _ACROSS)
         for docks in self._columns():
             for upper, lower in pairwise(docks):
                 self.splitDockWidget(upper, lower, _DOWN)
-        for before, after in pairwise(self._in(TABS)):
-            self.tabifyDockWidget(before, after)
-        for dock in self.docks.values():
-            dock.show()
-        self._in(TABS)[0].raise_()
+        closed = [name for name in self.docks if name not in self._layout.panes]  # they open among the tabs
+        for before, after in pairwise([*self._layout.tabs, *closed]):
+            self.tabifyDockWidget(self.docks[before], self.docks[after])
+        for name, dock in self.docks.items():
+            dock.setVisible(name not in closed)
+        self.docks[self._layout.tabs[0]].raise_()
 
     def _share_room(self) -> None:
         if not self._is_default or not self.docks:
             return
         columns = self._columns()
-        widths = [self.width() * share // 100 for share in _WIDTHS.values()]
-        self.resizeDocks([docks[0] for docks in columns], widths, _ACROSS)
+        widths = [self.width() * share // 100 for share in _WIDTHS]
+        self.resizeDocks([next(iter(docks)) for docks in columns], widths, _ACROSS)
         for docks in columns:
-            shares = [_TABS_HEIGHT if dock.place == TABS else dock.share for dock in docks]
-            self.resizeDocks(docks, [self.height() * share // sum(shares) for share in shares], _DOWN)
+            self.resizeDocks(
+                [*docks], [self.height() * share // sum(docks.values()) for share in docks.values()], _DOWN
+            )
 
     def _note_change(self) -> None:
         if not self._arranging:

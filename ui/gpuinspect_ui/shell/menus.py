@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QSize, Qt
@@ -16,6 +17,7 @@ from gpuinspect_ui.shell.commands.suppressing import Suppressing
 from gpuinspect_ui.shell.commands.view import ViewCommands
 from gpuinspect_ui.shell.protocol import Shell
 from gpuinspect_ui.shell.status import Badge, Tally
+from gpuinspect_ui.shell.views import VIEWS
 from gpuinspect_ui.style.icons import icon
 from gpuinspect_ui.style.theme import MODES, theme
 
@@ -81,6 +83,9 @@ class Menus(QObject):
         ):
             for action in actions:
                 action.setEnabled(bool(usable))
+        for name, action in self.views.items():
+            action.setEnabled(bool(shell.workspace))
+            action.setChecked(bool(shell.workspace and shell.workspace.view == name))
         self.filter.setEnabled(bool(shell.workspace))
         if self.filter.text() != (shell.workspace.allocations.filter.text() if shell.workspace else ""):
             self.filter.clear()  # another tab is in front, or the table's own box has taken over
@@ -134,6 +139,13 @@ class Menus(QObject):
 
     def _build_view_menu(self, menu: QMenu) -> None:
         view = self._commands.view
+        self.views, views = dict[str, QAction](), QActionGroup(self)
+        views.setExclusionPolicy(QActionGroup.ExclusionPolicy.ExclusiveOptional)  # the start page has none
+        for number, (name, layout) in enumerate(VIEWS.items(), 1):
+            action = self.views[name] = views.addAction(_add(menu, name, f"Ctrl+{number}", partial(self._show, name)))
+            action.setCheckable(True)
+            action.setToolTip(f"{layout.hint} (Ctrl+{number})")
+        menu.addSeparator()
         self.panes = self._submenu(menu, "&Panes", view.list_pane_switches)
         self.reset_layout = _add(menu, "&Reset layout", "", view.reset_layout)
         self.theme_menu, group = _add_menu(menu, "&Theme"), QActionGroup(self)
@@ -145,6 +157,10 @@ class Menus(QObject):
         menu.addSeparator()
         self.next_tab = _add(menu, "&Next tab", "Ctrl+Tab Ctrl+PgDown", lambda: view.switch_tab(1))
         self.previous_tab = _add(menu, "Pre&vious tab", "Ctrl+Shift+Tab Ctrl+PgUp", lambda: view.switch_tab(-1))
+
+    def _show(self, view: str) -> None:
+        self._commands.view.show_view(view)
+        self.show_state()
 
     def _build_toolbar(self) -> None:
         self.toolbar = bar = QToolBar(movable=False, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
@@ -176,6 +192,10 @@ class Menus(QObject):
         self.filter.setAccessibleName(self.filter.placeholderText())
         self.filter.setMaximumWidth(40 * self.filter.fontMetrics().averageCharWidth())
         self.filter.textEdited.connect(self._commands.view.filter_tables)
+        bar.addSeparator()
+        for action in self.views.values():
+            bar.addAction(action)
+            bar.widgetForAction(action).setObjectName("view")
         bar.addSeparator()
         bar.addWidget(self.filter)
         gap, self.badge, self.tally = QWidget(), Badge(), Tally()

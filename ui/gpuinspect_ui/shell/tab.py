@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QByteArray, Qt, QTimer, Signal
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
 
@@ -58,7 +58,6 @@ class RecordingTab(QStackedWidget):
         self.save_to: Path | None = None  # asked for at the start, and passed on if the program never ran
         self.waiting = WaitingPage()
         self._shown: Snapshot | None = None
-        self._arrangement: QByteArray | None = None
         self._phase_timer = QTimer(self, interval=_PHASE_MILLISECONDS)
         self._phase_timer.timeout.connect(self._show_phase)
         self._phase_timer.start()
@@ -68,9 +67,8 @@ class RecordingTab(QStackedWidget):
         document.failed.connect(self._show_failure)
 
     def showEvent(self, event: QShowEvent) -> None:
-        if self.workspace and (arrangement := self._preferences.get_state("docks")) != self._arrangement:
-            self._arrangement = arrangement
-            self.workspace.arrange(arrangement)
+        if self.workspace:
+            self.workspace.follow_saved_arrangement()
         self._show_snapshot()
 
     def _show_phase(self) -> None:
@@ -92,23 +90,17 @@ class RecordingTab(QStackedWidget):
         from gpuinspect_ui.shell.workspace import Workspace
 
         self._phase_timer.stop()
-        self._shown, self._arrangement = snapshot, self._preferences.get_state("docks")
-        self.workspace = workspace = Workspace(snapshot, self._arrangement, self)
+        self._shown = snapshot
+        self.workspace = workspace = Workspace(snapshot, self._preferences, self)
         workspace.selection.query_changed.connect(self.document.ask)
         self.document.ask(workspace.selection.query)
         workspace.selection.deep_run_requested.connect(self.deep_run_requested)
         workspace.selection.suppress_requested.connect(self.suppress_requested)
-        # Queued, since a dock says that it has moved before the layout has settled.
-        workspace.rearranged.connect(self._remember_arrangement, Qt.ConnectionType.QueuedConnection)
+        workspace.view_changed.connect(self.changed)
         self.setCurrentIndex(self.addWidget(workspace))
         if self.isVisible():
-            workspace.timeline.view.setFocus()
+            workspace.focus()
         self.opened.emit()
-
-    def _remember_arrangement(self) -> None:
-        if self.workspace:
-            self._arrangement = self.workspace.arrangement()
-            self._preferences.set_state("docks", self._arrangement)
 
     def _show_failure(self, message: str) -> None:
         self.problem = message

@@ -163,6 +163,7 @@ QScrollBar::handle:horizontal {{ min-width: 24px; }}
 QScrollBar::handle:disabled, QScrollBar::add-page, QScrollBar::sub-page {{ background: none; }}
 QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 QToolTip {{ background: {window}; color: {text}; border: 1px solid {border}; padding: 4px; }}
+#view {{ font-weight: bold; padding: 3px 10px; }}
 #heading {{ font-weight: bold; }}
 #muted {{ color: {muted}; }}
 #link, #keys {{ color: {accent}; }}

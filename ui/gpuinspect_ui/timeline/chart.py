@@ -11,13 +11,14 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 import pyqtgraph as pg  # after PySide6, so that it picks that binding
 
 from gpuinspect.report.charts.ticks import byte_step
+from gpuinspect.report.holdings import shortage_of
 from gpuinspect.trace.arrays import Integers
 from gpuinspect.wording import format_bytes, format_duration, printable
 from gpuinspect_ui.model.memory import Layer
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.style.glyphs import CACHED, paint_fill
+from gpuinspect_ui.style.glyphs import CACHED, paint_fill, paint_glyph
 from gpuinspect_ui.style.theme import SCROLL_BAR_WIDTH, small_font, theme
 from gpuinspect_ui.style.widgets import paint_message, tooltip
 from gpuinspect_ui.timeline.geometry import Scale, gutter_width
@@ -26,6 +27,7 @@ from gpuinspect_ui.timeline.marks import faded, paint_time_marks
 
 _SHARED_SCALE_RATIO = 4  # beyond it, NVML's line would flatten the stack
 _BOTTOM_MARGIN = 8
+_REACH_OF_PEAK = 10
 
 
 class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
@@ -36,7 +38,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._selection, self._snapshot = selection, snapshot
         self.setAccessibleName("Memory chart")
         self.setMinimumHeight(30 if snapshot.recording.manifest.why_no("allocations") else 90)
-        self.ci.setContentsMargins(0, 0, SCROLL_BAR_WIDTH, _BOTTOM_MARGIN)
+        self.show_times(False)
         self.ci.setSpacing(0)
         self._plot = pg.ViewBox(enableMouse=False, enableMenu=False, defaultPadding=0)
         self._axis = pg.AxisItem("left", linkView=self._plot, maxTickLength=3)
@@ -57,6 +59,11 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._plot.sigResized.connect(self._redraw)
         selection.pointer_moved.connect(self._repaint)
         selection.query_changed.connect(self._repaint)
+
+    def show_times(self, shown: bool) -> None:
+        """Where there is no timeline below it, with its ruler."""
+        self._margin = _BOTTOM_MARGIN + (self.fontMetrics().height() - 2) * shown
+        self.ci.setContentsMargins(0, 0, SCROLL_BAR_WIDTH, self._margin)
 
     def scale(self) -> Scale:
         return Scale.across(self._selection.time, self.viewport().width() - SCROLL_BAR_WIDTH)
@@ -102,8 +109,15 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         return why_lacking(self._snapshot.recording, "allocations") or "No allocation was observed."
 
     def _click(self, position: QPointF) -> None:
-        if position.x() >= gutter_width():
+        memory = self._snapshot.memory
+        if memory.peak and (position - self._peak_point(self.scale())).manhattanLength() <= _REACH_OF_PEAK:
+            self._selection.ask(moment=memory.peak_time)
+        elif position.x() >= gutter_width():
             self._gestures.move_cursor(position)
+
+    def _peak_point(self, scale: Scale) -> QPointF:
+        memory, floor = self._snapshot.memory, self.viewport().height() - self._margin
+        return QPointF(scale.x(memory.peak_time), floor * (1 - memory.peak / self._top))
 
     def _repaint(self) -> None:
         self.viewport().update()
@@ -158,7 +172,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        scale, floor = self.scale(), self.viewport().height() - _BOTTOM_MARGIN
+        scale, floor = self.scale(), self.viewport().height() - self._margin
         with QPainter(self.viewport()) as painter:
             if why_empty := self.why_empty():
                 left = scale.left * (self._snapshot.memory.nvml.peak > 0)
@@ -172,6 +186,14 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             paint_time_marks(painter, scale, self._selection, 0, floor)
             painter.setClipRect(QRectF(scale.left, 0, scale.width, self.height()))
             self._paint_labels(painter, scale, floor)
+            if self._margin > _BOTTOM_MARGIN:
+                self._paint_times(painter, scale, floor)
+
+    def _paint_times(self, painter: QPainter, scale: Scale, floor: int) -> None:
+        painter.setPen(QColor(theme.colours.muted))
+        for time, text in scale.ticks():
+            painter.drawLine(QLineF(scale.x(time), floor, scale.x(time), floor + 10))
+            painter.drawText(QPointF(scale.x(time) + 4, self.viewport().height() - 4), text)
 
     def _paint_key(self, painter: QPainter, floor: int) -> None:
         entries: list[tuple[str, int | None]] = [(layer.label, layer.style) for layer in reversed(self.layers())]
@@ -213,11 +235,17 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
                     return
 
         if memory.peak and scale.left <= (x := scale.x(memory.peak_time)) <= scale.right:
-            y = floor * (1 - memory.peak / self._top)
+            y = self._peak_point(scale).y()
             painter.setPen(QColor(colours.base))
             painter.setBrush(QColor(colours.text))
             painter.drawPolygon([QPointF(x - 5, y), QPointF(x, y - 6), QPointF(x + 5, y), QPointF(x, y + 6)])
             annotate(self.peak_text(), y - 2, x)
+        if shortage := shortage_of(self._snapshot.findings):
+            x = scale.x(shortage.time)
+            painter.fillRect(QRectF(x - 1, 0, 2, floor), QColor(colours.error))
+            paint_glyph(painter, "error", QRectF(x - 7, floor - 16, 14, 14))
+            if scale.left <= x <= scale.right:
+                annotate("out of memory", floor - 1, x - 4 if x > scale.right - 120 else x + 4)
         if memory.nvml.peak:
             text = f"NVML, {memory.nvml_scope}: up to {format_bytes(memory.nvml.peak)}"
             annotate(text + " (not to scale)" * (self._nvml_factor != 1), metrics.height() + 1, scale.left, scale.right)

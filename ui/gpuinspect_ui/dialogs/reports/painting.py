@@ -51,26 +51,26 @@ class Fonts:
         return lines
 
 
-def _colour(role: str) -> QColor:
-    return QColor(COLOURS[role].light)
+def _colour(role: str, is_dark: bool = False) -> QColor:
+    return QColor(COLOURS[role][is_dark])
 
 
-def paint(painter: QPainter, drawing: Drawing, fonts: Fonts) -> None:
+def paint(painter: QPainter, drawing: Drawing, fonts: Fonts, is_dark: bool = False) -> None:
     for shape in drawing.shapes:
         match shape:
             case Placed():
                 painter.translate(shape.x, shape.y)
-                paint(painter, shape.drawing, fonts)
+                paint(painter, shape.drawing, fonts, is_dark)
                 painter.translate(-shape.x, -shape.y)
             case Text():
                 share = {"start": 0, "middle": 0.5, "end": 1}[shape.anchor]
                 x = shape.x - (share and share * fonts.width(shape.text, shape.font))
-                painter.setPen(_colour(shape.colour))
+                painter.setPen(_colour(shape.colour, is_dark))
                 painter.setFont(fonts.qt_font(shape.font))
                 painter.drawText(QPointF(x, shape.baseline), shape.text)
             case Boxes() | Polygon():
                 painter.setPen(Qt.PenStyle.NoPen)
-                painter.setBrush(_colour(shape.colour))
+                painter.setBrush(_colour(shape.colour, is_dark))
                 # Smoothed edges would show as seams between boxes that touch.
                 painter.setRenderHint(QPainter.RenderHint.Antialiasing, isinstance(shape, Polygon))
                 if isinstance(shape, Polygon):

@@ -13,6 +13,7 @@ from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.charts.drawing import Drawing, Font
 from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
 from gpuinspect.report.formats.as_html import render_html
+from gpuinspect.report.model import Report
 from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.recording import Recording
@@ -66,7 +67,10 @@ def _pdf(pages: Sequence[Drawing], title: str) -> bytes:
 
 
 def render(recording: Recording, verdict: Verdict, privacy: Privacy, style: str) -> Rendered:
-    report = compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT)
+    return render_report(compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT), style)
+
+
+def render_report(report: Report, style: str) -> Rendered:
     strips = Typesetter().report(report)
     if style == "png":
         page = one_page(strips)

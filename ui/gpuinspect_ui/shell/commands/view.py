@@ -47,7 +47,7 @@ class ViewCommands(Commands):
     def filter_tables(self, text: str) -> None:
         if not (workspace := self.shell.workspace):
             return
-        tables = [pane for pane in workspace.panes.values() if hasattr(pane, "filter")]
+        tables = workspace.allocations, workspace.transfers
         for table in tables:
             table.filter.setText(text)
         if text and all(table.visibleRegion().isEmpty() for table in tables):
@@ -55,15 +55,19 @@ class ViewCommands(Commands):
 
     def reset_layout(self) -> None:
         if workspace := self.shell.workspace:
-            workspace.arrange()
-            workspace.rearranged.emit()
+            workspace.reset_arrangement()
+
+    def show_view(self, view: str) -> None:
+        if workspace := self.shell.workspace:
+            workspace.show_view(view)
+            workspace.focus()
 
     def list_pane_switches(self, menu: QMenu) -> None:
         if not (workspace := self.shell.workspace):
             return
         for name, dock in workspace.docks.items():
             action = menu.addAction(
-                dock.title, partial(workspace.show_pane if dock.isHidden() else workspace.hide_pane, name)
+                dock.title, partial(workspace.open_pane if dock.isHidden() else workspace.hide_pane, name)
             )
             action.setCheckable(True)
             action.setChecked(not dock.isHidden())

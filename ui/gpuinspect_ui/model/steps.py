@@ -1,0 +1,78 @@
+"""The table of the program's steps, and what the details say about one, or about the difference between two."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from gpuinspect.report.holdings import signed_bytes
+from gpuinspect.trace.call_paths import site_of
+from gpuinspect.trace.query.holders import Holding, held_buffers, live_at
+from gpuinspect.trace.query.step_table import StepTable
+from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import Kind
+from gpuinspect.wording import counted, format_bytes, format_duration
+from gpuinspect_ui.model.details import Story
+from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.table import Column, Table, TableQuery, in_order
+
+_MOST_LINES = 12
+_NO_STEPS = "No steps were found: no optimizer steps, no repeated NVTX ranges and no repeating pattern of calls."
+
+
+def list_steps(steps: StepTable | None, arrangement: TableQuery) -> Table:
+    if not steps:
+        return Table.empty(_NO_STEPS)
+    rows, numbers = steps.rows, np.arange(len(steps))
+    columns = [
+        Column("Step", numbers + 1, "{:,}".format, numeric=True),
+        Column("Peak", rows["peak"], format_bytes, numeric=True),
+        Column("Change", np.diff(rows["live"], prepend=rows["live"][0]), signed_bytes, numeric=True),
+        Column("Time", rows["end"] - rows["start"], format_duration, numeric=True),
+    ]
+    summary = f"{signed_bytes(steps.growth)} a step" if steps.growth else "steady"
+    return Table(columns, in_order(columns, numbers, arrangement), "step", numbers, summary, "", len(steps), len(steps))
+
+
+def _by_site(recording: Recording, steps: StepTable, step: int, stacks: dict[str, int]) -> Counter[str]:
+    rows = held_buffers(recording)
+    is_own = (rows["process"] == steps.process) & (rows["kind"] == Kind.DEVICE)
+    totals: Counter[str] = Counter()
+    for stack, size, _ in Holding.of(recording, is_own & live_at(rows, steps.rows["end"][step])).sums("stack"):
+        totals[label := site_of(recording.catalog.frames(stack)).label] += size
+        stacks.setdefault(label, stack)
+    return totals
+
+
+def step_story(recording: Recording, steps: StepTable | None, step: int, other: int | None) -> Story | None:
+    """Without another, a step is compared with the one before."""
+    if not steps or max(step, other or 0) >= len(steps):
+        return None
+    first, second = (max(step - 1, 0), step) if other is None else sorted((step, other))
+    rows = {**steps.rows, "time": steps.rows["end"] - steps.rows["start"]}
+
+    def compared(column: str) -> str:
+        before, after = (int(rows[column][index]) for index in (first, second))
+        if column == "time":
+            return " → ".join(map(format_duration, (before, after) if other is not None else (after,)))
+        change = f" ({signed_bytes(after - before)})" * (first != second)
+        return f"{format_bytes(before)} → " * (other is not None) + format_bytes(after) + change
+
+    facts = {"Time": compared("time"), "Peak": compared("peak"), "At its end": compared("live")}
+    facts["Found from"] = f"{steps.basis_phrase}; {counted(len(steps), 'step')} in all"
+    title = f"Step {step + 1:,}" if other is None else f"From step {first + 1:,} to step {second + 1:,}"
+    story = Story(
+        "step", title, facts, extent=(int(rows["start"][step if other is None else first]), int(rows["end"][second]))
+    )
+    if recording.dropped and rows["end"][first] < recording.dropped.until:
+        return replace(story, note="Its buffers were dropped (--max-events), so what changed is unknown.")
+    stacks: dict[str, int] = {}
+    changes = _by_site(recording, steps, second, stacks)
+    changes.subtract(_by_site(recording, steps, first, stacks))
+    largest = sorted((entry for entry in changes.items() if entry[1]), key=lambda entry: -abs(entry[1]))
+    links = [(signed_bytes(size), label, Subject("line", stacks[label])) for label, size in largest[:_MOST_LINES]]
+    hint = "Ctrl+click another step to compare the two." * (other is None)
+    note = f"{'No line holds more or less than before. ' * (not links and first != second)}{hint}"
+    return replace(story, heading=f"Changed since the end of step {first + 1:,}", links=links, note=note)
