@@ -1,4 +1,7 @@
 import json
+import struct
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +61,33 @@ def test_text_json_and_exit_codes(cli):
     assert found["lines"][0]["location"]["line"] == found["findings"]["new"][0]["location"]["line"]
     assert found["lines"][0]["unfreed_bytes"] == {"before": 0, "after": 4 * MIB}
     assert found["transfers"]["device-to-host"] == found["transfers"]["total"] == {"before": 12, "after": 12}
+
+
+def test_the_call_path_that_grew_is_named(cli):
+    faulty, fixed = runs("cupy_list_grows")
+    rows = [" ".join(line.split()) for line in cli("diff", fixed, faulty).out.splitlines()]
+    heading = rows.index("Held at the peak, by call path before after change")
+    assert rows[heading + 1] == "main (cupy_list_grows.py:10) 2 MiB 40 MiB +38 MiB"
+    grown = json.loads(cli("diff", fixed, faulty, "--format", "json").out)["call_paths"][0]
+    assert [(frame["function"], frame["line"]) for frame in grown["stack"]] == [("main", 10), ("<module>", 16)]
+    assert grown["peak_bytes"] == {"before": 2 * MIB, "after": 40 * MIB}
+    assert json.loads(cli("diff", faulty, faulty, "--format", "json").out)["call_paths"] == []
+
+
+def test_html_and_png_show_both_runs(cli):
+    faulty, fixed = runs("cupy_list_grows")
+    assert cli("diff", fixed, faulty, "-o", "out.html") == (0, "", "")
+    page = Path("out.html").read_text(encoding="utf-8")
+    wanted = "<svg", "peak 3 MiB", "peak 41 MiB", "Call paths that grew and shrank", "main (cupy_list_grows.py:10)"
+    assert [text for text in wanted if text not in page] == []
+    # In a process of its own, since there can be only one Qt application.
+    command = [sys.executable, "-m", "gpuinspect", "diff", fixed, faulty, "-o", "out.png"]
+    run = subprocess.run(command, capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
+    picture = Path("out.png").read_bytes()
+    width, height = struct.unpack(">II", picture[16:24])
+    assert (picture[:4], width) == (b"\x89PNG", 1760)
+    assert height > 1000
 
 
 def test_suppressed_findings_are_counted_and_fail_nothing(cli):
