@@ -70,11 +70,11 @@ class Trace:
 
     def live_at(self, seconds: float) -> pa.Table:
         """The pool blocks, and the allocations outside pools, that were live then."""
-        return live_buffers(self._recording, round(seconds * 1e9))
+        return live_buffers(self._recording, round(min(max(seconds * 1e9, -1), self._recording.duration)))
 
     def stack(self, stack: int) -> list[dict[str, Any]]:
         """The frames behind a table's `stack` column, innermost first."""
-        return describe_stack(self._recording.catalog, stack)
+        return describe_stack(self._recording.catalog, int(stack))
 
     def __str__(self) -> str:
         return render_text(self._recording, self._verdict)

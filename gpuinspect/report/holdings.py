@@ -13,6 +13,8 @@ from gpuinspect.trace.query.holders import Holding, Peak
 from gpuinspect.trace.query.step_table import StepTable
 from gpuinspect.wording import counted, format_bytes, format_duration
 
+_NOTABLE_RISE = 1.1
+
 
 class Shares(NamedTuple):
     title: str
@@ -49,10 +51,14 @@ def describe_peak(peak: Peak) -> str:
 def describe_steps(steps: StepTable) -> str:
     rows, growth = steps.rows, steps.growth
     trend = f"{'grows' if growth > 0 else 'shrinks'} by {format_bytes(abs(growth))} a step" if growth else "is steady"
+    highest = int(rows["peak"].argmax())
+    # The first step is usually lower, since an optimizer has no state yet.
+    has_risen = highest > 1 and rows["peak"][highest] > _NOTABLE_RISE * rows["peak"][1]
+    rise = f" (up from {format_bytes(int(rows['peak'][1]))} in step 2)" if has_risen else ""
     return (
         f"{counted(len(steps), 'step')}, found from {steps.basis_phrase}. The median step takes "
         f"{format_duration(float(np.median(rows['end'] - rows['start'])))}, the highest peak is "
-        f"{format_bytes(int(rows['peak'].max()))} in step {int(rows['peak'].argmax()) + 1:,}, and memory {trend}"
+        f"{format_bytes(int(rows['peak'].max()))} in step {highest + 1:,}{rise}, and the memory that steps keep {trend}"
     )
 
 

@@ -30,7 +30,8 @@ def library_of(frame: Frame) -> str:
     if re.search(GENERATED_BY_TORCH, frame.file):
         return "torch"
     found = _PACKAGE.search(frame.file or frame.module)
-    return found[1] if found else PurePosixPath(frame.module or frame.file).name
+    is_package = found and found[1] != "nvidia"  # which only collects cuBLAS, cuDNN and the like
+    return found[1] if found and is_package else PurePosixPath(frame.module or frame.file).name
 
 
 def is_module_call(frame: Frame) -> bool:
@@ -64,7 +65,9 @@ def optimizer_caller(frames: Sequence[Frame]) -> tuple[Frame, ...] | None:
 def _is_plumbing(frame: Frame) -> bool:
     """Decorators and dispatch, which every path has."""
     is_helper = "<locals>" in frame.function or _name(frame) in ("__call__", "_make_grads", "_engine_run_backward")
-    return frame.owner == "cuda" or (frame.owner == "library" and (is_helper or is_module_call(frame)))
+    starts_a_thread = not frame.function and library_of(frame).startswith(("libc.so", "libstdc++.so"))
+    is_plumbing = is_helper or starts_a_thread or is_module_call(frame)
+    return frame.owner == "cuda" or (frame.owner == "library" and is_plumbing)
 
 
 def call_path(frames: Sequence[Frame], folded: bool = False) -> list[Frame]:

@@ -25,6 +25,7 @@ BENCHMARKS = {
     "size": saved_traces.size,
     "open-1m": lambda: saved_traces.open_and_move(1_000_000, seconds=2, gigabytes=0.6, frame_milliseconds=20),
     "open-10m": lambda: saved_traces.open_and_move(10_000_000, seconds=3, gigabytes=1.5, frame_milliseconds=40),
+    "flame-graph": saved_traces.flame_graph,
     "collector": collector_rate.beside_the_release,
     "other-tools": other_tools.export_and_import,
     "latency": live_runs.latency,

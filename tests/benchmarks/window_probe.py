@@ -36,6 +36,11 @@ class Probes:
         for _ in range(2):  # the first round lays out, and asks for the painting
             self._application.processEvents()
 
+    def _show(self, view):
+        self._window.menus.views[view].trigger()
+        workspace = self._window.workspace
+        self._wait(lambda: self._window.document.snapshot.query == workspace.selection.query)
+
     def start(self):
         self._wait(lambda: self._window.windowHandle().isExposed())
         return {"seconds": time.monotonic() - self._began}
@@ -46,6 +51,7 @@ class Probes:
         self._wait(lambda: not self._window.document.snapshot.is_loading)
         found |= {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time()}
         axis = self._window.workspace.selection.time
+        self._show("Problems")  # which has both charts
 
         def pan():
             axis.show(axis.start + axis.span / 50, axis.end + axis.span / 50)
@@ -56,6 +62,20 @@ class Probes:
             self._paint()
             found["frames"].append(time.monotonic() - began)
         return {**found, "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+
+    def move_cursor(self):
+        """The seconds from each move of a dragged time cursor to the painted flame graph."""
+        self._wait(lambda: self._window.workspace and not self._window.document.snapshot.is_loading)
+        self._show("Memory")
+        workspace, frames = self._window.workspace, []
+        first, last = workspace.holders.snapshot.busy
+        for step in range(1, 101):
+            moment, began = first + (last - first) * step // 102, time.monotonic()
+            workspace.selection.ask(moment=moment, is_dragging=True)
+            self._wait(lambda moment=moment: workspace.holders.snapshot.query.moment == moment)
+            frames.append(time.monotonic() - began)
+        blocks, holders = workspace.holders.snapshot.recording.count("blocks"), workspace.holders.snapshot.holders
+        return {"frames": frames, "blocks": blocks, "live": len(holders.holding.rows["id"])}
 
     def _snapshots(self):
         self._wait(lambda: self._window.workspace)

@@ -33,6 +33,7 @@ def test_the_peaks_parts_add_up_to_what_was_live_then(name):
     assert sum(row["bytes"] for row in live) == peak["allocated_bytes"] > 0
     assert sum(row["bytes"] for row in peak["by_stack"]) == peak["allocated_bytes"]
     assert sum(row["buffers"] for row in peak["by_stack"]) == len(live)
+    assert trace.stack(trace.live_at(peak["seconds"])["stack"][0]) and not len(trace.live_at(float("-inf")))
     if "out_of_memory" in name:
         assert sum(peak["by_role"].values()) == peak["allocated_bytes"]
         assert peak["by_role"]["optimizer"] == 2 * peak["by_role"]["parameters"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from pane_helpers import IMPORTS, RECORDINGS, cell_point, cells, click_link, owner_item
-from PySide6.QtCore import QSettings, Qt
+from PySide6.QtCore import QPoint, QSettings, Qt
 
 from gpuinspect_ui.preferences import Preferences
 
@@ -107,6 +107,9 @@ def test_the_tables_sort_search_and_fold(user, qtbot):
     assert roots() == sorted(roots(), key=str.casefold)
     qtbot.keyClicks(holders.search, "gelu")
     assert roots() == ["NewGELUActivation.forward (activations.py:66)"]
+    assert holders.title.text().endswith("GiB match")
+    holders.search.setText("no such call")
+    assert holders.title.text() == "No call matches"
     holders.search.clear()
     user.click(holders.fold)
     settle(user)
@@ -117,14 +120,30 @@ def test_two_steps_are_compared(user, qtbot):
     workspace = open_memory(user, KEPT_GRAPH)
     steps, details = workspace.steps, workspace.details.sheet
     user.wait(lambda: steps.model.rowCount() == 60)
-    assert cells(steps, "Change")[5] == "+83.6 MiB"
+    assert cells(steps, "Kept")[5] == "+83.6 MiB"
     user.click(steps.view.viewport(), cell_point(steps.view, 2))
     user.wait(lambda: details.toPlainText().startswith("Step 3"))
     control = Qt.KeyboardModifier.ControlModifier
     qtbot.mouseClick(steps.view.viewport(), Qt.MouseButton.LeftButton, control, cell_point(steps.view, 6))
     user.wait(lambda: details.toPlainText().startswith("From step 3 to step 7"))
-    assert "+334 MiB <module> (trouble_kept_graph.py:6) → Sequential.forward" in details.toPlainText()
-    assert workspace.holders.title.text().endswith("allocated in the stretch and not freed in it")
+    assert "+334 MiB kept <module> (trouble_kept_graph.py:6) → Sequential.forward" in details.toPlainText()
+    assert workspace.holders.title.text().endswith("left at its end")
+    user.click(workspace.holders.stretch)
+    user.wait(lambda: workspace.holders.title.text() == "5.01 GiB at the peak")
+
+
+def test_a_step_shows_its_peak_and_what_raised_it(user):
+    workspace = open_memory(user, RECORDINGS / "workloads/roles_trouble_out_of_memory.gputrace")
+    user.wait(lambda: workspace.steps.model.rowCount() == 4)
+    user.click(workspace.steps.view.viewport(), cell_point(workspace.steps.view, 2))
+    user.wait(lambda: workspace.holders.title.text().startswith("2.22 GiB at "))
+    user.wait(lambda: "at the peak NewGELUActivation.forward" in workspace.details.sheet.toPlainText())
+
+
+def test_a_frame_without_source_shows_the_programs_line(user):
+    workspace = open_memory(user, RECORDINGS / "workloads/hf_trainer.gputrace")
+    user.click(workspace.holders.flame.viewport(), box(workspace.holders.flame, "Trainer.compute_loss"))
+    user.wait(lambda: "trainer.train()" in workspace.source.sheet.toPlainText())
 
 
 @pytest.mark.parametrize("stacking", ["role", "module", "line"])
@@ -142,3 +161,19 @@ def test_the_filter_matches_any_frame_and_a_tensors_name(user, qtbot):
     table.filter.setText("main parameters blocks.3.mlp.0.weight")
     user.wait(lambda: table.model.rowCount() == 1)
     assert cells(table, "Tensor or module") == ["blocks.3.mlp.0.weight, float32[1536, 384]"]
+
+
+def test_in_a_large_trace_the_tables_follow_the_cursor_when_the_drag_ends(user, qtbot, monkeypatch):
+    monkeypatch.setattr("gpuinspect_ui.model.snapshot._TOO_MANY_TO_FOLLOW", 1)
+    workspace = open_memory(user, KEPT_GRAPH)
+    chart, left = workspace.memory.chart.viewport(), Qt.MouseButton.LeftButton
+    start, end = (QPoint(chart.width() * share // 10, chart.height() - 30) for share in (7, 9))
+    user.click(chart, start)
+    settle(user)
+    shown = workspace.holders.title.text(), workspace.allocations.summary.text()
+    qtbot.mousePress(chart, left, pos=start)
+    qtbot.mouseMove(chart, end)
+    user.wait(lambda: workspace.holders.title.text() != shown[0])
+    assert workspace.allocations.summary.text() == shown[1]
+    qtbot.mouseRelease(chart, left, pos=end)
+    user.wait(lambda: workspace.allocations.summary.text() != shown[1])

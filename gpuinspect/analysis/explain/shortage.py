@@ -22,6 +22,7 @@ _MEMORY_INFO = struct.Struct("<QQ")
 _HOLDERS_SHOWN = 3
 _OWN_CONTEXT = 1 << 30  # more than this, beside the process's allocations, is another process's
 _FULL = 0.9  # no pool packs its blocks more tightly
+_LIMITED_BY = {"PyTorch": "torch.cuda.set_per_process_memory_fraction", "CuPy": "set_limit or CUPY_GPU_MEMORY_LIMIT"}
 _FIXES_BY_ROLE = {
     TensorRole.ACTIVATIONS: "the activations take {size}, and shrink with the batch and the sequence: half of either "
     "frees about {half}. Or recompute them with torch.utils.checkpoint, or use torch.no_grad() if no backward follows",
@@ -86,8 +87,9 @@ class Shortage:
             fix = f"have the pools give back up to {format_bytes(self._cached)} first, with torch.cuda.empty_cache() "
             return self._holders(self._held), facts, fix + "or CuPy's free_all_blocks()"
         cause = f"{facts} The request does not fit beside the live data{self._roles()}."
-        fix = self._less_live_data() + ("; or raise the limit" if is_limited else "")
-        return self._holders(self._held), cause, fix
+        setting = _LIMITED_BY.get(self._tell.api(self._failure))
+        raise_it = "; or raise the pool's limit" + f" ({setting})" * bool(setting)
+        return self._holders(self._held), cause, self._less_live_data() + raise_it * is_limited
 
     @property
     def facts(self) -> str:
@@ -96,7 +98,8 @@ class Shortage:
         sentences = [f"{format_bytes(self.free)} of {format_bytes(self.total)} was free."] if self.total else []
         if is_limited:
             limit = f"is limited to {format_bytes(self.limit)}" if self.limit else "has a limit of its own"
-            sentences.append(f"{self._tell.api(self._failure)}'s pool {limit}.")
+            spare = f", though {sentences[0]}" if sentences else "."
+            sentences = [f"{self._tell.api(self._failure)}'s pool {limit}{spare}"]
         sentences.append(f"The process holds {format_bytes(size_of(self._held))} of {kind} memory.")
         sentences += [f"Its pools keep {format_bytes(self._cached)} more, unused."] if self._cached > 0 else []
         if self.total and not is_limited:

@@ -23,7 +23,7 @@ _CAUSES_AND_FIXES = {
     Holder.GRAPH: (
         "They are what the model saves for a backward pass that never comes. A tensor that is kept, such as a running "
         "total or a list of losses, probably holds every step's autograd graph.",
-        "keep loss.item() or loss.detach() instead of the tensor, or run the loop under torch.no_grad()",
+        "keep the result's .item() or .detach() instead of the tensor itself, or run the loop under torch.no_grad()",
     ),
     Holder.CONTAINER: (
         "No array is used after its own step, so a list or a cache probably holds on to them. Whether that is meant is "

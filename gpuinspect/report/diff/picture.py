@@ -43,7 +43,7 @@ def overlay_chart(diff: Diff) -> Chart | None:
         shapes += [box(LEFT, y, COLUMNS, 1, "rule"), Text(LEFT - 8, y + 4, format_bytes(level), "muted", "end")]
     edges = np.append(axis.column_starts(), axis.length)
     for index, (curve, end, name, colour) in enumerate(
-        zip(curves, ends, ("before", "after"), ("pale-grey", "blue"), strict=True)
+        zip(curves, ends, ("before", "after"), ("grey", "blue"), strict=True)
     ):
         values = curve.highest_between(edges + curve.times[0])[edges[:-1] < end]
         tops = (bottom - values * (_HEIGHT / highest)).round().tolist()

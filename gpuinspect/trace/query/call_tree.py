@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuinspect.trace.arrays import Integers, Rows, combinations
+from gpuinspect.trace.arrays import Integers, Rows, distinct
 from gpuinspect.trace.call_paths import call_path, frame_label
 from gpuinspect.trace.catalog import Catalog, Frame
 from gpuinspect.trace.query.holders import Holding
@@ -124,14 +124,22 @@ class CallTree:
 def call_tree(recording: Recording, holding: Holding, folded: bool = False, inverted: bool = False) -> CallTree:
     """`inverted` puts the allocating lines first, and their callers below them."""
     paths: _Paths = recording.memo.setdefault(("call paths", folded, inverted), _Paths(folded, inverted))
-    found, codes = combinations(holding.rows["stack"])
-    stacks = [stack for (stack,) in found]
+    stacks, sizes, counts = _by_stack(holding)
     own = [paths.of(holding.catalog, stack) for stack in stacks]
     nodes, lengths = np.concatenate([np.zeros(0, np.intp), *own]), [len(path) for path in own]
     parents = np.array(paths.parents, np.intp)
 
-    def totals(weights: np.typing.NDArray[np.uint64] | None) -> Integers:
-        by_stack = np.bincount(codes, weights, len(stacks))
+    def totals(by_stack: np.typing.NDArray[Any]) -> Integers:
         return np.bincount(nodes, np.repeat(by_stack, lengths), len(parents)).astype(np.int64)
 
-    return CallTree(paths.frames, parents, totals(holding.rows["size"]), totals(None), stacks, own)
+    return CallTree(paths.frames, parents, totals(sizes), totals(counts), stacks, own)
+
+
+def _by_stack(holding: Holding) -> tuple[list[int], np.typing.NDArray[Any], np.typing.NDArray[Any]]:
+    """Each stack, with its bytes and its number of buffers."""
+    stacks = holding.rows["stack"]
+    known = distinct(stacks) if stacks.max(initial=0) > len(stacks) else None  # too sparse to count by id
+    codes = stacks.astype(np.intp) if known is None else np.searchsorted(known, stacks)
+    counts = np.bincount(codes)
+    used = np.flatnonzero(counts)
+    return (used if known is None else known).tolist(), np.bincount(codes, holding.rows["size"])[used], counts[used]

@@ -66,9 +66,9 @@ def live_at(rows: Columns, time: int) -> Mask:
     return np.logical_and(rows["start"] <= time, rows["until"] > time)
 
 
-def left_over(rows: Columns, begin: int, end: int) -> Mask:
-    """Allocated in the stretch, and not freed by its end."""
-    return np.logical_and(rows["start"] >= begin, live_at(rows, end))
+def left_over(rows: Columns, begin: int, end: int, time: int) -> Mask:
+    """Allocated in the stretch, and live at that time."""
+    return np.logical_and((rows["start"] >= begin) & (rows["start"] <= end), live_at(rows, time))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +80,9 @@ class Holding:
 
     @staticmethod
     def of(recording: Recording, selected: Mask) -> Holding:
-        rows, chosen = held_buffers(recording), np.flatnonzero(selected)
+        rows = held_buffers(recording)
         columns = ("id", "size", "stack", "role", "module", "tensor")
-        return Holding(recording.catalog, {name: rows[name].take(chosen) for name in columns})
+        return Holding(recording.catalog, {name: rows[name][selected] for name in columns})
 
     @cached_property
     def bytes(self) -> int:

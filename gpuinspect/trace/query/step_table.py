@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuinspect.trace.arrays import Columns, Integers, joined, taken
 from gpuinspect.trace.loops import WHAT_WORK_DOES, Loop, find_loop
 from gpuinspect.trace.query.memory_changes import memory_changes
-from gpuinspect.trace.query.steps import bytes_over_time
+from gpuinspect.trace.query.steps import Steps, bytes_over_time
 from gpuinspect.trace.query.usage import peaks
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind, from_columns
@@ -25,6 +25,7 @@ class StepTable:
     process: int
     basis: str
     rows: Columns  # `live` is as of each step's end
+    in_use: Steps  # the process's device memory
 
     def __len__(self) -> int:
         return len(self.rows["start"])
@@ -40,6 +41,12 @@ class StepTable:
         live = live[_WARM_UP_STEPS:-1] if len(live) > 2 * _WARM_UP_STEPS + 1 else live
         reach = max(len(live) // 8, 1)
         return round(float(np.median(live[reach:] - live[:-reach])) / reach) if len(live) > 1 else 0
+
+    def peak_time(self, step: int) -> int:
+        start, end = (int(self.rows[edge][step]) for edge in ("start", "end"))
+        first, last = np.searchsorted(self.in_use.times, [start, end])
+        times = np.append(start, self.in_use.times[first:last])
+        return int(times[self.in_use.at(times).argmax()])
 
     def as_table(self) -> pa.Table:
         count = len(self)
@@ -67,13 +74,13 @@ def step_table(recording: Recording, process: int | None = None) -> StepTable | 
         (process,) = max(by_process, key=by_process.__getitem__, default=(0,))
     kept = _of_process(recording, "steps", process, *_FIGURES, "basis")  # those whose events were dropped
     earlier = {name: kept[name] for name in _FIGURES}
+    series = bytes_over_time(held, lambda account: account.process == process and account.kind == Kind.DEVICE)
     if not (loop := _find(recording, process)):
-        return StepTable(process, kept["basis"][0], earlier) if len(kept["end"]) else None
+        return StepTable(process, kept["basis"][0], earlier, series) if len(kept["end"]) else None
     edges = loop.edges
     if recording.dropped:  # its first step lacks its beginning
         last = kept["end"][-1:]
         edges = np.append(last, edges[1:][edges[1:] > last.max(initial=0)])
-    series = bytes_over_time(held, lambda account: account.process == process and account.kind == Kind.DEVICE)
     rows = {"start": edges[:-1], "end": edges[1:], "live": series.at(edges[1:]), "peak": series.highest_between(edges)}
-    table = StepTable(process, loop.basis, joined(earlier, rows))
+    table = StepTable(process, loop.basis, joined(earlier, rows), series)
     return table if len(table) else None

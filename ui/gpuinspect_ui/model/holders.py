@@ -30,10 +30,12 @@ class Holders:
 
 
 def find_holders(recording: Recording, query: Query, peak: int, shortage: int | None) -> Holders:
-    """The measured stretch counts before the time cursor, and that before the shortage or the peak."""
+    """Without a stretch or a time cursor, as of the shortage or the peak."""
     rows = held_buffers(recording)
     if query.stretch:
-        when, selected = "allocated in the stretch and not freed in it", left_over(rows, *query.stretch)
+        until = query.stretch[1] if query.moment is None else query.moment
+        when = "left at its end" if query.moment is None else f"left at {format_duration(until)}"
+        selected = left_over(rows, *query.stretch, until)
     elif query.moment is not None:
         when, selected = f"at {format_duration(query.moment)}", live_at(rows, query.moment)
     elif shortage is not None and not query.at_peak:
@@ -46,11 +48,11 @@ def find_holders(recording: Recording, query: Query, peak: int, shortage: int | 
 
 
 def frame_of(recording: Recording, tree: CallTree, node: int) -> tuple[int, int | None]:
-    """The largest stack through a node, and the node's place in it. None if it stands for several frames."""
+    """The largest stack through a node, and the node's place in it. None if that frame has no source to show."""
     stack, own = next(iter(tree.stacks_through(node)), 0), tree.frames[node]
     frames = [(frame.function, frame.file, frame.line) for frame in recording.catalog.frames(stack)]
     wanted = own.function, own.file, own.line
-    return stack, frames.index(wanted) if own.line and wanted in frames else None
+    return stack, frames.index(wanted) if wanted in frames and recording.catalog.source_line(own) else None
 
 
 def holder_story(recording: Recording, buffers: Buffers, holders: Holders, node: int) -> Story | None:
@@ -60,9 +62,9 @@ def holder_story(recording: Recording, buffers: Buffers, holders: Holders, node:
     rows = holders.holding.rows
     part = replace(holders.holding, rows=taken(rows, np.isin(rows["stack"], tree.stacks_through(node))))
     amount = f"{format_bytes(part.bytes)} in {counted(len(part.rows['id']), 'buffer')}"
-    facts = {"Holds": f"{amount}, {part.bytes / max(holders.holding.bytes, 1):.0%} of all {holders.when}"}
+    facts = {"Holds": f"{amount}, {part.bytes / max(holders.holding.bytes, 1):.0%} of all"}
     for title, parts in shares(part, _MOST_PARTS)[:-1]:
-        facts[title] = ", ".join(f"{format_bytes(size)} {name}" for name, size in parts)
+        facts[title] = "\n".join(f"{format_bytes(size)} {name}" for name, size in parts)
     largest = part.rows["id"][np.argsort(part.rows["size"], kind="stable")[::-1][:_MOST_BUFFERS]].tolist()
     links = [("", buffers.phrase(buffer), Subject("buffer", buffer)) for buffer in largest]
     steps = [] if node == ROOT else [Place("The path that allocates the most", frame_of(recording, tree, node)[0])]

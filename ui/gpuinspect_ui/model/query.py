@@ -21,6 +21,7 @@ class Subject(NamedTuple):
 class Query:
     owner: Owner = EVERYONE
     moment: int | None = None  # the time cursor
+    is_dragging: bool = False  # the time cursor
     stretch: tuple[int, int] | None = None  # what was measured
     subject: Subject | None = None  # what the details are about, if not a finding
     buffer: int = 0  # marked in every pane

@@ -45,6 +45,7 @@ from gpuinspect_ui.model.transfers import list_transfers, measure_copies
 __all__ = ["Query", "Snapshot", "first_look", "take_snapshot"]
 
 Part = TypeVar("Part")
+_TOO_MANY_TO_FOLLOW = 100_000  # buffers
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,7 @@ class Snapshot:
     holders: Holders | None = None
     step_table: StepTable | None = None
     steps: Table | None = None
+    is_partial: bool = False  # only the owners and the holders have followed the time cursor
 
     def owner_row(self, owner: Owner) -> OwnerRow:
         return next((row for row in self.owners if row.owner == owner), self.owners[0])
@@ -87,6 +89,8 @@ class Snapshot:
 def take_snapshot(
     recording: Recording, query: Query, suppressions: Sequence[Suppression] = (), previous: Snapshot | None = None
 ) -> Snapshot:
+    if previous and previous.recording is recording and _is_heavy_drag(previous, query):
+        return _follow_drag(previous, query)
     known = previous if previous and previous.recording.memo is recording.memo else None
     if not known or known.is_loading:
         _side_by_side(partial(calls_of, recording), partial(_gpu_side, recording, query.owner))
@@ -147,6 +151,19 @@ def take_snapshot(
         ),
         breakdowns=if_wanted("breakdowns", lambda: _breakdowns(recording, moment), moment),
     )
+
+
+def _is_heavy_drag(previous: Snapshot, query: Query) -> bool:
+    only_moved = replace(previous.query, moment=query.moment, is_dragging=True) == query
+    return only_moved and previous.holders is not None and len(previous.buffers) >= _TOO_MANY_TO_FOLLOW
+
+
+def _follow_drag(previous: Snapshot, query: Query) -> Snapshot:
+    """The tables wait for the end of the drag, so that the flame graph keeps up with it."""
+    recording = previous.recording
+    owners = list_owners(recording, find_owners(recording), _managed_threads(recording), query.moment)
+    holders = find_holders(recording, query, previous.memory.peak_time, None)
+    return replace(previous, query=query, owners=owners, holders=holders, is_partial=True)
 
 
 def first_look(

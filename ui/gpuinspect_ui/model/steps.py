@@ -18,7 +18,8 @@ from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.table import Column, Table, TableQuery, in_order
 
-_MOST_LINES = 12
+_MOST_LINES = 6
+_LEAST_CHANGE_OF_PEAK = 1 << 20  # beyond what is kept
 _NO_STEPS = "No steps were found: no optimizer steps, no repeated NVTX ranges and no repeating pattern of calls."
 
 
@@ -29,21 +30,32 @@ def list_steps(steps: StepTable | None, arrangement: TableQuery) -> Table:
     columns = [
         Column("Step", numbers + 1, "{:,}".format, numeric=True),
         Column("Peak", rows["peak"], format_bytes, numeric=True),
-        Column("Change", np.diff(rows["live"], prepend=rows["live"][0]), signed_bytes, numeric=True),
+        Column("Kept", np.diff(rows["live"], prepend=rows["live"][0]), signed_bytes, numeric=True),
         Column("Time", rows["end"] - rows["start"], format_duration, numeric=True),
     ]
-    summary = f"{signed_bytes(steps.growth)} a step" if steps.growth else "steady"
+    summary = f"{signed_bytes(steps.growth)} kept a step" if steps.growth else "nothing piles up"
     return Table(columns, in_order(columns, numbers, arrangement), "step", numbers, summary, "", len(steps), len(steps))
 
 
-def _by_site(recording: Recording, steps: StepTable, step: int, stacks: dict[str, int]) -> Counter[str]:
+def _by_site(recording: Recording, steps: StepTable, time: int, stacks: dict[str, int]) -> Counter[str]:
     rows = held_buffers(recording)
     is_own = (rows["process"] == steps.process) & (rows["kind"] == Kind.DEVICE)
     totals: Counter[str] = Counter()
-    for stack, size, _ in Holding.of(recording, is_own & live_at(rows, steps.rows["end"][step])).sums("stack"):
+    for stack, size, _ in Holding.of(recording, is_own & live_at(rows, time)).sums("stack"):
         totals[label := site_of(recording.catalog.frames(stack)).label] += size
         stacks.setdefault(label, stack)
     return totals
+
+
+def _changes(
+    recording: Recording, steps: StepTable, before: int, after: int, when: str
+) -> list[tuple[str, str, Subject]]:
+    """The lines that hold more or less at one time than at the other."""
+    stacks: dict[str, int] = {}
+    changes = _by_site(recording, steps, after, stacks)
+    changes.subtract(_by_site(recording, steps, before, stacks))
+    largest = sorted((entry for entry in changes.items() if entry[1]), key=lambda entry: -abs(entry[1]))[:_MOST_LINES]
+    return [(f"{signed_bytes(size)} {when}", label, Subject("line", stacks[label])) for label, size in largest]
 
 
 def step_story(recording: Recording, steps: StepTable | None, step: int, other: int | None) -> Story | None:
@@ -57,7 +69,7 @@ def step_story(recording: Recording, steps: StepTable | None, step: int, other: 
         before, after = (int(rows[column][index]) for index in (first, second))
         if column == "time":
             return " → ".join(map(format_duration, (before, after) if other is not None else (after,)))
-        change = f" ({signed_bytes(after - before)})" * (first != second)
+        change = f" ({signed_bytes(after - before)})" * (after != before)
         return f"{format_bytes(before)} → " * (other is not None) + format_bytes(after) + change
 
     facts = {"Time": compared("time"), "Peak": compared("peak"), "At its end": compared("live")}
@@ -68,11 +80,9 @@ def step_story(recording: Recording, steps: StepTable | None, step: int, other: 
     )
     if recording.dropped and rows["end"][first] < recording.dropped.until:
         return replace(story, note="Its buffers were dropped (--max-events), so what changed is unknown.")
-    stacks: dict[str, int] = {}
-    changes = _by_site(recording, steps, second, stacks)
-    changes.subtract(_by_site(recording, steps, first, stacks))
-    largest = sorted((entry for entry in changes.items() if entry[1]), key=lambda entry: -abs(entry[1]))
-    links = [(signed_bytes(size), label, Subject("line", stacks[label])) for label, size in largest[:_MOST_LINES]]
+    links = _changes(recording, steps, int(rows["end"][first]), int(rows["end"][second]), "kept")
+    if abs(np.diff(rows["peak"][[first, second]]) - np.diff(rows["live"][[first, second]])) >= _LEAST_CHANGE_OF_PEAK:
+        links += _changes(recording, steps, steps.peak_time(first), steps.peak_time(second), "at the peak")
     hint = "Ctrl+click another step to compare the two." * (other is None)
     note = f"{'No line holds more or less than before. ' * (not links and first != second)}{hint}"
-    return replace(story, heading=f"Changed since the end of step {first + 1:,}", links=links, note=note)
+    return replace(story, heading=f"Changed since step {first + 1:,}", links=links, note=note)

@@ -57,9 +57,13 @@ def _title(text: str) -> str:
     return f'<p style="margin:0 0 6px 0"><b>{escape(text)}</b></p>' if text else ""
 
 
+def _lines(text: str) -> str:
+    return "<br>".join(map(escape, text.splitlines()[-_MOST_LINES:]))
+
+
 def _verbatim(text: str) -> str:
     style = f"white-space:pre-wrap; margin:6px 0; font-family:'{code_font().family()}'; font-size:small"
-    return f'<p style="{style}">{"<br>".join(map(escape, text.splitlines()[-_MOST_LINES:]))}</p>' if text else ""
+    return f'<p style="{style}">{_lines(text)}</p>' if text else ""
 
 
 class DetailsPane(Pane):
@@ -111,14 +115,16 @@ class DetailsPane(Pane):
         if finding.fix:  # before the story, which on a small screen would push it out of sight
             fix = f"<td><b>{coloured('Fix:', colours.ok)}</b> {escape(finding.fix)}</td>"
             markup += _table([_row(fix, colours.tint(colours.ok))], 6)
+        cause = f'<p style="margin:6px 0"><b>Cause:</b> {escape(finding.cause)}</p>' * bool(finding.cause)
+        if finding.rule == "out-of-memory":  # its steps only list holders, which the flame graph shows too
+            markup, cause = markup + cause, ""
         markup += self._steps(finding.places)
         if finding.severity == FAILED:
             paragraphs = "".join(
                 f'<p style="margin:6px 0">{escape(line)}</p>' for line in rest.splitlines()[:_MOST_LINES] if line
             )
             return markup + paragraphs + (_verbatim(finding.cause) or self._chosen_stack())
-        if finding.cause:
-            markup += f'<p style="margin:6px 0"><b>Cause:</b> {escape(finding.cause)}</p>'
+        markup += cause
         links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()
         if self.snapshot.buffers.find(finding.buffer):
             links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))
@@ -129,7 +135,7 @@ class DetailsPane(Pane):
         muted = theme.colours.muted
         width = max(map(self.sheet.fontMetrics().horizontalAdvance, story.facts), default=0) + 12
         facts = [
-            _row(f'<td width="{width}">{coloured(name, muted)}</td><td>{escape(fact)}</td>')
+            _row(f'<td width="{width}">{coloured(name, muted)}</td><td>{_lines(fact)}</td>')
             for name, fact in story.facts.items()
             if fact
         ]

@@ -75,6 +75,7 @@ class FindingsPane(Pane):
         self._symbol, self.headline, self.hidden = QLabel(), label(role="heading", wrap=True), ElidedLabel("muted")
         self.headline.setMinimumWidth(1)  # or one long word would widen the column
         self.list = QListWidget()
+        self.list.setMinimumHeight(1)  # a long headline comes first
         self.list.setResizeMode(QListWidget.ResizeMode.Adjust)
         self.list.setWordWrap(True)  # so that rows are measured again when its width changes
         self.list.setAccessibleName("Findings")

@@ -21,6 +21,17 @@ def matches(tree: CallTree, node: int, word: str) -> bool:
     return bool(word) and word in f"{tree.label(node)} {tree.frames[node].file}".casefold()
 
 
+def matching_bytes(tree: CallTree, word: str) -> int:
+    """A match below another one counts once."""
+    total, waiting = 0, [ROOT]
+    while waiting:
+        if matches(tree, node := waiting.pop(), word):
+            total += int(tree.bytes[node])
+        else:
+            waiting += tree.children(node)
+    return total
+
+
 class FlameGraph(QAbstractScrollArea):
     picked = Signal(int)
 

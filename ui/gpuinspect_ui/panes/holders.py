@@ -9,15 +9,15 @@ from PySide6.QtWidgets import QLineEdit, QStackedWidget, QWidget
 from gpuinspect.report.holdings import shortage_of
 from gpuinspect.trace.query.call_tree import ROOT
 from gpuinspect.wording import format_bytes
-from gpuinspect_ui.model.holders import frame_of
+from gpuinspect_ui.model.holders import Holders, frame_of
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
 from gpuinspect_ui.panes.call_tree import CallTreeView
-from gpuinspect_ui.panes.flame_graph import FlameGraph, RoleBar
+from gpuinspect_ui.panes.flame_graph import FlameGraph, RoleBar, matching_bytes
 from gpuinspect_ui.panes.pane import WORKING, Pane
 from gpuinspect_ui.selection import Selection
-from gpuinspect_ui.style.widgets import ElidedLabel, button, row
+from gpuinspect_ui.style.widgets import Chip, ElidedLabel, button, row
 
 FLAME, TOP_DOWN, BOTTOM_UP = "Flame", "Top down", "Bottom up"
 _HINTS = {
@@ -25,6 +25,15 @@ _HINTS = {
     TOP_DOWN: "A table, from the program's start to the allocating lines",
     BOTTOM_UP: "A table, from the allocating lines to their callers",
 }
+
+
+def _title(holders: Holders, word: str) -> str:
+    total = format_bytes(holders.holding.bytes)
+    if not word:
+        return f"{total} {holders.when}"
+    return (
+        f"{format_bytes(size)} of {total} match" if (size := matching_bytes(holders.tree, word)) else "No call matches"
+    )
 
 
 class HoldersPane(Pane):
@@ -47,9 +56,11 @@ class HoldersPane(Pane):
         self.fold = button("Fold", "Show each run of a library's frames as one", self._ask, True)
         self.search = QLineEdit(placeholderText="Search", clearButtonEnabled=True)
         self.search.setAccessibleName("Search calls")
-        self.search.setFixedWidth(13 * self.fontMetrics().averageCharWidth())
+        self.search.setFixedWidth(15 * self.fontMetrics().averageCharWidth())
         self.search.textChanged.connect(self.refresh)
-        self.lay_out("", [self.title, None, self.at_peak, self.search, self.fold, modes], self.roles, self._pages)
+        self.stretch = Chip("Only what was allocated in the marked stretch. Show all", self._forget_stretch)
+        header = [self.stretch, self.title, None, self.at_peak, self.search, self.fold, modes]
+        self.lay_out("", header, self.roles, self._pages)
         selection.finding_changed.connect(self.refresh)
         selection.cleared.connect(self._clear)
 
@@ -58,14 +69,16 @@ class HoldersPane(Pane):
         has_default_time = query.moment is None and not query.stretch
         self.at_peak.setVisible(has_default_time and bool(shortage_of(self.snapshot.outcome.entries)))
         self.modes[self._mode].setChecked(True)
-        self.title.show_text(f"{format_bytes(holders.holding.bytes)} {holders.when}" if holders else "Holders")
+        self.stretch.show_text("Stretch" if query.stretch else "")
+        self.title.show_text(_title(holders, word) if holders else "Holders")
         self.roles.show_roles(holders.roles if holders else [])
         chosen = query.subject.id if query.subject and query.subject.kind == "holder" else -1
         if holders and holders.tree.has(ROOT) and self._mode != FLAME:
             self._pages.setCurrentWidget(self.tree)
             self.tree.show_tree(holders.tree, chosen, word, self._mode == TOP_DOWN)
         else:
-            why_empty = why_lacking(self.snapshot.recording, "allocations") or "Nothing is held then."
+            nothing = "Nothing that was allocated in the stretch is left." if query.stretch else "Nothing is held then."
+            why_empty = why_lacking(self.snapshot.recording, "allocations") or nothing
             self._pages.setCurrentWidget(self.flame)
             self.flame.show_tree(holders.tree if holders else None, chosen, word, why_empty if holders else WORKING)
 
@@ -84,6 +97,9 @@ class HoldersPane(Pane):
         if holders := self.snapshot.holders:
             self.selection.pick(Subject("holder", node))
             self.selection.select_step(0, frame_of(self.snapshot.recording, holders.tree, node)[1])
+
+    def _forget_stretch(self) -> None:
+        self.selection.measure(None)
 
     def _clear(self) -> None:
         self.search.clear()

@@ -1,4 +1,4 @@
-"""The program's steps. Choosing one shows what it left behind, and choosing two shows their difference."""
+"""The program's steps. Choosing one shows its peak, and choosing two shows what was kept between them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gpuinspect_ui.selection import Selection
 
 class StepsPane(TablePane):
     field = part = "steps"
+    padding = 10
 
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot, "", ("", ""))
@@ -21,7 +22,9 @@ class StepsPane(TablePane):
         if self._updating or not rows or not (steps := self.snapshot.step_table):
             return
         first, last = min(map(table.key, rows)), max(map(table.key, rows))
-        begin = steps.rows["start"][first] if first == last else steps.rows["end"][first]
         self._marked = Subject("step", last)
-        stretch = int(begin), int(steps.rows["end"][last])
-        self.selection.pick(self._marked, stretch=stretch, other_step=None if first == last else first)
+        if first == last:
+            self.selection.pick(self._marked, stretch=None, moment=steps.peak_time(last), other_step=None)
+        else:
+            stretch = int(steps.rows["end"][first]), int(steps.rows["end"][last])
+            self.selection.pick(self._marked, stretch=stretch, moment=None, other_step=first)

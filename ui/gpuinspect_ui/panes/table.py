@@ -85,6 +85,7 @@ class TableModel(QAbstractTableModel):
 
 class TablePane(Pane):
     field = ""  # the name of its table in the snapshot, and of its arrangement in the query
+    padding = 18  # of a column, beside its text
 
     def __init__(self, selection: Selection, snapshot: Snapshot, hint: str, grouping: tuple[str, str]) -> None:
         super().__init__(selection, snapshot)
@@ -183,7 +184,7 @@ class TablePane(Pane):
         for index, column in enumerate(table.columns):
             values = set(column.values[table.rows[rows]].tolist())
             texts = max((metrics.horizontalAdvance(column.text(int(value))[:200]) for value in values), default=0)
-            needed = max(texts + (34 if column.symbols else 18), metrics.horizontalAdvance(column.title) + 20)
+            needed = max(texts + 16 * bool(column.symbols), metrics.horizontalAdvance(column.title) + 2) + self.padding
             needed = min(needed, _WIDEST_LAST_COLUMN if column is table.columns[-1] else _WIDEST_COLUMN)
             if needed > self._widths.get(column.title, 0):
                 self._widths[column.title] = needed

@@ -54,6 +54,7 @@ _SHARE_OF_A_MESSAGE = 10
 _MOST_BLOCKS_STACKED_BY_ROLE = 1_000_000  # at first, since it takes a sort
 # These show every moment of a running program. Text takes longer to lay out than to read, so the others rest.
 _PROMPT_PANES = ("memory", "timeline", "findings")
+_DRAGGED_PANES = ("memory", "holders")
 
 
 class Workspace(DockArea):
@@ -136,6 +137,7 @@ class Workspace(DockArea):
         recording, state = snapshot.recording, (snapshot.query, [finding.id for finding in snapshot.findings])
         only_grew, self._state, now = recording.live and state == self._state, state, time.monotonic()
         due = [name for name in self.panes if not only_grew or name in _PROMPT_PANES or now >= self._rests.get(name, 0)]
+        due = list(_DRAGGED_PANES) if snapshot.is_partial else due
         for name in due:  # all at once, since one pane's refresh may change the selection of all
             self.panes[name].snapshot = snapshot
         with QSignalBlocker(self.selection.time):  # or the charts would be drawn twice

@@ -81,4 +81,10 @@ def swatch_icon(paint: Callable[[QPainter, QRectF], None]) -> QIcon:
 
 
 def kind_icon(kind: int) -> QIcon:
-    return swatch_icon(lambda painter, area: paint_fill(painter, kind, area))
+    key = f"kind {kind} {theme.colours.base}"
+    if not QPixmapCache.find(key, pixmap := QPixmap()):
+        pixmap = _canvas(12)
+        with QPainter(pixmap) as painter:
+            paint_fill(painter, kind, QRectF(0, 0, 12, 12))
+        QPixmapCache.insert(key, pixmap)
+    return QIcon(pixmap)

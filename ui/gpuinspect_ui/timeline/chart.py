@@ -52,6 +52,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             self._plot.addItem(item, ignoreBounds=True)
         self._fills: dict[tuple[int, int, int], NDArray[np.uint32]] = {}
         self._top, self._nvml_factor, self._limits = 1.0, 1.0, (0, 0, 0.0)
+        self._drawn: object = None
         self.shows_memory = False  # in the visible stretch
         self._gestures = TimeGestures(self, self.scale, self.describe, selection)
         self._gestures.clicked.connect(self._click)
@@ -75,6 +76,9 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
         self._snapshot, colours = snapshot, theme.colours
+        if self._drawn == self._what_is_drawn():  # as when only the time cursor has moved
+            self._repaint()
+            return
         if self.backgroundBrush().color() != QColor(colours.base):
             self._fills.clear()
             self.setBackground(colours.base)
@@ -130,7 +134,12 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             self._fills[style, width, height] = np.frombuffer(image.bits(), np.uint32).reshape(height, -1)[::-1].copy()
         return self._fills[style, width, height]
 
+    def _what_is_drawn(self) -> object:
+        time = self._selection.time
+        return self._snapshot.memory, self._snapshot.recording.duration, time.start, time.end, theme.colours
+
     def _redraw(self) -> None:
+        self._drawn = self._what_is_drawn()
         memory, scale, layers = self._snapshot.memory, self.scale(), self.layers()
         edges = scale.edges[: max(2, int(np.searchsorted(scale.edges, self._snapshot.recording.duration)) + 1)]
         height, stack_peak = max(40, int(self._plot.height())), max((layer.top.peak for layer in layers), default=0)
@@ -209,7 +218,11 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             else:
                 paint_fill(painter, style, swatch)
             painter.setPen(QColor(theme.colours.muted))
-            text = metrics.elidedText(printable(name), Qt.TextElideMode.ElideMiddle, room)
+            is_module = self._snapshot.query.stacking == "module"
+            while is_module and "." in name and metrics.horizontalAdvance(name) > room:
+                name = name.partition(".")[2]  # the end of a path tells the most
+            mode = Qt.TextElideMode.ElideRight if is_module else Qt.TextElideMode.ElideMiddle
+            text = metrics.elidedText(printable(name), mode, room)
             painter.drawText(QRectF(23, swatch.top() - 5, room + 2, 21), Qt.AlignmentFlag.AlignVCenter, text)
 
     def _paint_labels(self, painter: QPainter, scale: Scale, floor: int) -> None:

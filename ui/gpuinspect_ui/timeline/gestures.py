@@ -148,7 +148,7 @@ class TimeGestures(AxisGestures):
     def _drag(self, origin: QPointF, position: QPointF) -> None:
         if self._holds_cursor:
             self._selection.point_at(None)
-            self.move_cursor(position)
+            self._selection.ask(moment=self._time_at(position), is_dragging=True)
         elif self._button == _Button.RightButton or origin.x() < self._scale().left:
             super()._drag(origin, position)
         else:
@@ -156,6 +156,7 @@ class TimeGestures(AxisGestures):
             self._selection.point_at(None, (start, end))
 
     def _finish(self) -> None:
+        self._selection.ask(is_dragging=False)
         if stretch := self._selection.measuring:
             if self._button == _Button.MiddleButton:
                 self._scale().time.show(*stretch)
