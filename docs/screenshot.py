@@ -45,6 +45,7 @@ def take(picture: str, sample: str, look: str, size: tuple[int, int], zoomed: bo
 def main() -> None:
     theme.follow_system(QApplication(["gpuinspect", "-platform", "offscreen"]), "dark")
     take("window.png", "pipeline", "dark", (1600, 950), zoomed=False)
+    take("memory.png", "torch_out_of_memory", "dark", (1600, 950), zoomed=False)
     take("first-bug.png", "mapped_read_before_sync", "light", (1366, 768), zoomed=True)
     take("deep.png", "kernel_tail_overrun", "light", (1366, 768), zoomed=True)
 
