@@ -21,6 +21,7 @@ LEAST_BLOCKS, LEAST_BYTES = 16, 1 << 20
 WARM_UP = 2_000_000_000
 _SUCCESSORS_THAT_MAY_USE_IT = 2  # `x = step(x)` uses an array once more after its successor exists
 _LEAST_STACKS_OF_A_GRAPH = 3
+_WORK_AS_COSTLY_AS_A_BLOCK = 3
 _MOST = 3 / 4
 
 
@@ -79,6 +80,7 @@ class GrowthFinder:
         self.walked = sum(map(len, by_stack.values()))
         self._kept = [blocks for stack, blocks in by_stack.items() if self._keeps_its_oldest(suspects[stack], blocks)]
         self.loop = state.recent_work.loop(state.catalog) if self._kept else None
+        self.walked += state.recent_work.rows // _WORK_AS_COSTLY_AS_A_BLOCK if self._kept else 0
 
     def growths(self) -> Iterator[Growth]:
         growing = [blocks for blocks in self._kept if self._grows_with_the_steps(blocks) or self._is_pile(blocks)]

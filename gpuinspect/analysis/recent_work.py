@@ -18,14 +18,14 @@ _MOST_ROWS = 300_000
 class RecentWork:
     def __init__(self) -> None:
         self._batches: deque[Columns] = deque()
-        self._rows = 0
+        self.rows = 0
 
     def add(self, work: pa.Table) -> None:
         columns = ("stack", "thread", "start", *WHAT_WORK_DOES)
         self._batches.append({name: np.array(work[name].to_numpy()) for name in columns})
-        self._rows += work.num_rows
-        while self._rows - len(self._batches[0]["start"]) >= _MOST_ROWS:
-            self._rows -= len(self._batches.popleft()["start"])
+        self.rows += work.num_rows
+        while self.rows - len(self._batches[0]["start"]) >= _MOST_ROWS:
+            self.rows -= len(self._batches.popleft()["start"])
 
     def count_since(self, time: int) -> int:
         later = takewhile(lambda batch: batch["start"].max() > time, reversed(self._batches))

@@ -38,6 +38,7 @@ _OUTLINE_COLUMNS = ("id", "start", "end", "size", "kind", "pool", *_OWNERS)
 _NO_ROWS = pa.table({})
 _MOST_INTERVALS = 4096
 _WORK_FOR_STEPS = 200_000
+_STEPS_ALWAYS_KEPT = 100_000
 _OUTLINE_SHARE = 0.1  # of the cap, in rows
 
 Mask = NDArray[np.bool_]
@@ -76,7 +77,7 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     chunks = {name: _put_back(recording.chunks.get(name, ()), is_early[name], own) for name, own in left.items()}
     chunks["uses"] = _without(recording.chunks.get("uses", ()), "work", work["id"][~kept["work"]])
     # Enough of the loop must be there to find it in, and reading all of a long run takes seconds.
-    chunks["steps"] = _steps_before(early if len(work["id"]) > _WORK_FOR_STEPS else recording, until)
+    chunks["steps"] = _steps_before(early if len(work["id"]) > _WORK_FOR_STEPS else recording, until, most)
     graphs = recording.columns("graphs")
     ended = np.setdiff1d(
         graphs["id"][(graphs["end"] != NO_TIME) & (graphs["end"] < until)], work["graph"][kept["work"]]
@@ -102,9 +103,9 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     return replace(_with_chunks(recording, chunks), manifest=manifest, dropped=dropped)
 
 
-def _steps_before(recording: Recording, until: int) -> list[Chunk]:
+def _steps_before(recording: Recording, until: int, most: int) -> list[Chunk]:
     tables = filter(None, (step_table(recording, process) for process in recording.catalog.processes))
-    return [table.as_table().filter(pc.field("end") < until) for table in tables]
+    return [table.as_table().filter(pc.field("end") < until)[-max(most, _STEPS_ALWAYS_KEPT) :] for table in tables]
 
 
 def _callers(recording: Recording) -> tuple[int, ...]:

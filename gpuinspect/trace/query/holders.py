@@ -10,30 +10,38 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuinspect.trace.arrays import Columns, Mask, distinct, groups, taken
+from gpuinspect.trace.arrays import Columns, Mask, distinct, groups
 from gpuinspect.trace.call_paths import calls_backward, site_of
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import TensorRole
 from gpuinspect.trace.loops import is_autograd_thread
 from gpuinspect.trace.memo import remember
-from gpuinspect.trace.query.buffers import BUFFER_TABLES, buffer_columns
+from gpuinspect.trace.query.buffers import BUFFER_TABLES, BufferColumns, buffer_columns
 from gpuinspect.trace.query.memory_changes import Account, buffer_lifetimes, memory_changes
 from gpuinspect.trace.query.steps import bytes_over_time
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 
 Key = TypeVar("Key", bound=Hashable)
+NEVER_HELD = np.iinfo(np.int64).min
+_LABELS = ("role", "module", "tensor")
+
+
+def described_buffers(recording: Recording) -> BufferColumns:
+    """One choice of columns for all who ask, since each choice is read and kept on its own."""
+    return buffer_columns(recording, "stack", "api", "address", "remark", *(_LABELS if has_roles(recording) else ()))
 
 
 def held_buffers(recording: Recording) -> Columns:
-    """Pool blocks, and allocations outside pools. `until` is `end`, or a time that never comes."""
+    """Each is live from `start` up to `until`. A pool's segments never are, since their blocks count instead."""
 
     def make() -> Columns:
-        rows = {**buffer_columns(recording, "stack", "role", "module", "tensor").rows, **buffer_lifetimes(recording)}
-        is_held = rows["is_block"] | (rows["pool"] == 0)
-        rows = rows if is_held.all() else taken(rows, is_held)
-        until = np.where(rows["end"] == NO_TIME, np.iinfo(np.int64).max, np.maximum(rows["end"], rows["start"] + 1))
-        return {**rows, "until": until, "stack": _with_backward_callers(recording, rows)}
+        rows = {**described_buffers(recording).rows, **buffer_lifetimes(recording)}
+        unlabelled = dict.fromkeys(_LABELS, np.broadcast_to(np.uint8(0), len(rows["id"])))
+        until = np.maximum(rows["end"], rows["start"] + 1)
+        until[rows["end"] == NO_TIME] = np.iinfo(np.int64).max
+        until[~rows["is_block"] & (rows["pool"] != 0)] = NEVER_HELD
+        return {**unlabelled, **rows, "until": until, "stack": _with_backward_callers(recording, rows)}
 
     return remember(recording.memo, "held buffers", [recording.chunks.get(name) for name in BUFFER_TABLES], make)
 

@@ -8,17 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.trace.arrays import Columns, Mask, Rows, find_sorted
-from gpuinspect.trace.query.buffers import BufferColumns, buffer_columns
-from gpuinspect.trace.query.holders import has_roles
+from gpuinspect.trace.query.holders import described_buffers
 from gpuinspect.trace.query.memory_changes import buffer_lifetimes, memory_changes
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import format_bytes
-
-
-def described_buffers(recording: Recording) -> BufferColumns:
-    labels = ("role", "module", "tensor") if has_roles(recording) else ()
-    return buffer_columns(recording, "stack", "api", "address", "remark", *labels)
 
 
 class Buffers:

@@ -16,7 +16,7 @@ from gpuinspect.trace.call_paths import module_family, site_of
 from gpuinspect.trace.events import TensorRole
 from gpuinspect.trace.memo import Seen
 from gpuinspect.trace.query.buffers import BUFFER_TABLES
-from gpuinspect.trace.query.holders import held_buffers, live_at, role_of
+from gpuinspect.trace.query.holders import NEVER_HELD, held_buffers, live_at, role_of
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.steps import LiveBytes, Steps
 from gpuinspect.trace.recording import NO_TIME, Recording
@@ -107,7 +107,8 @@ def _labels(recording: Recording, rows: Columns, stacking: str) -> tuple[list[st
 def restacked(recording: Recording, history: MemoryHistory, owner: Owner, stacking: str) -> MemoryHistory:
     """By one of `BY_LABEL`. Those that hold the most at the peak get layers of their own."""
     rows = held_buffers(recording)
-    rows = taken(rows, owner.mask(rows)) if owner.columns else rows
+    needed = {name: rows[name] for name in ("start", "end", "until", "size", "stack", "role", "module")}
+    rows = taken(needed, (rows["until"] != NEVER_HELD) & owner.mask(rows))
     labels, codes = _labels(recording, rows, stacking)
     sizes, at_peak = rows["size"].astype(np.int64), Counter[str]()
     for label, size in zip(labels, np.bincount(codes, sizes * live_at(rows, history.peak_time)).tolist(), strict=True):

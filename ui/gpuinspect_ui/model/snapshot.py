@@ -16,13 +16,14 @@ from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
 from gpuinspect.trace.query.graphs import COUNTED, count_work
+from gpuinspect.trace.query.holders import described_buffers
 from gpuinspect.trace.query.owners import ManagedThread, callers, managed_threads
 from gpuinspect.trace.query.step_table import StepTable, step_table
 from gpuinspect.trace.query.totals import Summary, summarize
 from gpuinspect.trace.recording import Columns, Recording
 from gpuinspect_ui.model import details
 from gpuinspect_ui.model.allocations import list_allocations
-from gpuinspect_ui.model.buffers import Buffers, described_buffers
+from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
 from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.holders import Holders, find_holders, holder_story
