@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -65,7 +66,11 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     kept["gpu_times"] |= np.isin(early.columns("gpu_times", "correlation")["correlation"], work["correlation"][cited])
     kept["thread_states"][_highest(early.columns("thread_states")["thread"], _times(early, "thread_states"))] = True
 
-    interval, outline = _outline(early, until, earlier.interval, int(most * _OUTLINE_SHARE))
+    # Enough of the loop must be there to find it in, and reading all of a long run takes seconds.
+    with_loop = early if len(work["id"]) > _WORK_FOR_STEPS else recording
+    with ThreadPoolExecutor(1) as beside:  # the report of a long run waits for both
+        steps = beside.submit(_steps_before, with_loop, until, most)
+        interval, outline = _outline(early, until, earlier.interval, int(most * _OUTLINE_SHARE))
     kept["samples"][_sample_outline(early, until, max(interval, 4 * until // most))] = True
     buffers = _cited_buffers(findings, work, cited)
     gone = {
@@ -76,8 +81,7 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
 
     chunks = {name: _put_back(recording.chunks.get(name, ()), is_early[name], own) for name, own in left.items()}
     chunks["uses"] = _without(recording.chunks.get("uses", ()), "work", work["id"][~kept["work"]])
-    # Enough of the loop must be there to find it in, and reading all of a long run takes seconds.
-    chunks["steps"] = _steps_before(early if len(work["id"]) > _WORK_FOR_STEPS else recording, until, most)
+    chunks["steps"] = steps.result()
     graphs = recording.columns("graphs")
     ended = np.setdiff1d(
         graphs["id"][(graphs["end"] != NO_TIME) & (graphs["end"] < until)], work["graph"][kept["work"]]
@@ -104,7 +108,7 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
 
 
 def _steps_before(recording: Recording, until: int, most: int) -> list[Chunk]:
-    tables = filter(None, (step_table(recording, process) for process in recording.catalog.processes))
+    tables = filter(None, _each(partial(step_table, recording), recording.catalog.processes))
     return [table.as_table().filter(pc.field("end") < until)[-max(most, _STEPS_ALWAYS_KEPT) :] for table in tables]
 
 
