@@ -153,7 +153,7 @@ UNWINDER = [
 ]
 THREAD_START = [("std::thread::_M_run()", "/build/thread.cc", 82), ("clone3", "clone3.S", 81), ("", "<invalid>", 0)]
 STACKS = {
-    "train:7": [*UNWINDER, ("_PyEval_Vector", "/src/Python/ceval.c", 9), ("main", "/work/train", 7), *THREAD_START],
+    "train:7": [*UNWINDER, ("_PyEval_Vector", "/src/Python/ceval.c", 9), ("main", "/opt/app/train", 7), *THREAD_START],
     "torch::autograd::generated::AddmmBackward0::apply": [
         *UNWINDER,
         ("torch::autograd::generated::AddmmBackward0::apply(std::vector<at::Tensor>&&)", "??", 0),
