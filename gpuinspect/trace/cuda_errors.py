@@ -75,6 +75,9 @@ _NAMES = {
     999: "unknown error",
 }
 
+# As the runtime and the driver spell them, where a finding speaks of an error that this run may not have had.
+SET_ON_ACTIVE_PROCESS_NAMES = "cudaErrorSetOnActiveProcess", "CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE"
+
 
 def describe(code: int) -> str:
     return f'error {code}, "{_NAMES[code]}"' if code in _NAMES else f"error {code}"

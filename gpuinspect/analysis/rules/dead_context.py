@@ -1,7 +1,7 @@
 from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.model import Buffer, Context
 from gpuinspect.trace import cuda_errors
-from gpuinspect.trace.events import Event, Op
+from gpuinspect.trace.events import Event, Flag, Op
 from gpuinspect.trace.findings import Place
 
 
@@ -62,13 +62,17 @@ class DeadContext(StalePointer):
         cause = f"{context.label.capitalize()} ended at {self.tell.line(end)}, and all that was made in it went too."
         fix = f"keep the context until the last use, or make everything anew after {self.tell.api(end)}"
         if end.thread != places[0].thread:
+            destroys = f"{self.tell.api(end)} at {self.tell.line(end)}"
             cause = (
-                f"{context.label.capitalize()} was destroyed by {self.tell.thread(end)}. Memory belongs "
-                "to its context, "
-                "not to the process, so the pointer outlived what it pointed to."
+                f"{context.label.capitalize()} was destroyed by {self.tell.thread(end)}. Memory and streams belong to "
+                "their context, not to the process, so they went with it."
             )
-            fix = (
-                "let the threads share the primary context (cudaSetDevice, or cuDevicePrimaryCtxRetain) and do not "
-                f"destroy it at {self.tell.line(end)} while its memory is in use"
-            )
+            fix = f"move {destroys} to after the last use on any thread"
+            if context.created and context.created.flags & Flag.PRIMARY:
+                cause += " It is the primary context, which all threads share."
+            elif context.created:
+                fix += (
+                    f"; or make no context at {self.tell.line(context.created)}, and let the threads share the primary "
+                    "context (cudaSetDevice, or cuDevicePrimaryCtxRetain)"
+                )
         return self.report(severity, message, places, cause, fix, buffer, root=context)

@@ -1,3 +1,4 @@
+from gpuinspect.analysis.explain.story_builder import either_api
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
 from gpuinspect.trace.events import Event, Flag, Op
@@ -13,14 +14,29 @@ _FLAGS = {
 
 
 def _named(flags: int) -> str:
-    return " | ".join(name for bit, name in _FLAGS.items() if flags & bit) or f"flags {flags:#x}"
+    return " | ".join(name for bit, name in _FLAGS.items() if flags & bit) or "the device's flags"
+
+
+def _cause(event: Event) -> str:
+    """The runtime leaves cudaDeviceMapHost out of what it gives the driver, so the event may lack it."""
+    error = f"{either_api(event, *cuda_errors.SET_ON_ACTIVE_PROCESS_NAMES)} ({cuda_errors.SET_ON_ACTIVE_PROCESS})"
+    if event.result:
+        return (
+            f"This version of CUDA refuses that with {error}, so no flag is set. If cudaDeviceMapHost is among them, "
+            "mapped memory may get no device pointer."
+        )
+    return (
+        "This version of CUDA accepts that, and maps host memory with or without cudaDeviceMapHost. Older ones refuse "
+        f"the call with {error} and set no flag, so mapped memory may get no device pointer there."
+    )
 
 
 class LateDeviceFlags(Rule):
     """Device flags were set after the context was already in use.
 
-    Current versions of CUDA accept that, so it is a note. Older ones refuse the call with error 708, and the program
-    then runs without the flags: mapped memory has no device pointer, and results stay 0. A refused call is an error.
+    Current versions of CUDA accept that, so it is a note. Older ones refuse the call with
+    `cudaErrorSetOnActiveProcess` (708), and the program then runs without the flags. Without `cudaDeviceMapHost`,
+    mapped memory has no device pointer there, and results stay 0. A refused call is an error.
     """
 
     name = "late-device-flags"
@@ -56,9 +72,7 @@ class LateDeviceFlags(Rule):
                     self.tell.failure(event, f"sets {_named(event.value)}"),
                     self.tell.step(use, f"{self.tell.api(use)} has already used {context.label} here"),
                 ],
-                "This version of CUDA refuses that, so the flags have no effect."
-                if event.result
-                else "This version of CUDA accepts that. Older ones return error 708 and leave the flags unset.",
+                _cause(event),
                 f"call {self.tell.api(event)} before {self.tell.line(use)}",
             )
         return False

@@ -26,8 +26,8 @@ _CAUSES_AND_FIXES = {
         "keep the result's .item() or .detach() instead of the tensor itself, or run the loop under torch.no_grad()",
     ),
     Holder.CONTAINER: (
-        "No array is used after its own step, so a list or a cache probably holds on to them. Whether that is meant is "
-        "unknown.",
+        "Each step leaves arrays that stay allocated, so a list, a dict or a cache probably refers to them. No later "
+        "step was seen to use them on the GPU, though the program may be keeping them for later.",
         "keep only what is needed: a Python number, a copy on the host, or the last few arrays",
     ),
     Holder.CYCLE: (
@@ -37,7 +37,7 @@ _CAUSES_AND_FIXES = {
     ),
 }
 _STILL_READ = (
-    "They are read again later, so a list or a cache holds them on purpose. It still grows with every step.",
+    "Later steps use these arrays again, so a list or a cache probably keeps them on purpose. It grows each step.",
     "if memory gets short, move each array to the host as it is made, or reduce them as they come",
 )
 
@@ -175,8 +175,8 @@ class Leak(Rule):
                 "warning",
                 f"memory from one line piles up: {amount}{rate}",
                 [place],
-                "Each buffer is dropped for the next and not used again. Whether the program still holds "
-                "the pointers is unknown.",
+                f"This line allocates again without freeing: {abandoned:,} of its {len(buffers):,} buffers were not "
+                "seen in use once the next one was allocated. Whether the program still holds the pointers is unknown.",
                 f"call {free_call(first)} on every path, early returns included, or allocate once and reuse the buffer",
                 first,
             )
