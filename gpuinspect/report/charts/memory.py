@@ -31,11 +31,17 @@ _TOP = 22  # leaves room for the peak's label
 
 def _highest_moments(level: Steps, axis: TimeAxis) -> Integers:
     """For each pixel column, when the level was highest within it."""
-    moments = level.highest_moments(axis.column_starts())
+    moments = level.highest_moments(np.append(axis.column_starts(), axis.end + 1))[:-1]
     steps = np.diff(level.at(moments), prepend=0)
     spikes = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
     moments[spikes + 1] = moments[spikes]  # one pixel would be too faint
     return moments
+
+
+def _peak(level: Steps, axis: TimeAxis) -> tuple[int, int]:
+    """Within the axis: when it was first reached, and its height."""
+    time = int(level.highest_moments(np.array([axis.start, axis.end + 1]))[0])
+    return time, level.value_at(time)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,8 @@ def _area(layer: _Layer, bottom: float, scale: float) -> Polygon:
 
 def _area_chart(layers: Sequence[_Layer], marked: Steps, label: str, axis: TimeAxis, height: int) -> Drawing:
     """Layers go from back to front."""
-    bottom, highest = _TOP + height, max(marked.peak, *(layer.peak for layer in layers))
+    peak_time, peak = _peak(marked, axis)
+    bottom, highest = _TOP + height, max(1, peak, *(layer.peak for layer in layers))
     step, scale = byte_step(highest / (height // 30)), height / highest
     shapes: list[Shape] = []
     for level in range(0, highest + 1, step):
@@ -70,8 +77,8 @@ def _area_chart(layers: Sequence[_Layer], marked: Steps, label: str, axis: TimeA
         shapes += [_area(layer, bottom, scale), box(RIGHT + 12, y, 10, 10, layer.colour)]
         shapes += [Text(RIGHT + 27, y + 9, layer.name)]
         shapes += [Text(RIGHT + 27, y + 23, f"peak {format_bytes(layer.peak)}", "muted")]
-    x, y = axis.x(marked.peak_time), round(bottom - marked.peak * scale)
-    text = f"{label} {format_bytes(marked.peak)} at {format_duration(marked.peak_time)}"
+    x, y = axis.x(peak_time), round(bottom - peak * scale)
+    text = f"{label} {format_bytes(peak)} at {format_duration(peak_time)}" if peak else "nothing in this stretch"
     on_left = x > LEFT + COLUMNS / 2
     shapes += [
         Polygon([(x - 4, y - 8), (x + 5, y - 8), (x + 0.5, y)], "text"),
@@ -94,10 +101,15 @@ def memory_chart(recording: Recording, axis: TimeAxis, shortage: Finding | None 
     for kind, colour in KIND_COLOURS.items():
         if (level := bytes_over_time(changes, partial(_is_of_kind, kind))).peak:
             tops = level.at(moments) + (layers[0].tops if layers else 0)
-            layers.insert(0, _Layer(kind.label, colour, level.peak, tops))
-    drawing = _area_chart(layers, total, "peak of all kinds" if layers[1:] else "peak", axis, 130 if layers[1:] else 90)
-    caption = "What the program had allocated from CUDA, stacked by kind."
-    if shortage:
+            layers.insert(0, _Layer(kind.label, colour, _peak(level, axis)[1], tops))
+    has_pools = any(account.is_segment for account in changes.accounts)
+    label = f"peak {'reserved' if has_pools else 'allocated'}{', of all kinds,' * bool(layers[1:])}"
+    drawing = _area_chart(layers, total, label, axis, 130 if layers[1:] else 90)
+    what = (
+        "Reserved memory: what the driver had handed out, pools' caches included" if has_pools else "Allocated memory"
+    )
+    caption = f"{what}, stacked by kind. {axis.describe(recording.duration)}".strip()
+    if shortage and axis.includes(shortage.time):
         x, bottom = axis.x(shortage.time), drawing.height - AXIS_HEIGHT
         drawing.shapes.extend([box(x, _TOP, 1, bottom - _TOP, "error"), severity_mark(x + 0.5, bottom - 8, "error")])
         caption += f" The red line at {format_duration(shortage.time)} is where memory ran out."
@@ -111,15 +123,13 @@ def pool_chart(recording: Recording, pool: int, axis: TimeAxis) -> Chart | None:
     if not used.peak:
         return None
     layers = [
-        _Layer(name, colour, level.peak, level.at(_highest_moments(level, axis)))
-        for name, colour, level in (("reserved", "pale-blue", held), ("in use", "blue", used))
+        _Layer(name, colour, _peak(level, axis)[1], level.at(_highest_moments(level, axis)))
+        for name, colour, level in (("reserved", "pale-blue", held), ("allocated", "blue", used))
         if level.peak
     ]
-    caption = (
-        "The pool reserves memory from CUDA and hands it out in blocks. What is reserved but not in use is cached."
-    )
+    caption = "This pool alone. It reserves memory from CUDA and allocates blocks from that. The rest is cached."
     title = f"The {one_line(recording.catalog.name(pool), 60)} pool"
-    return Chart(title, caption, _area_chart(layers, used, "peak use", axis, 90))
+    return Chart(title, caption, _area_chart(layers, used, "peak allocated in the pool", axis, 90))
 
 
 def whole_mebibytes(parts: dict[str, int]) -> dict[str, int]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuinspect.report.charts.drawing import WIDTH, Box, Boxes, Drawing, Font, Shape, Text, box, fitted, severity_mark
+from gpuinspect.report.charts.drawing import WIDTH, Box, Boxes, Drawing, Shape, Text, box, fitted
+from gpuinspect.report.charts.finding_marks import FindingMarks
 from gpuinspect.report.charts.palette import COPY_COLOURS, KERNEL_COLOUR, MEMSET_COLOUR, REPLAY_COLOUR
 from gpuinspect.report.charts.time_axis import AXIS_HEIGHT, COLUMNS, LEFT, RIGHT, TimeAxis
 from gpuinspect.report.model import Chart, one_line
@@ -30,7 +31,7 @@ _ACTIVITIES: dict[int, tuple[str, str]] = {
 MOST_STREAMS = 8
 _OTHER_STREAMS = np.iinfo(np.int64).max
 _ROW = 16
-_CLOSE_UP_SHARE = 0.25  # work that takes less of the run than this gets an axis of its own
+_CLOSE_UP_SHARE = 0.25  # work that takes less of the axis than this gets an axis of its own
 
 
 def _bars(axis: TimeAxis, starts: NDArray[Any], ends: NDArray[Any], top: float, height: float) -> list[Box]:
@@ -55,19 +56,6 @@ def _stream_names(recording: Recording, stream_id: int, others: int) -> list[str
     return names
 
 
-def _finding_marks(findings: Sequence[tuple[int, Finding]], axis: TimeAxis, bottom: float) -> list[Shape]:
-    """Findings that are too close to tell apart share the mark of the gravest."""
-    groups: dict[int, list[tuple[int, Finding]]] = {}
-    for number, finding in findings:
-        x = axis.x(finding.time)
-        groups.setdefault(next((taken for taken in groups if abs(taken - x) < 44), x), []).append((number, finding))
-    shapes: list[Shape] = [Text(LEFT - 8, 13, "findings", "muted", "end")] if groups else []
-    for x, [(number, finding), *more] in groups.items():
-        shapes += [box(x, 12, 1, bottom - 12, finding.severity), severity_mark(x + 0.5, 8, finding.severity)]
-        shapes.append(Text(x + 8, 13, f"{number}{'…' if more else ''}", finding.severity, font=Font(bold=True)))
-    return shapes
-
-
 def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int, Finding]]) -> Chart | None:
     """`findings` come with their numbers in the report."""
     work = recording.work
@@ -81,16 +69,16 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         np.where(work["direction"] <= max(Direction), work["direction"], 0).astype(np.int64),
     )
     moments = [int(starts.min()), int(ends.max()), *(finding.time for _, finding in findings)]
-    margin = max((max(moments) - min(moments)) // 30, 500)
-    close_up = TimeAxis(max(min(moments) - margin, 0), max(moments) - min(moments) + 2 * margin)
-    axis = close_up if close_up.length < run.length * _CLOSE_UP_SHARE else run
+    close_up = TimeAxis.around(min(moments), max(moments), recording.duration)
+    axis = close_up if close_up.length < run.length * _CLOSE_UP_SHARE and not run.is_chosen else run
+    shown, marks = (ends >= axis.start) & (starts <= axis.end), FindingMarks(findings, axis)
 
-    streams, counts = np.unique(work["stream"], return_counts=True)
+    streams, counts = np.unique(work["stream"][shown], return_counts=True)
     busiest = streams if len(streams) <= MOST_STREAMS else streams[np.argsort(-counts)[: MOST_STREAMS - 1]]
     lanes = np.where(np.isin(work["stream"], busiest), work["stream"].astype(np.int64), _OTHER_STREAMS)
-    backdrop, shapes, y = list[Shape](), list[Shape](), 20 if findings else 2
-    for lane in np.unique(lanes).tolist():
-        in_lane, top = np.flatnonzero(lanes == lane), y
+    backdrop, shapes, y = list[Shape](), list[Shape](), marks.height
+    for lane in np.unique(lanes[shown]).tolist():
+        in_lane, top = np.flatnonzero(shown & (lanes == lane)), y
         names = _stream_names(recording, lane, len(streams) - len(busiest))
         for index, name in enumerate(names):
             colour = "muted" if index else "text"
@@ -109,20 +97,22 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         y = max(y, top + 14 * len(names) + 2) + 2
         backdrop.append(box(LEFT, top, COLUMNS, y - top, "panel"))
         y += 4
+    if not shown.any():
+        shapes.append(Text(LEFT + COLUMNS / 2, y + 16, "No work ran in this stretch.", "muted", "middle"))
+        y += 26
 
     caption = ["When work ran on the GPU, at least two pixels wide, with each row's count and size."]
-    if len(replays := np.flatnonzero(activities == _REPLAY)):
+    if len(replays := np.flatnonzero(shown & (activities == _REPLAY))):
         nodes = count_rows(recording, replays)
         (kernels, _), (copies, size) = nodes.total(Op.LAUNCH), nodes.total(Op.COPY)
         held = f"{counted(kernels, 'kernel')} and {counted(copies, 'copy', 'copies')} ({format_bytes(size)})"
         caption.append(f"A graph replay is timed as a whole. These ran {held} in all, which no other row counts.")
-    if axis is close_up:
-        caption.append(f"A close-up of {format_duration(axis.length)}, {format_duration(axis.start)} into the run.")
-    if untimed := int(np.count_nonzero(~timed)):
+    caption += [*filter(None, [axis.describe(recording.duration)]), *marks.remarks()]
+    if untimed := int(np.count_nonzero(shown & ~timed)):
         caption.append(f"Low bars mark when work was queued: no GPU time is known for {counted(untimed, 'item')}.")
     if recording.dropped:
         caption.append(f"The work of the first {format_duration(recording.dropped.until)} was dropped.")
     if recording.manifest.deep:
         caption.append("Because of --deep, GPU times are not representative.")
-    shapes = [*backdrop, *_finding_marks(findings, axis, y), *shapes, *axis.shapes(y)]
+    shapes = [*backdrop, *marks.shapes(y), *shapes, *axis.shapes(y)]
     return Chart("Kernels and transfers", " ".join(caption), Drawing(WIDTH, y + AXIS_HEIGHT, shapes))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuinspect.trace.arrays import Rows, find_sorted, groups
 from gpuinspect.trace.findings import FAILED, Finding, Place
-from gpuinspect.trace.query.memory_changes import buffer_lifetimes, memory_changes
+from gpuinspect.trace.query.active_part import active_part
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect_ui.model.lanes import Timeline, work_times
 from gpuinspect_ui.model.timeline import calls_of
@@ -28,24 +28,8 @@ class Race:
     end: int
 
 
-def busy_start(recording: Recording) -> int:
-    """The end of CUDA's start, which can take far longer than all that a program does."""
-    memory = memory_changes(recording)
-    starts = [*memory.driver.times[:1].tolist(), *memory.held.times[:1].tolist(), *recording.extent("work", "start")]
-    starts += [finding.time for finding in recording.findings]
-    return int(min(starts or [recording.duration, *recording.extent(calls_of(recording).table, "start")]))
-
-
 def busy_stretch(recording: Recording) -> tuple[int, int]:
-    """The run without the start and the shutdown of CUDA."""
-    first, times = busy_start(recording), recording.work_times
-    if recording.live or recording.open_calls or len(times.unfinished):
-        return first, recording.duration
-    buffers = buffer_lifetimes(recording)
-    ends = [buffers["start"], times.end, *([buffers["end"][buffers["is_block"]]] if recording.manifest.source else [])]
-    moments = [*(finding.time for finding in recording.findings), *recording.extent("work", "start")]
-    last = max(calls_of(recording).last_end, *moments, *(int(each.max(initial=-1)) for each in ends))
-    return (first, last) if last >= 0 else (0, recording.duration)
+    return active_part(recording, calls_of(recording).last_end)
 
 
 def work_rows(recording: Recording, ids: Rows) -> Rows:

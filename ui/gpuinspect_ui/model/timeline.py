@@ -15,6 +15,7 @@ from gpuinspect.trace.events import Flag, Op, is_about_blocks
 from gpuinspect.trace.gpu_times import WorkTimes
 from gpuinspect.trace.growing import Revision
 from gpuinspect.trace.memo import Seen
+from gpuinspect.trace.query.active_part import calls_table, last_call_end
 from gpuinspect.trace.query.graphs import describes_graph
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind
@@ -84,14 +85,14 @@ class _CallLanes(_Lanes):
             for key, rows in groups_by(calls["thread"], _call_activities(calls)):
                 if key[1] != _NOT_DRAWN:
                     self.spans[key].add(calls["start"].take(rows), calls["end"].take(rows), first + rows)
-            last_end = int(np.where(calls["api"] != 0, calls["end"], NO_TIME).max(initial=last_end))
+            last_end = last_call_end(last_end, calls)
             accesses.append(first + np.flatnonzero(calls["op"] == Op.HOST_ACCESS))
         self._latest = Calls(table, self.layers(), last_end, np.concatenate(accesses))
         return self._latest
 
 
 def calls_of(recording: Recording) -> Calls:
-    table = "work" if recording.manifest.source else "events"  # another tool's file has only the calls that queued work
+    table = calls_table(recording)
     return recording.follow("call lanes", [table], partial(_CallLanes, table), _CallLanes.advance, table)
 
 

@@ -19,11 +19,11 @@ class Playback(TraceFile):
         self.title, self.running = path.stem, True
 
     def open(self) -> None:
-        from gpuinspect_ui.model.scenes import busy_start
+        from gpuinspect.trace.query.active_part import active_start
 
         super().open()
         self._whole = self._reader.recording()
-        first = busy_start(self._whole)
+        first = active_start(self._whole)
         self._origin = time.monotonic_ns() - max(0, first - _LEAD_NANOSECONDS)
 
     def poll(self) -> Recording | None:
