@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gpuinspect.trace.catalog import LEFT_OUT, Frame
+from gpuinspect.trace.catalog import COMPILED_CODE, LEFT_OUT, Frame, is_compiled_call
+from gpuinspect.trace.catalog import GENERATED_BY_TORCH as GENERATED_BY_TORCH
 
-GENERATED_BY_TORCH = r"^<eval_with_key>|/torchinductor_[^/]*/\w\w/\w{52}\.py$"
+_COMPILED = Frame(COMPILED_CODE, "", None, "", 0, "library")
 _PACKAGE = re.compile(r"[/\\](?:site|dist)-packages[/\\](\w+)")
 _ARRAY_LIBRARIES = ("torch", "cupy", "cupyx", "jax", "numba", "numba_cuda")
 _MODULE_CALLS = ("_call_impl", "_wrapped_call_impl")
@@ -70,9 +71,26 @@ def _is_plumbing(frame: Frame) -> bool:
     return frame.owner == "cuda" or (frame.owner == "library" and is_plumbing)
 
 
+def _with_compiled_code(frames: Sequence[Frame]) -> Iterator[Frame]:
+    """Outermost first. All that a line of the user's runs through torch.compile becomes one frame."""
+    is_inside = False
+    for frame in reversed(frames):
+        if frame.is_compiled and not is_inside:
+            yield _COMPILED
+        is_inside = frame.owner != "user" and (is_inside or frame.is_compiled)
+        if not is_inside:
+            yield frame
+
+
+def lacks_caller(frames: Sequence[Frame]) -> bool:
+    """As on the backward thread, where even a compiled pass has no frame of the program's."""
+    is_only_compiled = is_compiled_call(frames) and all(frame.owner != "user" for frame in frames)
+    return is_only_compiled or not any(frame.line for frame in frames)
+
+
 def call_path(frames: Sequence[Frame], folded: bool = False) -> list[Frame]:
     """Outermost first. A run of one library's frames becomes one if they have no names, or if `folded`."""
-    path = [frame for frame in reversed(frames) if not _is_plumbing(frame)]
+    path = [frame for frame in _with_compiled_code(frames) if not _is_plumbing(frame)]
     if any(frame.owner == "user" for frame in path):
         while path[0].owner != "user" and path[0].module:  # how the C library starts a program or a thread
             del path[0]
@@ -83,7 +101,7 @@ def call_path(frames: Sequence[Frame], folded: bool = False) -> list[Frame]:
 
 
 def _is_merged(frame: Frame, folded: bool) -> bool:
-    return frame.owner == "library" and frame != LEFT_OUT and (folded or not frame.function)
+    return frame.owner == "library" and frame not in (LEFT_OUT, _COMPILED) and (folded or not frame.function)
 
 
 def frame_label(frame: Frame) -> str:
@@ -98,6 +116,10 @@ class Site(NamedTuple):
     callee: str
 
     @property
+    def place(self) -> str:
+        return self.frame.place + " (compiled)" * (self.callee == COMPILED_CODE) if self.frame else "unknown"
+
+    @property
     def label(self) -> str:
         if not self.frame:
             return "an unknown place"
@@ -109,7 +131,8 @@ def site_of(frames: Sequence[Frame]) -> Site:
     for frame in reversed(path):
         if frame.owner == "user" or (frame.line and not frame.module and library_of(frame) not in _ARRAY_LIBRARIES):
             return Site(frame, callee)
-        callee = frame.function if frame.line else callee
+        if callee != COMPILED_CODE and (frame.line or frame is _COMPILED):
+            callee = frame.function
     return Site(path[-1] if path else None, "")
 
 

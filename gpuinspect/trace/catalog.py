@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 import pyarrow as pa
@@ -12,6 +15,20 @@ import pyarrow as pa
 from gpuinspect.trace.schema import to_rows
 
 CATALOG_TABLES = ("names", "kernels", "frames", "sources", "processes", "threads", "devices")
+# Inductor names a file by its hash, and its folder by two letters of that, wherever the cache is.
+GENERATED_BY_TORCH = r"^<eval_with_key>|/torchinductor_[^/]*/\w\w/\w{52}\.py$|/(\w\w)/c\1[a-z2-7]{49}\.py$"
+_RUNS_COMPILED = r"/torch/(_inductor|_functorch/_aot_autograd)/"
+COMPILED_CODE = "compiled code"
+
+
+@lru_cache(1 << 14)
+def _is_generated(file: str) -> bool:
+    return bool(re.search(GENERATED_BY_TORCH, file))
+
+
+@lru_cache(1 << 14)
+def _is_compiled(file: str) -> bool:
+    return _is_generated(file) or bool(re.search(_RUNS_COMPILED, file))
 
 
 @dataclass(frozen=True)
@@ -22,6 +39,11 @@ class Frame:
     module: str  # empty for Python frames
     offset: int
     owner: str  # "user", "cuda" or "library"
+
+    @property
+    def is_compiled(self) -> bool:
+        """Written by torch.compile, or part of what runs that."""
+        return _is_compiled(self.file)
 
     @property
     def place(self) -> str:
@@ -35,6 +57,11 @@ class Frame:
 
 
 LEFT_OUT = Frame("… frames left out", "", None, "", 0, "library")  # the middle of a stack that is too deep
+
+
+def is_compiled_call(frames: Iterable[Frame]) -> bool:
+    """Whether torch.compile's code lies between the call and the user's innermost line."""
+    return any(frame.is_compiled for frame in takewhile(lambda frame: frame.owner != "user", frames))
 
 
 @dataclass(frozen=True)
@@ -123,7 +150,10 @@ class Catalog:
                 case "kernels":
                     self.kernels[row[0]] = Kernel(*row[1:])
                 case "frames":
-                    self.stacks.setdefault(row[0], []).append(Frame(*row[1:]))
+                    frame = Frame(*row[1:])
+                    if frame.owner == "user" and _is_generated(frame.file):  # as in older traces
+                        frame = replace(frame, owner="library")
+                    self.stacks.setdefault(row[0], []).append(frame)
                 case "sources":
                     self.sources[row[0]][row[1]] = row[2]
                 case "processes":
@@ -153,8 +183,11 @@ class Catalog:
         return next(iter(own or [frame for frame in others if frame.line] or others), None)
 
     def place(self, stack: int) -> str:
-        location = self.location(stack)
-        return location.place if location else "an unknown place"
+        if not (location := self.location(stack)):
+            return "an unknown place"
+        if not is_compiled_call(self.frames(stack)):
+            return location.place
+        return f"{location.place} (compiled)" if location.owner == "user" else COMPILED_CODE
 
     def source_line(self, frame: Frame | None) -> str:
         return self.sources.get(frame.file, {}).get(frame.line, "") if frame and frame.line else ""

@@ -48,7 +48,7 @@ def sum_by_line(recording: Recording, buffers: Buffers, rows: Rows, live: Mask) 
 
 def line_of(recording: Recording, stack: int) -> tuple[str, str] | None:
     location = recording.catalog.location(stack)
-    return (location.file, location.place) if location else None
+    return (location.file, recording.catalog.place(stack)) if location else None
 
 
 def _label_columns(recording: Recording, buffers: Buffers) -> list[Column]:

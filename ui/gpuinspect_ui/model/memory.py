@@ -98,7 +98,7 @@ def _labels(recording: Recording, rows: Columns, stacking: str) -> tuple[list[st
     name: Callable[[int], str] = {
         "role": lambda role: role_of(role).key,
         "module": lambda module: module_family(catalog.names.get(module, "")) or _NO_MODULE,
-        "line": lambda stack: site.place if (site := site_of(catalog.frames(stack)).frame) else "unknown",
+        "line": lambda stack: site_of(catalog.frames(stack)).place,
     }[stacking]
     values, codes = combinations(rows["stack" if stacking == "line" else stacking])
     return [name(value) for (value,) in values], codes

@@ -12,6 +12,7 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.report.conclusion import split_message
+from gpuinspect.trace.catalog import COMPILED_CODE
 from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.query import Subject
@@ -182,6 +183,8 @@ class DetailsPane(Pane):
             frame = frames[index]
             if frame.owner == "user" or frame is chosen:
                 return index
+            if frame.is_compiled:
+                return COMPILED_CODE
             if "/c++/" in frame.file or "/libstdc++" in frame.module:
                 return "the C++ library"
             return index if frame.line or frame.function else PurePosixPath(frame.module).name
