@@ -63,7 +63,7 @@ class Trace:
         return list(self._recording.gaps)
 
     def table(self, name: str) -> pa.Table:
-        """One of "allocations", "blocks", "transfers", "kernels", "ranges" and "steps"."""
+        """One of "allocations", "blocks", "transfers", "kernels", "ranges", "steps" and "events"."""
         if name not in TABLE_BUILDERS:
             raise GpuInspectError(f"there is no table named {name!r}; the tables are {', '.join(TABLE_BUILDERS)}")
         return TABLE_BUILDERS[name](self._recording)

@@ -1,4 +1,4 @@
-"""Write a trace as Perfetto/Chrome JSON, or its findings, allocations and transfers as CSV."""
+"""Write a trace as Perfetto/Chrome JSON, or its findings, allocations, transfers and events as CSV."""
 
 from __future__ import annotations
 

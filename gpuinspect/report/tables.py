@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuinspect.report.columns import looked_up, owner_columns, pid_column
+from gpuinspect.report.event_table import event_batches
 from gpuinspect.trace.arrays import taken
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.query.graphs import work_with_nodes
@@ -21,12 +23,6 @@ _DIRECTIONS = {direction.value: direction.key for direction in Direction}
 _KINDS = {kind.value: kind.label for kind in Kind}
 
 
-def looked_up(ids: NDArray[Any], look_up: Callable[[int], object], kind: pa.DataType | None = None) -> pa.Array[Any]:
-    distinct, places = np.unique(ids, return_inverse=True)
-    values: pa.Array[Any] = pa.array([look_up(value) for value in distinct.tolist()], kind or pa.string())
-    return values.take(places)
-
-
 def _ids(ids: NDArray[Any]) -> NDArray[Any]:
     """The API promises 32 bits, which only a run of over four billion buffers outgrows."""
     return ids.astype(np.uint32) if ids.max(initial=0) < 2**32 else ids
@@ -35,32 +31,6 @@ def _ids(ids: NDArray[Any]) -> NDArray[Any]:
 def _times(values: NDArray[Any]) -> pa.Array[Any]:
     times: pa.Array[Any] = pa.array(values, mask=values == NO_TIME)
     return times
-
-
-def _pids(recording: Recording, rows: Columns) -> pa.Array[Any]:
-    known = recording.catalog.processes
-    return looked_up(rows["process"], lambda i: getattr(known.get(i), "pid", None) or None, pa.int64())
-
-
-def _owners(recording: Recording, rows: Columns) -> dict[str, Any]:
-    catalog = recording.catalog
-
-    def of_context(field: str) -> pa.Array[Any]:
-        return looked_up(rows["context"], lambda i: getattr(recording.contexts.get(i), field, None), pa.int64())
-
-    def of_location(field: str, kind: pa.DataType) -> pa.Array[Any]:
-        return looked_up(rows["stack"], lambda i: getattr(catalog.location(i), field, None) or None, kind)
-
-    return {
-        "pid": _pids(recording, rows),
-        "rank": looked_up(rows["process"], lambda i: getattr(catalog.processes.get(i), "rank", None), pa.int64()),
-        "device": of_context("device"),
-        "context": of_context("number"),
-        "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name if i else None),
-        "file": of_location("file", pa.string()),
-        "line": of_location("line", pa.int64()),
-        "function": of_location("function", pa.string()),
-    }
 
 
 def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
@@ -74,7 +44,7 @@ def _memory(recording: Recording, rows: Columns, **more: Any) -> pa.Table:
             **more,
             "start_ns": rows["start"],
             "end_ns": _times(rows["end"]),
-            **_owners(recording, rows),
+            **owner_columns(recording, rows),
             **_labels(recording, rows),
             "stack": rows["stack"],
         }
@@ -113,7 +83,7 @@ def _steps(recording: Recording) -> pa.Table:
     rows = pa.concat_tables([from_rows("steps", []), *(table.as_table() for table in tables)])
     numbers = np.concatenate([np.zeros(0, np.int64), *(np.arange(len(table)) + 1 for table in tables)])
     names = {"start": "start_ns", "end": "end_ns", "live": "live_bytes", "peak": "peak_bytes"}
-    pids = _pids(recording, {"process": rows["process"].to_numpy()})
+    pids = pid_column(recording, {"process": rows["process"].to_numpy()})
     return pa.table({"step": numbers, **{new: rows[old] for old, new in names.items()}, "pid": pids})
 
 
@@ -127,7 +97,7 @@ def _work(recording: Recording, op: Op, describe: Callable[[Columns], dict[str, 
             "call_ns": rows["start"],
             "start_ns": _times(rows["gpu_start"]),
             "end_ns": _times(rows["gpu_end"]),
-            **_owners(recording, rows),
+            **owner_columns(recording, rows),
         }
     )
 
@@ -161,7 +131,7 @@ def _ranges(recording: Recording) -> pa.Table:
             "depth": rows["depth"],
             "start_ns": rows["start"],
             "end_ns": rows["end"],
-            "pid": _pids(recording, rows),
+            "pid": pid_column(recording, rows),
             "thread": looked_up(rows["thread"], lambda i: catalog.thread(i).name),
         }
     )
@@ -174,4 +144,5 @@ TABLE_BUILDERS: dict[str, Callable[[Recording], pa.Table]] = {
     "kernels": _kernels,
     "ranges": _ranges,
     "steps": _steps,
+    "events": lambda recording: pa.concat_tables(event_batches(recording)),
 }

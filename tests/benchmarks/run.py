@@ -15,6 +15,7 @@ sys.path.insert(1, str(Path(__file__).parents[1]))  # for the stand-in driver in
 sys.path.insert(1, str(Path(__file__).parents[1] / "capture"))
 
 import collector_rate
+import event_search
 import live_runs
 import other_tools
 import saved_traces
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "open-1m": lambda: saved_traces.open_and_move(1_000_000, seconds=2, gigabytes=0.6, frame_milliseconds=20),
     "open-10m": lambda: saved_traces.open_and_move(10_000_000, seconds=3, gigabytes=1.5, frame_milliseconds=40),
     "flame-graph": saved_traces.flame_graph,
+    "search": event_search.search_and_table,
     "collector": collector_rate.beside_the_release,
     "other-tools": other_tools.export_and_import,
     "latency": live_runs.latency,

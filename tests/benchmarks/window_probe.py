@@ -47,11 +47,16 @@ class Probes:
 
     def open_and_move(self):
         self._wait(lambda: self._window.workspace)
-        found = {"first_seconds": time.monotonic() - self._began, "frames": []}
+        found = {"first_seconds": time.monotonic() - self._began}
         self._wait(lambda: not self._window.document.snapshot.is_loading)
         found |= {"seconds": time.monotonic() - self._began, "processor_seconds": time.process_time()}
-        axis = self._window.workspace.selection.time
         self._show("Problems")  # which has both charts
+        found["frames"] = self._move()
+        return {**found, "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+
+    def _move(self):
+        """The seconds that each frame takes while the time axis is zoomed and panned."""
+        axis, frames = self._window.workspace.selection.time, []
 
         def pan():
             axis.show(axis.start + axis.span / 50, axis.end + axis.span / 50)
@@ -60,7 +65,65 @@ class Probes:
             began = time.monotonic()
             move()
             self._paint()
-            found["frames"].append(time.monotonic() - began)
+            frames.append(time.monotonic() - began)
+        return frames
+
+    def _settle(self, seconds=0.3):
+        """Until nothing has been asked of the worker for that long."""
+        selection, document, since, query = self._window.workspace.selection, self._window.document, 0, None
+        while (
+            document.snapshot.query != selection.query or selection.query != query or time.monotonic() < since + seconds
+        ):
+            if selection.query != query or document.snapshot.query != query:
+                since, query = time.monotonic(), selection.query
+            self._application.processEvents()
+            time.sleep(0.005)
+
+    def _time(self, act):
+        """The seconds from an action to its painted answer."""
+        self._settle()
+        began = time.monotonic()
+        act()
+        asked, document = self._window.workspace.selection.query, self._window.document
+        self._wait(lambda: document.snapshot.query in (asked, self._window.workspace.selection.query))
+        return time.monotonic() - began
+
+    def search(self):
+        self._wait(lambda: self._window.workspace and not self._window.document.snapshot.is_loading)
+        self._show("Time")
+        window, workspace, box = self._window, self._window.workspace, self._window.menus.search
+        snapshot, table = window.document.snapshot, workspace.events
+        catalog, work = snapshot.recording.catalog, snapshot.recording.work_at(snapshot.recording.count("work") // 2)
+        words = {
+            "a kernel": catalog.kernel(int(snapshot.recording.work["kernel"].max())).short_name,
+            "a line": catalog.place(work["stack"]),
+            "a letter": "e",
+            "a buffer": "#2",
+            "an address": hex(int(snapshot.buffers.rows["address"][-1])),
+            "nothing": "nothing_has_this_name",
+        }
+        found = {"prepare": self._time(lambda: workspace.selection.want("search", True)), "searches": {}}
+        found["open the table"] = self._time(lambda: (workspace.show_pane("events"), table.exposure_changed()))
+        found["rows"] = table.model.rowCount()
+        for what, word in words.items():
+            seconds = []
+            for _ in range(5):
+                self._time(lambda: workspace.search("not_this_either"))
+                seconds.append(self._time(lambda word=word: workspace.search(word)))
+            found["searches"][what] = window.document.snapshot.matches.count, seconds
+        self._time(lambda: workspace.search(words["a kernel"]))
+        found["next"] = [self._time(lambda: box.step(1)) for _ in range(9)]
+        found["frames"] = {}
+        for what, word in (("no search", ""), ("a kernel", words["a kernel"]), ("a letter", "e")):
+            self._time(lambda word=word: (workspace.selection.clear(), workspace.search(word)))
+            self._time(workspace.selection.time.fit)
+            found["frames"][what] = self._move()
+        self._time(workspace.selection.clear)
+        bar = table.view.verticalScrollBar()
+        found["scroll"] = [self._time(lambda at=at: bar.setValue(bar.maximum() * at // 10)) for at in range(1, 10)]
+        header, duration = table.view.horizontalHeader(), table.model.table.titles.index("Duration")
+        found["sort"] = self._time(lambda: header.setSortIndicator(duration, header.sortIndicatorOrder()))
+        found["group"] = self._time(table.by_name.click)
         return {**found, "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
 
     def move_cursor(self):

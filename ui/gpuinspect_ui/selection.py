@@ -12,6 +12,8 @@ from PySide6.QtCore import QObject, Signal
 from gpuinspect.trace.arrays import Integers
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.query.event_list.index import EventIndex
+from gpuinspect_ui.model.event_subjects import subject_at
 from gpuinspect_ui.model.owners import EVERYONE, Owner
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import scene_of, with_margin
@@ -19,6 +21,7 @@ from gpuinspect_ui.model.snapshot import Snapshot
 
 _NARROWEST_NANOSECONDS = 2000
 _FIT_MARGIN = 0.03
+_NEIGHBOURHOOD, _LEAST_NEIGHBOURHOOD_NANOSECONDS = 2, 20_000  # on each side of a match: in its lengths, and at least
 
 
 class TimeAxis(QObject):
@@ -101,6 +104,8 @@ class Selection(QObject):
         self.step = 0
         self.frame: int | None = None  # None for the user's own line
         self.zoom_is_due = False  # once a snapshot knows the subject
+        self._reveal_is_due = False  # likewise
+        self._due_match_step = 0  # once a snapshot has the matches
         self.hover: int | None = None
         self.measuring: tuple[int, int] | None = None  # becomes the query's stretch when the drag ends
 
@@ -113,6 +118,10 @@ class Selection(QObject):
         if (query := replace(self.query, **changes)) != self.query:
             self.query = query
             self.query_changed.emit(query)
+
+    def want(self, part: str, is_wanted: bool) -> None:
+        others = self.query.wanted - {part}
+        self.ask(wanted=others | {part} if is_wanted else others)
 
     def select_owner(self, owner: Owner) -> None:
         self.ask(owner=owner)
@@ -149,7 +158,45 @@ class Selection(QObject):
 
     def clear(self) -> None:
         self.cleared.emit()
-        self.pick(None, owner=EVERYONE, moment=None, stretch=None, buffer=0)
+        self.pick(None, owner=EVERYONE, moment=None, stretch=None, buffer=0, search="", event_group=None)
+
+    def search(self, text: str) -> None:
+        self._due_match_step = 0
+        self.ask(search=text)
+
+    def step_to_match(self, snapshot: Snapshot, step: int) -> None:
+        """To the next one for 1, and the previous for -1: from what is selected, or else from the edge of the view."""
+        matches, is_known = snapshot.matches, snapshot.query.search == self.query.search and not snapshot.is_loading
+        self._due_match_step = 0 if is_known else step
+        if not (is_known and matches and matches.count):
+            return
+        position = matches.beside(self.query.subject, step, round(self.time.start if step > 0 else self.time.end))
+        self.show_event(snapshot, matches.index, position)
+
+    def show_event(self, snapshot: Snapshot, index: EventIndex, position: int) -> None:
+        """Selects it and zooms to it, with its neighbours."""
+        self.pick(subject := subject_at(index, position))
+        if subject.kind == "buffer":
+            self.zoom_to_selected(snapshot)
+            return
+        start, end = int(index.start[position]), int(index.ends(np.array([position]))[0])
+        margin = max(_NEIGHBOURHOOD * (end - start), _LEAST_NEIGHBOURHOOD_NANOSECONDS)
+        self.time.show(start - margin, end + margin)
+        self.bring_into_view(snapshot, start)
+
+    def bring_into_view(self, snapshot: Snapshot, time: int) -> None:
+        """That time at once, and the lane of what is selected once a snapshot knows it."""
+        self.time.bring_into_view(time)
+        self.zoom_is_due, self._reveal_is_due = False, True
+        self.catch_up(snapshot)
+
+    def catch_up(self, snapshot: Snapshot) -> None:
+        """Does what had to wait for a snapshot, once the panes have it."""
+        if self._due_match_step:
+            self.step_to_match(snapshot, self._due_match_step)
+        if self._reveal_is_due and snapshot.query.subject == self.query.subject:
+            self._reveal_is_due = False
+            self.revealed.emit()
 
     def reveal(self, snapshot: Snapshot, finding: Finding) -> None:
         self.finding, self.step, self.frame = finding.id, 0, None

@@ -1,4 +1,4 @@
-"""Findings, allocations and transfers as one CSV table, whose first column says what each row is."""
+"""Findings, allocations, transfers and events as one CSV table, whose first column says what each row is."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
+from gpuinspect.report.columns import looked_up
+from gpuinspect.report.event_table import event_batches
 from gpuinspect.report.formats.as_json import describe_finding
-from gpuinspect.report.tables import TABLE_BUILDERS, looked_up
+from gpuinspect.report.tables import TABLE_BUILDERS
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.failures import failures
@@ -22,7 +25,8 @@ from gpuinspect.wording import printable
 COLUMNS = (
     "type id start_ns end_ns bytes kind pool address requested_bytes segment "
     "direction source_kind destination_kind source destination stream call call_ns "
-    "severity rule count message cause fix file line function pid rank device context thread"
+    "severity rule count message cause fix file line function pid rank device context thread "
+    "name duration_ns result grid_x grid_y grid_z block_x block_y block_z shared_bytes buffers arguments"
 )
 _TABLES = {"allocation": "allocations", "block": "blocks", "transfer": "transfers"}
 _ROWS_AT_ONCE = 50_000
@@ -41,6 +45,8 @@ def _lines(kind: str, table: pa.Table) -> Iterator[bytes]:
             column: Any = batch.column(name)
             if name == "address" and not column.null_count:  # a spreadsheet would round the number
                 column = looked_up(column.to_numpy(), lambda address: hex(address) if address else None)
+            elif name == "buffers" and pa.types.is_list(column.type):
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
             elif pa.types.is_string(column.type):
                 coded = column.dictionary_encode()
                 column = pa.array(map(_inert, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
@@ -72,3 +78,5 @@ def spreadsheet(recording: Recording, verdict: Verdict) -> Iterator[bytes]:
     yield from _lines("gap", _table([{"message": gap} for gap in recording.gaps]))
     for kind, name in _TABLES.items():
         yield from _lines(kind, TABLE_BUILDERS[name](recording))
+    for events in event_batches(recording):
+        yield from _lines("event", events)

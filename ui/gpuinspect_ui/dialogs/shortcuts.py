@@ -25,13 +25,16 @@ _IN_PANES = {
         ("Click, arrows", "Show a call's source and buffers"),
         ("Double click, Enter", "Zoom to a call; to “all” to zoom out"),
     ],
+    "Search box": [
+        ("Enter, Shift+Enter", "Go to the next or the previous match"),
+        ("#12, 0x7f…, file.py:10", "Find a buffer, an address, a line"),
+    ],
     "Tables and findings": [
-        ("Ctrl+F", "Filter allocations"),
         ("Ctrl+C", "Copy the selected rows or finding"),
-        ("Enter, double click", "Zoom to the row"),
+        ("Enter, double click", "Zoom to the row, or open a group"),
     ],
     "Any pane": [
-        ("Esc", "Clear the selection and the filters"),
+        ("Esc", "Clear the selection, the search and the filters"),
         ("Drag its top edge", "Move the pane"),
     ],
 }

@@ -12,9 +12,23 @@ _UNARRANGED = TableQuery()
 
 
 class Subject(NamedTuple):
-    # "buffer", "work", "call", "range", "line", "context", "holder" or "step"; or the query's "owner" or "stretch".
+    # "buffer", "work", "call", "event", "range", "line", "context", "holder" or "step"; or the query's "owner" or
+    # "stretch". A call is a span of the timeline, and an event any call or host access in the recorded table.
     kind: str
-    id: int = 0  # of a call, a range or a step, its row; of a line, one of its stacks; of a holder, its node
+    id: int = 0  # of a call, event, range or step, its row; of a line, one of its stacks; of a holder, its node
+
+
+class EventGroup(NamedTuple):
+    by: str  # "name" or "line"
+    kind: int
+    label: str
+    detail: str  # tells apart those with one label: a kernel's full name, or a line's file
+
+
+class RowsOnScreen(NamedTuple):
+    listing: object  # the choices that made the table
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,11 @@ class Query:
     segments: bool = False  # list what the driver handed out, instead of the pools' blocks
     transfers: TableQuery = _UNARRANGED
     steps: TableQuery = _UNARRANGED
+    search: str = ""
+    events: TableQuery = _UNARRANGED
+    event_grouping: str = ""  # "name" or "line"
+    event_group: EventGroup | None = None  # whose members are listed
+    event_rows: RowsOnScreen | None = None  # only their arguments are read
     other_step: int | None = None  # that the subject is compared with
     at_peak: bool = False  # the holders, even though memory ran out at another moment
     folded: bool = False  # these two shape the call tree

@@ -26,9 +26,13 @@ from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
 from gpuinspect_ui.model.details import Story
+from gpuinspect_ui.model.event_story import event_story, with_launch_facts
+from gpuinspect_ui.model.event_table import EventTable
+from gpuinspect_ui.model.events import search_and_list
 from gpuinspect_ui.model.holders import Holders, find_holders, holder_story
 from gpuinspect_ui.model.lanes import Timeline
 from gpuinspect_ui.model.life import Life, trace_life
+from gpuinspect_ui.model.matches import Matches
 from gpuinspect_ui.model.memory import BY_LABEL, MemoryHistory, memory_history, nvml_usage, restacked
 from gpuinspect_ui.model.memory_map import MemoryMap, map_memory
 from gpuinspect_ui.model.outcome import Outcome, judge
@@ -78,6 +82,8 @@ class Snapshot:
     holders: Holders | None = None
     step_table: StepTable | None = None
     steps: Table | None = None
+    events: EventTable | None = None
+    matches: Matches | None = None  # while something is searched for
     is_partial: bool = False  # only the owners and the holders have followed the time cursor
 
     def owner_row(self, owner: Owner) -> OwnerRow:
@@ -129,6 +135,7 @@ def take_snapshot(
         return _tell(recording, query, buffers, timeline, snapshot.owners, life)
 
     story = paced("story", tell, query.subject, query.buffer, query.other_step, *held, bool(holders), bool(steps))
+    matches, events = search_and_list(recording, query, parts)
     fullest = memory.peak_time if ran_out is None or query.at_peak else ran_out
     mapped = moment if moment is not None or recording.live else _while_alive(fullest, life)
     return replace(
@@ -144,6 +151,8 @@ def take_snapshot(
         steps=parts.get_lasting(recording, "step rows", lambda: list_steps(steps, query.steps), steps, query.steps)
         if "steps" in query.wanted
         else None,
+        matches=matches,
+        events=events,
         story=story or snapshot.story,
         transfers=if_wanted("transfers", transfers, owner, moment, query.transfers),
         memory_map=if_wanted("memory_map", memory_map, owner, mapped),
@@ -254,7 +263,9 @@ def _tell(
         case Subject("buffer") if life:
             return details.buffer_story(recording, buffers, life)
         case Subject("work", work):
-            return details.work_story(recording, buffers, work)
+            return with_launch_facts(recording, details.work_story(recording, buffers, work))
+        case Subject("call" | "event" as kind, row) if kind == "event" or timeline.calls.store.name == "events":
+            return event_story(recording, buffers, timeline, row)
         case Subject("call", row):
             return details.call_story(recording, timeline, row)
         case Subject("range", row):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
-
 import numpy as np
 
 from gpuinspect.trace.arrays import Integers, Mask, distinct, groups, taken
 from gpuinspect.trace.events import Op
+from gpuinspect.trace.query.event_list.lookups import is_among
+from gpuinspect.trace.query.event_list.search import buffers_named, spelled_out, stacks_matching
 from gpuinspect.trace.query.graphs import work_with_nodes
+from gpuinspect.trace.query.memory_changes import buffer_lifetimes
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
@@ -18,7 +18,6 @@ from gpuinspect_ui.model.query import Query
 from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
 _UNKNOWN = -1
-_DIRECTION = re.compile("^([hd])(?:2|to|->)([hd]?)$")  # as people type it
 
 
 def busy_before(starts: Integers, ends: Integers, times: Integers) -> Integers:
@@ -94,12 +93,11 @@ def _totals(copies: Columns, routes: Integers, selected: Mask) -> list[Column]:
     return [*_route_columns(directions, sizes, routes), counted_column, *_speed_columns(*speeds)]
 
 
-def _matching(copies: Columns, columns: list[Column], word: str) -> Mask:
-    with contextlib.suppress(ValueError, OverflowError):
-        if word.startswith("#"):
-            buffer = np.uint64(word[1:])
-            return np.equal(copies["source"], buffer) | np.equal(copies["destination"], buffer)
-    return containing(columns, _DIRECTION.sub(r"\1→\2", word))
+def _matching(recording: Recording, copies: Columns, columns: list[Column], word: str) -> Mask:
+    if (rows := buffers_named(recording, word)) is not None:
+        buffers = buffer_lifetimes(recording)["id"][rows]
+        return is_among(copies["source"], buffers) | is_among(copies["destination"], buffers)
+    return containing(columns, spelled_out(word)) | np.isin(copies["stack"], stacks_matching(recording, word))
 
 
 def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table:
@@ -117,7 +115,7 @@ def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table
     if query.moment is not None and selected.any():
         selected, why_empty = selected & (copies["start"] <= query.moment), "Nothing was copied before the time cursor."
     for word in arrangement.text.casefold().split() if selected.any() else ():
-        selected, why_empty = selected & _matching(copies, columns, word), "No transfer matches the filter."
+        selected, why_empty = selected & _matching(recording, copies, columns, word), "No transfer matches the filter."
     if not len(selected):
         why_empty = why_lacking(recording, "transfers") or "No transfer was observed."
     count, timed = int(np.count_nonzero(selected)), selected & (copies["duration"] > 0)

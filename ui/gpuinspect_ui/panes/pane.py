@@ -25,7 +25,7 @@ class Pane(QWidget):
         self.selection, self.snapshot = selection, snapshot
         self._dock: QDockWidget | None = None
         self._exposure = QTimer(self, singleShot=True, interval=0)  # after the layout has settled
-        self._exposure.timeout.connect(self._ask_for_part)
+        self._exposure.timeout.connect(self.exposure_changed)
         theme.changed.connect(self.refresh)
 
     def refresh(self) -> None:
@@ -49,9 +49,9 @@ class Pane(QWidget):
         self._check_exposure()
 
     def _check_exposure(self) -> None:
-        if self.part:
-            self._exposure.start()
+        self._exposure.start()
 
-    def _ask_for_part(self) -> None:
-        others = self.selection.query.wanted - {self.part}
-        self.selection.ask(wanted=others if self.visibleRegion().isEmpty() else others | {self.part})
+    def exposure_changed(self) -> None:
+        """It may have come on screen, or left it."""
+        if self.part:
+            self.selection.want(self.part, not self.visibleRegion().isEmpty())

@@ -11,6 +11,7 @@ from gpuinspect_ui.selection import Selection
 class StepsPane(TablePane):
     field = part = "steps"
     padding = 10
+    follows_search = False
 
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot, "", ("", ""))

@@ -7,7 +7,15 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QItemSelectionModel, QModelIndex, QPersistentModelIndex, QSize, Qt
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QItemSelectionModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    QSize,
+    Qt,
+    QTimer,
+)
 from PySide6.QtGui import QAction, QIcon, QKeySequence
 from PySide6.QtWidgets import QApplication, QLineEdit, QTableView
 
@@ -26,6 +34,7 @@ Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
 _ROLES = {Qt.ItemDataRole[f"{name}Role"].value for name in ("Display", "TextAlignment", "Decoration", "ToolTip")}
 _MEASURED_ROWS, _MOST_COPIED = 16, 10_000
+_TYPING_MILLISECONDS = 150
 _WIDEST_COLUMN, _WIDEST_LAST_COLUMN = 220, 900
 
 
@@ -86,6 +95,7 @@ class TableModel(QAbstractTableModel):
 class TablePane(Pane):
     field = ""  # the name of its table in the snapshot, and of its arrangement in the query
     padding = 18  # of a column, beside its text
+    follows_search = True  # its filter takes the text of the window's search
 
     def __init__(self, selection: Selection, snapshot: Snapshot, hint: str, grouping: tuple[str, str]) -> None:
         super().__init__(selection, snapshot)
@@ -121,6 +131,10 @@ class TablePane(Pane):
         self._widths: dict[str, int] = {}
         self._marked: Subject | None = None
         self._updating = False
+        self._searched = ""
+        # Filtering a long table takes longer than the search, which it must not hold up at every letter.
+        self._search_pause = QTimer(self, singleShot=True, interval=_TYPING_MILLISECONDS)
+        self._search_pause.timeout.connect(self._adopt_search)
         header.sortIndicatorChanged.connect(self._sort)
         self.filter.textChanged.connect(self._filter)
         view.selectionModel().selectionChanged.connect(self._select)
@@ -128,6 +142,10 @@ class TablePane(Pane):
         view.activated.connect(self.open_row)
         selection.query_changed.connect(self._follow_selection)
         selection.cleared.connect(self.filter.clear)
+
+    def exposure_changed(self) -> None:
+        self._adopt_search()
+        super().exposure_changed()
 
     def refresh(self) -> None:
         table: Table | None = getattr(self.snapshot, self.field)
@@ -137,14 +155,13 @@ class TablePane(Pane):
                 self._widths.clear()
                 self.view.horizontalHeader().setStretchLastSection(not table.columns[-1].numeric)
             self.model.replace(table)
-            arrangement, order = getattr(self.snapshot.query, self.field), Qt.SortOrder
-            if arrangement == self._arrangement():
-                column = table.titles.index(arrangement.sort_by) if arrangement.sort_by in table.titles else -1
-                direction = order.DescendingOrder if arrangement.descending else order.AscendingOrder
-                self.view.horizontalHeader().setSortIndicator(column, direction)
             self._updating = False
+            if getattr(self.snapshot.query, self.field) == self._arrangement():
+                self.show_sorting()
             self._widen_columns()
             self._mark(self._chosen())
+        if self.snapshot.query.search != self._searched and not self._search_pause.isActive():
+            self._search_pause.start()
         table = self.model.table
         self.summary.show_text(table.summary)
         self.empty.show_text("" if len(table.rows) else table.why_empty)
@@ -158,6 +175,38 @@ class TablePane(Pane):
         """On a double click or Enter."""
         if self.model.table.subject:
             self.selection.zoom_to_selected(self.snapshot)
+
+    def show_sorting(self) -> None:
+        arrangement, titles, order = self._arrangement(), self.model.table.titles, Qt.SortOrder
+        column = titles.index(arrangement.sort_by) if arrangement.sort_by in titles else -1
+        direction = order.DescendingOrder if arrangement.descending else order.AscendingOrder
+        self._updating = True
+        self.view.horizontalHeader().setSortIndicator(column, direction)
+        self._updating = False
+
+    def scroll_to(self, index: QModelIndex) -> None:
+        sideways = self.view.horizontalScrollBar().value()
+        self.view.scrollTo(index)
+        self.view.horizontalScrollBar().setValue(sideways)
+
+    def column_width(self, title: str, needed: int) -> int:
+        return needed
+
+    def subject_at(self, row: int) -> Subject:
+        return Subject(self.model.table.subject, self.model.table.key(row))
+
+    def row_of(self, subject: Subject) -> int | None:
+        return self.model.table.row_of(subject.id)
+
+    def rows_as_text(self, rows: list[int]) -> str:
+        return self.model.table.as_text(rows)
+
+    def _adopt_search(self) -> None:
+        text = self.selection.query.search
+        is_cheap = not text or bool(self.part)  # a pane that has a part of its own costs nothing while it is hidden
+        if self.follows_search and text != self._searched and (is_cheap or not self.visibleRegion().isEmpty()):
+            self._searched = text
+            self.filter.setText(text)
 
     def _arrangement(self) -> TableQuery:
         arrangement: TableQuery = getattr(self.selection.query, self.field)
@@ -186,6 +235,7 @@ class TablePane(Pane):
             texts = max((metrics.horizontalAdvance(column.text(int(value))[:200]) for value in values), default=0)
             needed = max(texts + 16 * bool(column.symbols), metrics.horizontalAdvance(column.title) + 2) + self.padding
             needed = min(needed, _WIDEST_LAST_COLUMN if column is table.columns[-1] else _WIDEST_COLUMN)
+            needed = self.column_width(column.title, needed)
             if needed > self._widths.get(column.title, 0):
                 self._widths[column.title] = needed
                 self.view.setColumnWidth(index, needed)
@@ -196,7 +246,7 @@ class TablePane(Pane):
 
     def _copy(self) -> None:
         parts = sorted(self._selected_rows(), key=lambda rows: rows.start) or [range(len(self.model.table.rows))]
-        text, left_out = self.model.table.as_text(islice(chain(*parts), _MOST_COPIED)), sum(map(len, parts))
+        text, left_out = self.rows_as_text([*islice(chain(*parts), _MOST_COPIED)]), sum(map(len, parts))
         if left_out > _MOST_COPIED:
             text += f"and {counted(left_out - _MOST_COPIED, 'more row')}; gpuinspect export writes them all\n"
         QApplication.clipboard().setText(text)
@@ -204,7 +254,7 @@ class TablePane(Pane):
     def _select(self) -> None:
         table, parts = self.model.table, self._selected_rows()
         if not self._updating and table.subject and sum(map(len, parts)) == 1:
-            self._marked = Subject(table.subject, table.key(parts[0].start))
+            self._marked = self.subject_at(parts[0].start)
             self.selection.pick(self._marked)
 
     def _chosen(self) -> Subject | None:
@@ -214,7 +264,7 @@ class TablePane(Pane):
         return query.subject if query.subject and query.subject.kind == kind else None
 
     def _mark(self, subject: Subject | None) -> QModelIndex:
-        row = self.model.table.row_of(subject.id) if subject else None
+        row = self.row_of(subject) if subject else None
         index, flags = _ROOT if row is None else self.model.index(row, 0), QItemSelectionModel.SelectionFlag
         self._marked, self._updating = subject, True
         self.view.setAutoScroll(False)
@@ -224,7 +274,7 @@ class TablePane(Pane):
         return index
 
     def _follow_selection(self) -> None:
+        if self._search_pause.isActive():
+            self._search_pause.start()
         if (chosen := self._chosen()) != self._marked:
-            sideways = self.view.horizontalScrollBar().value()
-            self.view.scrollTo(self._mark(chosen))
-            self.view.horizontalScrollBar().setValue(sideways)
+            self.scroll_to(self._mark(chosen))

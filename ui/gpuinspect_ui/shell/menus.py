@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from PySide6.QtCore import QObject, QSize, Qt
-from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QLineEdit, QMainWindow, QMenu, QMenuBar, QSizePolicy, QToolBar, QToolButton, QWidget
+from PySide6.QtCore import QEvent, QObject, QSize, Qt
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence, QResizeEvent
+from PySide6.QtWidgets import QMainWindow, QMenu, QMenuBar, QToolBar, QToolButton
 
 from gpuinspect_ui.shell.commands.files import FileCommands
 from gpuinspect_ui.shell.commands.runs import RunCommands
@@ -16,10 +16,13 @@ from gpuinspect_ui.shell.commands.saving import Saving
 from gpuinspect_ui.shell.commands.suppressing import Suppressing
 from gpuinspect_ui.shell.commands.view import ViewCommands
 from gpuinspect_ui.shell.protocol import Shell
+from gpuinspect_ui.shell.search_box import SearchBox
 from gpuinspect_ui.shell.status import Badge, Tally
 from gpuinspect_ui.shell.views import VIEWS
 from gpuinspect_ui.style.icons import icon
 from gpuinspect_ui.style.theme import MODES, theme
+
+_ROOMY_LETTERS = 200  # the width of a toolbar that has room for every tool's name
 
 
 def _add(menu: QMenu, text: str, keys: str, act: Callable[[], object]) -> QAction:
@@ -49,6 +52,7 @@ class Menus(QObject):
         self._window, self._shell, self._commands = window, shell, commands
         self._icons: dict[QAction, str] = {}
         self.menus = {name: _add_menu(window.menuBar(), f"&{name}") for name in ("File", "Run", "View", "Help")}
+        self.search = SearchBox(shell)
         self._build_file_menu(self.menus["File"])
         self._build_run_menu(self.menus["Run"])
         self._build_view_menu(self.menus["View"])
@@ -78,6 +82,7 @@ class Menus(QObject):
             ([self.run_again, self.run_deep], is_run or command),
             ([self.save, self.report, self.export, self.reset_layout, self.panes.menuAction()], snapshot),
             ([self.compare.menuAction(), self.save_pane.menuAction(), self.copy_pane.menuAction()], snapshot),
+            ([self.find, self.next_match, self.previous_match], shell.workspace),
             ([self.close_tab], document),
             ([self.next_tab, self.previous_tab], shell.tabs),
         ):
@@ -86,9 +91,7 @@ class Menus(QObject):
         for name, action in self.views.items():
             action.setEnabled(bool(shell.workspace))
             action.setChecked(bool(shell.workspace and shell.workspace.view == name))
-        self.filter.setEnabled(bool(shell.workspace))
-        if self.filter.text() != (shell.workspace.allocations.filter.text() if shell.workspace else ""):
-            self.filter.clear()  # another tab is in front, or the table's own box has taken over
+        self.search.show_state()
         self.badge.show_state(document)
         self.tally.show_state(document)
 
@@ -146,6 +149,10 @@ class Menus(QObject):
             action.setCheckable(True)
             action.setToolTip(f"{layout.hint} (Ctrl+{number})")
         menu.addSeparator()
+        self.find = _add(menu, "&Find", "Ctrl+F", self.search.begin)
+        self.next_match = _add(menu, "Next &match", "F3", lambda: self.search.step(1))
+        self.previous_match = _add(menu, "Previous m&atch", "Shift+F3", lambda: self.search.step(-1))
+        menu.addSeparator()
         self.panes = self._submenu(menu, "&Panes", view.list_pane_switches)
         self.reset_layout = _add(menu, "&Reset layout", "", view.reset_layout)
         self.theme_menu, group = _add_menu(menu, "&Theme"), QActionGroup(self)
@@ -188,21 +195,25 @@ class Menus(QObject):
             self._icons[action] = symbol
         if isinstance(button := bar.widgetForAction(self.screenshot.menuAction()), QToolButton):
             button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self.filter = QLineEdit(placeholderText="Filter allocations and transfers", clearButtonEnabled=True)
-        self.filter.setAccessibleName(self.filter.placeholderText())
-        self.filter.setMaximumWidth(40 * self.filter.fontMetrics().averageCharWidth())
-        self.filter.textEdited.connect(self._commands.view.filter_tables)
         bar.addSeparator()
         for action in self.views.values():
             bar.addAction(action)
             bar.widgetForAction(action).setObjectName("view")
         bar.addSeparator()
-        bar.addWidget(self.filter)
-        gap, self.badge, self.tally = QWidget(), Badge(), Tally()
-        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        for widget in (gap, self.badge, self.tally):
+        bar.addWidget(self.search)
+        self.badge, self.tally = Badge(), Tally()
+        for widget in (self.badge, self.tally):
             bar.addWidget(widget)
         self.tally.clicked.connect(self._commands.view.show_findings)
+        bar.installEventFilter(self)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """In a narrow window, the tools whose symbols speak for themselves leave their room to the search."""
+        if isinstance(event, QResizeEvent):
+            is_narrow = event.size().width() < _ROOMY_LETTERS * self.toolbar.fontMetrics().horizontalAdvance("0")
+            for action in (self.pause, self.resume, self.stop, self.restart, self.screenshot.menuAction()):
+                action.setPriority(QAction.Priority.LowPriority if is_narrow else QAction.Priority.NormalPriority)
+        return False
 
     def _restyle(self) -> None:
         for action, symbol in self._icons.items():

@@ -48,7 +48,7 @@ VIEWS = {
         "What the threads and the GPU did, and when",
         {"owners": 45, "steps": 55},
         {"timeline": 70},
-        ("transfers", "contexts", "output"),
+        ("transfers", "events", "contexts", "output"),
         30,
         _STORY,
     ),

@@ -14,6 +14,7 @@ from gpuinspect_ui.panes.allocations import AllocationsPane
 from gpuinspect_ui.panes.breakdown import BreakdownPane
 from gpuinspect_ui.panes.contexts import ContextsPane
 from gpuinspect_ui.panes.details import DetailsPane
+from gpuinspect_ui.panes.events import EventsPane
 from gpuinspect_ui.panes.findings import FindingsPane
 from gpuinspect_ui.panes.holders import HoldersPane
 from gpuinspect_ui.panes.memory import MemoryPane
@@ -45,6 +46,7 @@ PANES: tuple[tuple[str, str, type[Pane]], ...] = (
     ("allocations", "Allocations", AllocationsPane),
     ("memory_map", "Memory map", MemoryMapPane),
     ("transfers", "Transfers", TransfersPane),
+    ("events", "Events", EventsPane),
     ("contexts", "Contexts", ContextsPane),
     ("breakdown", "nvidia-smi", BreakdownPane),
     ("output", "Output", OutputPane),
@@ -64,6 +66,7 @@ class Workspace(DockArea):
     timeline: TimelinePane
     allocations: AllocationsPane
     transfers: TransfersPane
+    events: EventsPane
     holders: HoldersPane
     memory: MemoryPane
 
@@ -90,7 +93,6 @@ class Workspace(DockArea):
         # Queued, since a dock says that it has moved before the layout has settled.
         self.rearranged.connect(self._remember_arrangement, Qt.ConnectionType.QueuedConnection)
 
-        QShortcut(QKeySequence.StandardKey.Find, self, self._find)
         QShortcut(QKeySequence(Qt.Key.Key_Escape), self, self.selection.clear)
         self.show_snapshot(snapshot)
 
@@ -147,8 +149,16 @@ class Workspace(DockArea):
             self.panes[name].refresh()
             self._rests[name] = now + rest_after(time.thread_time() - began)
         self.label_loose_panes()
+        self.selection.catch_up(snapshot)
 
-    def _find(self) -> None:
-        self.show_pane("allocations")
-        self.allocations.filter.setFocus()
-        self.allocations.filter.selectAll()
+    def search(self, text: str) -> None:
+        """Where the view has the table of events, that comes to the front with the matches."""
+        self.selection.search(text)
+        if text.strip() and not self.docks["events"].isHidden():
+            self.docks["events"].raise_()
+
+    def step_to_match(self, step: int) -> None:
+        snapshot, words = self.timeline.snapshot, self.selection.query.search.split()
+        if words and self.docks["timeline"].isHidden():
+            self.show_pane("events")  # whose view has the timeline
+        self.selection.step_to_match(snapshot, step)

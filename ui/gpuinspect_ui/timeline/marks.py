@@ -18,6 +18,12 @@ def faded(colour: str, opacity: float) -> QColor:
     return result
 
 
+def premultiplied(colour: str, opacity: float) -> QColor:
+    """`faded`, for `paint_columns`."""
+    solid = QColor(colour)
+    return QColor.fromRgbF(solid.redF() * opacity, solid.greenF() * opacity, solid.blueF() * opacity, opacity)
+
+
 def flag_area(painter: QPainter, scale: Scale, text: str, x: float, top: float) -> QRectF:
     """Centred on x, as far as the edges allow."""
     metrics = painter.fontMetrics()

@@ -12,18 +12,20 @@ from PySide6.QtGui import QBrush, QColor, QPainter, QPen
 
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.recording import NO_TIME
-from gpuinspect_ui.model.lanes import work_times
+from gpuinspect_ui.model.lanes import Lane, work_times
 from gpuinspect_ui.model.life import Life
+from gpuinspect_ui.model.matches import tracks_of
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import race_of, work_row, work_span
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.timeline.geometry import Scale
-from gpuinspect_ui.timeline.marks import faded, flag_area, paint_flag
-from gpuinspect_ui.timeline.painting import event_pen, paint_columns, runs
+from gpuinspect_ui.timeline.marks import faded, flag_area, paint_flag, premultiplied
+from gpuinspect_ui.timeline.painting import event_pen, paint_columns, runs, widened
 
 MARKER = 16
 _HALF_A_NAME = 70
+_VEIL, _FRAME = 0.72, 3  # the opacity over what does not match, and the pixels around what does
 _PIXELS_PER_ARROW = 24  # any denser, and they would hide the lanes
 
 
@@ -82,7 +84,22 @@ class Overlays:
                 found.append(Arrow(source, edge["from_time"], target or 0, edge["to_time"]))
         return found
 
+    def paint_matches(self, painter: QPainter) -> None:
+        """Each is framed above and below, and all else fades."""
+        if not (matches := self.snapshot.matches) or not matches.count:
+            return
+        colours, scale = theme.colours, self.scale
+        veil, frame, bounds = premultiplied(colours.base, _VEIL), QColor(colours.warning), matches.bounds(scale.edges)
+        for (top, height), lanes in self._lanes_by_row(painter.window().height()).items():
+            tracks = [track for lane in lanes for track in tracks_of(matches.index, lane)]
+            lit = widened(matches.covered(tracks, scale.edges, bounds))
+            if not any(lane.is_heading for lane in lanes):
+                paint_columns(painter, ~lit, veil, QRectF(scale.left, top + 1, scale.width, height - 1))
+            for edge in (top, top + height - _FRAME) if lit.any() else ():
+                paint_columns(painter, lit, frame, QRectF(scale.left, edge, scale.width, _FRAME))
+
     def paint_arrows(self, painter: QPainter) -> None:
+        self.paint_matches(painter)  # beneath them
         colours = theme.colours
         for arrow in self.call_arrows():
             self._paint_arrow(painter, arrow, QPen(faded(colours.muted, 0.75), 1))
@@ -113,7 +130,7 @@ class Overlays:
             if arrow := self._call_arrow(row):
                 self._paint_arrow(painter, arrow, pen)
                 outlined.append((arrow.from_lane, int(recording.work["start"][row]), int(recording.work["end"][row])))
-        if subject.kind == "call" and story.steps and story.extent:
+        if subject.kind in ("call", "event") and story.steps and story.extent:
             outlined.append((timeline.thread_lanes.get(story.steps[0].thread), *story.extent))
         elif subject.kind == "range" and story.extent:
             outlined.append((self._lane_of_range(subject.id, story.extent[0]), *story.extent))
@@ -159,6 +176,14 @@ class Overlays:
                 if free := [area for area in areas if not any(map(area.intersects, [*taken, *markers.values()]))]:
                     markers[number] = free[0]
         return markers
+
+    def _lanes_by_row(self, bottom: int) -> dict[tuple[float, float], list[Lane]]:
+        """By the top and the height of each row in view. Folded lanes share one."""
+        rows: dict[tuple[float, float], list[Lane]] = {}
+        for index, lane in enumerate(self.snapshot.timeline.lanes):
+            if (area := self.lane_area(index)).bottom() > 0 and area.top() < bottom:
+                rows.setdefault((area.top(), area.height()), []).append(lane)
+        return rows
 
     def _race_flag(self, painter: QPainter, stretch: QRectF) -> tuple[QRectF, str] | None:
         """After the stretch, or else within its end, clear of the name in its middle."""

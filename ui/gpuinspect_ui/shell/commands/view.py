@@ -44,15 +44,6 @@ class ViewCommands(Commands):
         if self.shell.workspace:
             self.shell.workspace.show_pane("findings")
 
-    def filter_tables(self, text: str) -> None:
-        if not (workspace := self.shell.workspace):
-            return
-        tables = workspace.allocations, workspace.transfers
-        for table in tables:
-            table.filter.setText(text)
-        if text and all(table.visibleRegion().isEmpty() for table in tables):
-            workspace.show_pane("allocations")
-
     def reset_layout(self) -> None:
         if workspace := self.shell.workspace:
             workspace.reset_arrangement()

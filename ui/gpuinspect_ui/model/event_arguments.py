@@ -1,0 +1,85 @@
+"""Arguments as the window shows them: a pointer is its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuinspect.trace.query.event_list.arguments import Arguments, arguments_at
+from gpuinspect.trace.query.event_list.index import EventIndex
+from gpuinspect.trace.query.event_list.origins import EventReader
+from gpuinspect.trace.query.event_list.pointers import Pointee, Pointers, find_pointees
+from gpuinspect.wording import format_bytes
+
+_MOST_KEPT = 20_000
+
+
+class Piece(NamedTuple):
+    text: str
+    buffer: int = 0  # that it is a link to
+
+
+class LinkedArguments(NamedTuple):
+    arguments: Arguments
+    pointees: dict[int, Pointee]  # by address
+
+    @property
+    def pieces(self) -> list[Piece]:
+        """Of a struct, only the pointers into buffers show. Its other words are mostly numbers that look like one."""
+        pieces = []
+        for number, argument in enumerate(self.arguments.values):
+            pieces.append(Piece(", " * (number > 0) + argument.prefix))
+            links = [_link(self.pointees[address]) for address in argument.addresses if address in self.pointees]
+            if argument.is_struct:
+                inside = [piece for link in dict.fromkeys(links) for piece in (link, Piece(", "))][:-1]
+                pieces += [Piece("{"), *(inside or [Piece("…")]), Piece("}")]
+            else:
+                pieces += links or [Piece(argument.value)]
+        return [piece for piece in pieces if piece.text]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """By the titles of their columns."""
+        _, grid, block, shared_bytes, _ = self.arguments
+        return {
+            "Grid": _dimensions(grid),
+            "Block": _dimensions(block),
+            "Shared": "" if shared_bytes is None else format_bytes(shared_bytes),
+            "Arguments": "".join(piece.text for piece in self.pieces),
+        }
+
+
+def _link(pointee: Pointee) -> Piece:
+    return Piece(f"#{pointee.buffer}" + f"+{pointee.offset}" * (pointee.offset > 0), pointee.buffer)
+
+
+def _dimensions(sizes: tuple[int, ...]) -> str:
+    return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
+
+
+class ArgumentCache:
+    """Reading an event's arguments decodes its whole chunk, so the worker reads those on screen, and painting none."""
+
+    def __init__(self, index: EventIndex) -> None:
+        self._index, self._reader = index, EventReader(index.recording)
+        self._known: dict[int, LinkedArguments] = {}
+
+    def get(self, position: int) -> LinkedArguments | None:
+        return self._known.get(position)
+
+    def load(self, positions: Sequence[int]) -> None:
+        index, known = self._index, self._known
+        if not (missing := [position for position in positions if position not in known]):
+            return
+        distinct, numbers = arguments_at(index, self._reader, np.array(missing))
+        arguments = [distinct[number] for number in numbers.tolist()]
+        calls = [
+            Pointers(index.site_at(position).process, index.call_time(position), each.addresses)
+            for position, each in zip(missing, arguments, strict=True)
+        ]
+        if len(known) > _MOST_KEPT:
+            known = {position: known[position] for position in positions if position in known}
+        loaded = map(LinkedArguments, arguments, find_pointees(index.recording, calls))
+        self._known = known | dict(zip(missing, loaded, strict=True))  # whole, since another thread reads it
