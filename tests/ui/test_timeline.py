@@ -18,7 +18,7 @@ from pane_helpers import (
     with_column,
 )
 from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
-from PySide6.QtGui import QHelpEvent
+from PySide6.QtGui import QColor, QHelpEvent
 from PySide6.QtWidgets import QApplication, QToolTip
 
 from gpuinspect.trace.schema import from_rows
@@ -100,8 +100,8 @@ def test_a_microsecond_copy_stays_visible(user, pipeline, edited_pipeline):
     area, start, end = first_span(view, Activity.HOST_TO_DEVICE)
     assert end - start == 1000 and view.scale().time.span > 3e9
     image, x = view.viewport().grab().toImage(), int(view.scale().x(start))
-    drawn = {image.pixelColor(x + step, int(area.top()) + 5).name() for step in (-1, 0, 1)}
-    assert theme.colours.activity(Activity.HOST_TO_DEVICE) in drawn
+    drawn = min(image.pixelColor(x + step, int(area.top()) + 5).red() for step in (-1, 0, 1))
+    assert drawn == pytest.approx(QColor(theme.colours.activity(Activity.HOST_TO_DEVICE)).red(), abs=25)
 
 
 def test_following_keeps_the_zoom_and_the_newest_moment():

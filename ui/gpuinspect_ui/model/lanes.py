@@ -15,6 +15,8 @@ from gpuinspect.trace.growing import GrowingArray
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Direction
 
+_BLOCK = 8  # spans for each running total of busy time. One for every span would cost a large trace too much memory
+
 
 class Activity(IntEnum):
     """In painting order: what is brief or rare comes last, and stays visible."""
@@ -47,6 +49,18 @@ class Activity(IntEnum):
         return Activity[Direction(direction).name] if direction else Activity.DEVICE_TO_DEVICE
 
 
+def _reach(ends: Integers, longest: NDArray[np.int32] | None, indexes: Rows) -> Integers:
+    """When each of those spans, and all before it, have ended."""
+    return ends.take(indexes if longest is None else longest.take(indexes))
+
+
+def _added_time(starts: Integers, ends: Integers, longest: NDArray[np.int32] | None, indexes: Rows) -> Integers:
+    """What each of those spans covers that none before it does."""
+    begins = starts.take(indexes)
+    np.maximum(begins, _reach(ends, longest, indexes - 1), out=begins, where=indexes > 0)
+    return _reach(ends, longest, indexes) - begins
+
+
 @dataclass(frozen=True)
 class Spans:
     """One lane's stretches of one activity, in order of their starts."""
@@ -58,6 +72,7 @@ class Spans:
     longest: (
         NDArray[np.int32] | None
     )  # of each span and those before it, the one that ends last; None if that is itself
+    busy_before_blocks: Integers
     pageable: bool = False
 
     @staticmethod
@@ -76,6 +91,19 @@ class Spans:
             found = np.where(self.ends[found] >= edges[:-1], found, self.longest[found])
         return np.where(begun & (self.ends[found] >= edges[:-1]), found, -1)
 
+    def busy_shares(self, edges: Integers) -> NDArray[np.float64]:
+        """For each pair of neighbouring edges, how much of the time between them some span covers."""
+        if not len(self.starts):
+            return np.zeros(len(edges) - 1)
+        begun = np.searchsorted(self.starts, edges)
+        blocks = begun // _BLOCK
+        rest = blocks * _BLOCK + np.arange(_BLOCK - 1)[:, None]
+        added = _added_time(self.starts, self.ends, self.longest, np.minimum(rest, len(self.starts) - 1))
+        to_come = np.maximum(_reach(self.ends, self.longest, begun - 1) - edges, 0) * (begun > 0)
+        busy = self.busy_before_blocks[blocks] + (added * (rest < begun)).sum(axis=0) - to_come
+        shares: NDArray[np.float64] = (busy[1:] - busy[:-1]) / np.maximum(edges[1:] - edges[:-1], 1)
+        return shares
+
     def around(self, start: float, end: float) -> range:
         """Those that start within a stretch, and the one before them."""
         first, last = np.searchsorted(self.starts, np.array([start, end], np.int64)).tolist()
@@ -88,6 +116,8 @@ class GrowingSpans:
     def __init__(self) -> None:
         self._arrays = {"start": GrowingArray(np.int64), "end": GrowingArray(np.int64), "row": GrowingArray(np.int32)}
         self._longest: GrowingArray | None = None
+        self._busy = GrowingArray(np.int64)
+        self._busy.write_from(0, np.zeros(1, np.int64))
         self._last_row = -1
         self._view: Spans | None = None  # most lanes of a long run have stopped changing
 
@@ -97,7 +127,8 @@ class GrowingSpans:
     def view(self, activity: Activity, pageable: bool = False) -> Spans:
         if not self._view:
             starts, ends, rows = (array.view() for array in self._arrays.values())
-            self._view = Spans(activity, starts, ends, rows, self._longest.view() if self._longest else None, pageable)
+            longest = self._longest.view() if self._longest else None
+            self._view = Spans(activity, starts, ends, rows, longest, self._busy.view(), pageable)
         return self._view
 
     def add(self, starts: Integers, ends: Integers, rows: Rows) -> None:
@@ -124,6 +155,17 @@ class GrowingSpans:
         self._view = None
         for name, array in self._arrays.items():
             array.write_from(first, spans[name])
+        self._find_longest(first)
+        self._sum_busy_time(first // _BLOCK)
+
+    def _sum_busy_time(self, first_block: int) -> None:
+        starts, ends = self._arrays["start"].view(), self._arrays["end"].view()
+        indexes = np.arange(first_block * _BLOCK, len(starts) - len(starts) % _BLOCK)
+        added = _added_time(starts, ends, self._longest.view() if self._longest else None, indexes)
+        totals = self._busy.view()[first_block] + np.cumsum(added.reshape(-1, _BLOCK).sum(axis=1))
+        self._busy.write_from(first_block + 1, totals)
+
+    def _find_longest(self, first: int) -> None:
         ends = self._arrays["end"].view()
         if self._longest is None:
             if not (np.diff(ends[max(0, first - 1) :]) < 0).any():

@@ -17,6 +17,7 @@ from gpuinspect.trace.growing import Revision
 from gpuinspect.trace.memo import Seen
 from gpuinspect.trace.query.active_part import calls_table, last_call_end
 from gpuinspect.trace.query.graphs import describes_graph
+from gpuinspect.trace.query.waits import WAIT_COLUMNS, is_wait, waits_of
 from gpuinspect.trace.recording import NO_TIME, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect_ui.model.lanes import Activity, GrowingSpans, Lane, Spans, Timeline, work_times
@@ -57,17 +58,17 @@ class Calls:
     host_accesses: Rows
 
 
-def _call_activities(calls: Columns) -> NDArray[np.uint8]:
+def _call_activities(recording: Recording, calls: Columns) -> NDArray[np.uint8]:
     named = calls["api"] != 0
-    if "flags" not in calls:
-        return np.where(named, np.uint8(Activity.CALL), np.uint8(_NOT_DRAWN))
+    if "flags" not in calls:  # another tool's work
+        waits = (calls["op"] == Op.COPY) & np.isin(calls["start"], waits_of(recording)["start"])
+        return np.select([~named, waits], [_NOT_DRAWN, Activity.WAIT], Activity.CALL).astype(np.uint8)
     op, flags = calls["op"], calls["flags"]
-    may_wait = (op == Op.SYNC_STREAM) | (op == Op.SYNC_EVENT) | (op == Op.SYNC_CONTEXT) | (op == Op.COPY)
-    returns_at_once = flags & Flag.ASYNC != 0
-    activities = np.where(may_wait & ~returns_at_once, np.uint8(Activity.WAIT), np.uint8(Activity.CALL))
+    activities = np.where(is_wait(calls), np.uint8(Activity.WAIT), np.uint8(Activity.CALL))
     activities *= ~is_about_blocks(op) & ~describes_graph(op)
     # To a query, "not ready" is an answer and no failure.
-    activities[(calls["result"] != 0) & ~(may_wait & returns_at_once & (op != Op.COPY))] = Activity.FAILED_CALL
+    is_query = (op >= Op.SYNC_STREAM) & (op <= Op.SYNC_CONTEXT) & (flags & Flag.ASYNC != 0)
+    activities[(calls["result"] != 0) & ~is_query] = Activity.FAILED_CALL
     activities *= named & (flags & (Flag.ENTRY | Flag.VOID) == 0)
     return activities
 
@@ -80,9 +81,9 @@ class _CallLanes(_Lanes):
     def advance(self, recording: Recording, seen: Seen) -> Calls:
         table, last_end, accesses = self._latest.table, self._latest.last_end, [self._latest.host_accesses]
         recording.columns(table, "api")  # for the spans' titles
-        columns = ["op", "thread", "api", "start", "end", *["flags", "result"] * (table == "events")]
+        columns = ["thread", "api", "start", "end", *([*WAIT_COLUMNS, "result"] if table == "events" else ["op"])]
         for first, calls in recording.written(table).batches(columns, seen[table]):
-            for key, rows in groups_by(calls["thread"], _call_activities(calls)):
+            for key, rows in groups_by(calls["thread"], _call_activities(recording, calls)):
                 if key[1] != _NOT_DRAWN:
                     self.spans[key].add(calls["start"].take(rows), calls["end"].take(rows), first + rows)
             last_end = last_call_end(last_end, calls)

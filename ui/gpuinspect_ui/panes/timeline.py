@@ -6,7 +6,8 @@ from PySide6.QtGui import QKeySequence, QShortcut
 
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.table import why_lacking
-from gpuinspect_ui.panes.pane import Pane
+from gpuinspect_ui.panes.modest_pane import ModestPane
+from gpuinspect_ui.panes.peak_key import add_peak_key
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.widgets import Notice, button, progress_bar
 from gpuinspect_ui.timeline.painting import Legend
@@ -15,7 +16,7 @@ from gpuinspect_ui.timeline.view import TimelineView
 _DEEP_NOTICE = "Deep run: times are not representative, and GPU work is drawn under the call that queued it."
 
 
-class TimelinePane(Pane):
+class TimelinePane(ModestPane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__(selection, snapshot)
         self.view, self.legend, self.notice = TimelineView(selection, snapshot), Legend(), Notice()
@@ -29,6 +30,8 @@ class TimelinePane(Pane):
         self.lay_out(
             "Timeline", [self.legend, self.loading, None, self.follow, self.zoom, self.fit], self.notice, self.view
         )
+        add_peak_key(self)
+        self.view.rows_changed.connect(self._ask_for_room)
         selection.time.changed.connect(self._follow_axis)
         selection.finding_changed.connect(self._offer_zoom)
 
@@ -44,9 +47,15 @@ class TimelinePane(Pane):
         self.follow.setEnabled(recording.live)
         lacking = "" if self.view.why_empty() else why_lacking(recording, "kernels")
         self.notice.show_text(_DEEP_NOTICE if recording.manifest.deep else lacking)
+        self._ask_for_room()
         self._offer_zoom()
         if self.selection.zoom_is_due:
             self._zoom()
+
+    def _ask_for_room(self) -> None:
+        if not self.snapshot.is_loading:
+            line = self.fontMetrics().height()
+            self.need_height(self.view.natural_height() + 2 * line + 3 * line * (not self.notice.isHidden()))
 
     def _offer_zoom(self) -> None:
         self.zoom.setEnabled(bool(self.selection.told_finding(self.snapshot) or self.snapshot.story.extent))

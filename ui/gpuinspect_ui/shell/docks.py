@@ -8,6 +8,7 @@ from PySide6.QtCore import QByteArray, QEvent, QPointF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QSizePolicy, QSpacerItem, QTabWidget, QWidget
 
+from gpuinspect_ui.panes.modest_pane import ModestPane
 from gpuinspect_ui.shell.views import Layout
 from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.style.widgets import column
@@ -66,6 +67,17 @@ class Dock(QDockWidget):
         self.setFeatures(self.DockWidgetFeature.DockWidgetMovable | self.DockWidgetFeature.DockWidgetClosable)
 
 
+def _heights(shares: dict[Dock, int], room: int) -> list[int]:
+    """By their shares, except that the others divide what a pane cannot fill."""
+    modest: dict[Dock, int] = {}
+    for dock, share in shares.items():
+        most = pane.most_height if isinstance(pane := dock.widget(), ModestPane) else None
+        if most is not None and most + _GRIP_HEIGHT < room * share // sum(shares.values()):
+            modest[dock] = most + _GRIP_HEIGHT
+    rest, parts = room - sum(modest.values()), sum(share for dock, share in shares.items() if dock not in modest)
+    return [modest.get(dock) or rest * share // parts for dock, share in shares.items()]
+
+
 class DockArea(QMainWindow):
     """Keeps the default proportions at any size, until the user changes something."""
 
@@ -85,6 +97,8 @@ class DockArea(QMainWindow):
     def add_dock(self, dock: Dock) -> None:
         self.docks[dock.objectName()] = dock
         dock.dockLocationChanged.connect(self._note_change)
+        if isinstance(pane := dock.widget(), ModestPane):
+            pane.height_wanted.connect(self._share_room)
 
     def open_pane(self, name: str) -> None:
         """Opens it, and brings its tab to the front."""
@@ -154,9 +168,7 @@ class DockArea(QMainWindow):
         widths = [self.width() * share // 100 for share in _WIDTHS]
         self.resizeDocks([next(iter(docks)) for docks in columns], widths, _ACROSS)
         for docks in columns:
-            self.resizeDocks(
-                [*docks], [self.height() * share // sum(docks.values()) for share in docks.values()], _DOWN
-            )
+            self.resizeDocks([*docks], _heights(docks, self.height()), _DOWN)
 
     def _note_change(self) -> None:
         if not self._arranging:

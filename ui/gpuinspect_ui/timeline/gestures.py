@@ -72,12 +72,13 @@ class AxisGestures(QObject):
 
     def _use_mouse(self, event: QMouseEvent) -> None:
         scale, position = self._scale(), event.position()
-        if event.type() == QEvent.Type.MouseButtonPress:
+        is_double = event.type() == QEvent.Type.MouseButtonDblClick
+        if event.type() == QEvent.Type.MouseButtonPress or (is_double and position.x() < scale.left):
             shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
             self._button = _Button.RightButton if shifted else event.button()
             self._pressed_at, self._last, self._dragging = position, position, False
             self._begin(position)
-        elif event.type() == QEvent.Type.MouseButtonDblClick:
+        elif is_double:
             scale.time.zoom(_ZOOM_STEP**4, scale.fraction(position.x()))
         elif self._pressed_at is None:
             self._hover(position)

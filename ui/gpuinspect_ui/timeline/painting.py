@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +17,12 @@ from PySide6.QtWidgets import QWidget
 from gpuinspect.trace.arrays import Rows
 from gpuinspect.wording import printable
 from gpuinspect_ui.model.lanes import Activity, Spans
+from gpuinspect_ui.model.shading import Shares, opacities
 from gpuinspect_ui.style.theme import small_font, theme
 from gpuinspect_ui.style.widgets import tooltip
 from gpuinspect_ui.timeline.geometry import Scale
 
+Value = TypeVar("Value", np.bool_, np.float64)
 # The part of a lane's height that each activity takes: a second sign besides its colour.
 _BANDS = {
     Activity.GRAPH_REPLAY: (0.07, 0.93),
@@ -33,6 +37,8 @@ _OPEN_ENDED = (Activity.UNFINISHED, Activity.OPEN_CALL)
 _DIVIDED_WIDTH, _LABEL_WIDTH = 6, 36
 _API_PREFIX = re.compile("^(cuda|cu)(?=[A-Z])")
 _ARROWS = "Zoomed in, arrows lead from a call to its GPU work, and dashed ones from an event to its waiter."
+_SHADES = "Zoomed out, the paler a lane is, the more of that time it is idle."
+_MOST_SUMMED_LAYERS = 24
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -46,12 +52,12 @@ def paint_columns(painter: QPainter, covered: NDArray[np.bool_], colour: QColor,
     painter.drawImage(area, QImage(pixels.data, len(pixels), 1, QImage.Format.Format_ARGB32_Premultiplied))
 
 
-def widened(covered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def widened(covered: NDArray[Value]) -> NDArray[Value]:
     """A lone brief span gets a second column. In a busy lane that would close the gaps."""
     if np.count_nonzero(covered) >= len(covered) // 16:
         return covered
     wider = covered.copy()
-    wider[1:] |= covered[:-1]
+    np.maximum(covered[1:], covered[:-1], out=wider[1:])
     return wider
 
 
@@ -80,18 +86,45 @@ def _pageable_caps(band: QRectF) -> list[QRectF]:
     return [QRectF(band.left(), top, band.width(), 2) for top in (band.top() - 1, band.bottom() - 1)]
 
 
-def paint_spans(
-    painter: QPainter, spans: Spans, scale: Scale, lane: QRectF, title: Callable[[int], str] | None = None
+def _paint_shaded(painter: QPainter, opacity: Shares, colour: QColor, areas: list[QRectF]) -> None:
+    pixels = (opacity * 255 + 0.5).astype(np.uint32) << np.uint32(24) | np.uint32(colour.rgb() & 0xFFFFFF)
+    image = QImage(pixels.data, len(pixels), 1, QImage.Format.Format_ARGB32)
+    for area in areas:
+        painter.drawImage(area, image)
+
+
+def paint_lane(
+    painter: QPainter, layers: Sequence[Spans], scale: Scale, lane: QRectF, title: Callable[[Spans, int], str] | None
 ) -> None:
-    touching = spans.touching(scale.edges)
-    covered = touching >= 0
-    if not covered.any():
-        return
+    touched = [(spans, touching) for spans in layers if (touching := spans.touching(scale.edges)).max() >= 0]
+    timed = [(touching >= 0, spans.busy_shares(scale.edges)) for spans, touching in touched if _is_shaded(spans)]
+    shades = iter(opacities(timed))
+    for spans, touching in touched:
+        opacity = next(shades) if _is_shaded(spans) else (touching >= 0).astype(np.float64)
+        _paint_spans(painter, spans, touching, widened(opacity), lane, title and partial(title, spans))
+
+
+def paint_summary(painter: QPainter, layers: Sequence[Spans], scale: Scale, area: QRectF) -> None:
+    """Of folded lanes: when any of them is busy. A folded row must stay cheap, so the longest layers stand for all."""
+    covered, shares = np.zeros(scale.width, np.bool_), np.zeros(scale.width)
+    for spans in heapq.nlargest(_MOST_SUMMED_LAYERS, layers, key=lambda spans: len(spans.starts)):
+        if (own := spans.touching(scale.edges) >= 0).any():
+            covered, shares = covered | own, shares + spans.busy_shares(scale.edges)
+    _paint_shaded(painter, widened(opacities([(covered, shares)])[0]), QColor(theme.colours.muted), [area])
+
+
+def _is_shaded(spans: Spans) -> bool:
+    return spans.activity not in (*_OPEN_ENDED, Activity.RANGE, Activity.FAILED_CALL)
+
+
+def _paint_spans(
+    painter: QPainter, spans: Spans, touching: Rows, opacity: Shares, lane: QRectF, title: Callable[[int], str] | None
+) -> None:
     colours = theme.colours
-    colour, band, covered = QColor(colours.activity(spans.activity)), band_of(spans.activity, lane), widened(covered)
-    paint_columns(painter, covered, colour, band)
-    for cap in _pageable_caps(band) if spans.pageable else ():
-        paint_columns(painter, covered, QColor(colours.text), cap)
+    colour, band = QColor(colours.activity(spans.activity)), band_of(spans.activity, lane)
+    _paint_shaded(painter, opacity, colour, [band])
+    if spans.pageable:
+        _paint_shaded(painter, opacity, QColor(colours.text), _pageable_caps(band))
     if spans.activity in _OPEN_ENDED:
         first, last = np.flatnonzero(touching >= 0)[[0, -1]].tolist()
         _paint_open_end(painter, QRectF(band.left() + first, band.top(), last + 1 - first, band.height()))
@@ -152,7 +185,7 @@ class Legend(QWidget):
         self.entries |= {"pageable": _paint_pageable_swatch} if pageable else {}
         self.entries |= {activity.label: partial(paint_swatch, activity) for activity in activities}
         self.entries |= {"event": _paint_event_swatch} if events else {}
-        self.setToolTip(tooltip(", ".join(self.entries), _ARROWS))
+        self.setToolTip(tooltip(", ".join(self.entries), _SHADES, _ARROWS))
         self.updateGeometry()
         self.update()
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.trace.findings import Finding
-from gpuinspect.wording import counted, format_duration, printable
+from gpuinspect.wording import counted, format_duration
+from gpuinspect_ui.model.lane_rows import Arrangement, Row
 from gpuinspect_ui.model.lanes import Activity, Lane, Spans
 from gpuinspect_ui.model.scenes import RACES
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -24,7 +25,9 @@ from gpuinspect_ui.timeline.geometry import Scale
 from gpuinspect_ui.timeline.gestures import TimeGestures
 from gpuinspect_ui.timeline.marks import paint_flag, paint_time_marks, ruler_flags
 from gpuinspect_ui.timeline.overlays import MARKER, Overlays, marker_at
-from gpuinspect_ui.timeline.painting import paint_spans
+from gpuinspect_ui.timeline.painting import paint_lane, paint_summary
+from gpuinspect_ui.timeline.row_labels import describe_label, is_on_pin, paint_label
+from gpuinspect_ui.timeline.row_layout import RowLayout, roomy_height
 
 _MOST_MARKERS = 100
 _POINTER_REACH = 3
@@ -32,11 +35,13 @@ Markers = list[tuple[Finding, QRectF]]
 
 
 class TimelineView(QAbstractScrollArea):
+    rows_changed = Signal()
+
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         super().__init__()
         self._selection, self._snapshot = selection, snapshot
         self._ruler_height = self.fontMetrics().height() + 8
-        self._tops = np.zeros(1, int)  # of each lane, and the bottom of the last
+        self._arrangement, self._layout = Arrangement(), RowLayout([], 1, 1)
         self.setAccessibleName("Timeline")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
@@ -51,21 +56,38 @@ class TimelineView(QAbstractScrollArea):
     def lanes(self) -> list[Lane]:
         return self._snapshot.timeline.lanes
 
+    @property
+    def rows(self) -> list[Row]:
+        return self._layout.rows
+
     def show_snapshot(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._lay_out()
+        self._arrange()
+
+    def natural_height(self) -> int:
+        """More than this would stay empty."""
+        line = self.fontMetrics().height()
+        return self._ruler_height + (3 * line if self.why_empty() else roomy_height(self.rows, line) + line)
 
     def scale(self) -> Scale:
         return Scale.across(self._selection.time, self.viewport().width())
 
+    def row_area(self, index: int) -> QRectF:
+        return self._area(*self._layout.extent(index, self.verticalScrollBar().value()))
+
     def lane_area(self, index: int) -> QRectF:
-        top = self._ruler_height + int(self._tops[index]) - self.verticalScrollBar().value()
-        return QRectF(0, top, self.viewport().width(), int(self._tops[index + 1] - self._tops[index]))
+        """A folded lane has that of the row which stands for it."""
+        row = self._layout.row_of_lane.get(index)
+        if row is None:  # the heading of lanes that are all pinned
+            return self._area(-self._ruler_height, 0)
+        return self._area(*self._layout.exposed_extent(row, self.verticalScrollBar().value()))
 
     def overlays(self) -> Overlays:
-        scrolled = self.verticalScrollBar().value()
-        first, last = np.searchsorted(self._tops, [scrolled, scrolled + self.viewport().height()], "right").tolist()
-        return Overlays(self._snapshot, self.scale(), self.lane_area, range(first - 1, min(last, len(self.lanes))))
+        layout = self._layout
+        in_view = (*range(layout.fixed), *layout.scrolling(self.verticalScrollBar().value()))
+        lanes = [lane for index in in_view if (lane := layout.rows[index].lane) is not None]
+        visible = range(min(lanes, default=0), max(lanes, default=-1) + 1)
+        return Overlays(self._snapshot, self.scale(), self.lane_area, visible)
 
     def describe(self, position: QPointF) -> str:
         """The tooltip for a point."""
@@ -76,8 +98,8 @@ class TimelineView(QAbstractScrollArea):
             return tooltip(span_title(*subject), *span_details(*subject))
         if position.y() < self._ruler_height:
             return tooltip("Click or drag here to turn every pane back to a moment")
-        lane = self._lane_at(position)
-        return tooltip(lane.label) if lane and lane.label and position.x() < self.scale().left else ""
+        row, gutter = self._row_at(position), self.scale().left
+        return describe_label(row, position.x(), gutter) if row and self._is_on_label(row, position) else ""
 
     def why_empty(self) -> str:
         recording = self._snapshot.recording
@@ -90,29 +112,38 @@ class TimelineView(QAbstractScrollArea):
         return "This owner made no CUDA call." if recording.observed_cuda else "No CUDA call was observed."
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._lay_out()
+        self._lay_out(self.rows)
 
     def _repaint(self) -> None:
         self.viewport().update()
 
-    def _lay_out(self) -> None:
-        """Lanes grow a little where there is room."""
+    def _area(self, depth: int, height: int) -> QRectF:
+        return QRectF(0, self._ruler_height + depth, self.viewport().width(), height)
+
+    def _arrange(self) -> None:
+        notable = {finding.places[0].thread for finding in self._snapshot.outcome.entries if finding.places}
+        self._lay_out(self._arrangement.rows(self.lanes, notable))
+        self.rows_changed.emit()
+
+    def _lay_out(self, rows: list[Row]) -> None:
         line, room = self.fontMetrics().height(), self.viewport().height() - self._ruler_height
-        slim = np.array([lane.is_heading or lane.is_ranges for lane in self.lanes], bool)
-        share = (room - slim.sum() * (line + 2)) // max(1, np.count_nonzero(~slim))
-        heights = np.where(slim, line + 2, np.clip(share, line + 7, line * 2 + 6))
-        self._tops = np.concatenate([[0], np.cumsum(heights)])
-        bar = self.verticalScrollBar()
-        bar.setRange(0, max(0, int(self._tops[-1]) - room))
-        bar.setPageStep(room)
+        self._layout, bar = RowLayout(rows, line, room), self.verticalScrollBar()
+        bar.setRange(0, max(0, self._layout.height - room))
+        bar.setPageStep(room - self._layout.fixed_height)
         bar.setSingleStep(line)
         bar.setEnabled(bar.maximum() > 0)
         self._repaint()
 
+    def _row_at(self, position: QPointF) -> Row | None:
+        index = self._layout.index_at(position.y() - self._ruler_height, self.verticalScrollBar().value())
+        return None if index is None else self.rows[index]
+
+    def _is_on_label(self, row: Row, position: QPointF) -> bool:
+        return position.x() < self.scale().left or row.kind in ("heading", "quiet")
+
     def _lane_at(self, position: QPointF) -> Lane | None:
-        depth = position.y() - self._ruler_height
-        index = int(np.searchsorted(self._tops, depth + self.verticalScrollBar().value(), "right")) - 1
-        return self.lanes[index] if depth >= 0 and 0 <= index < len(self.lanes) else None
+        row = self._row_at(position)
+        return None if not row or row.lane is None else self.lanes[row.lane]
 
     def _span_at(self, position: QPointF) -> tuple[Spans, int] | None:
         scale, lane = self.scale(), self._lane_at(position)
@@ -149,6 +180,12 @@ class TimelineView(QAbstractScrollArea):
             finding, span = finding or snapshot.finding(-thread), None
         if finding:
             selection.reveal(snapshot, finding)
+        elif (row := self._row_at(position)) and is_on_pin(row, position.x(), self.scale().left):
+            self._arrangement.toggle_pin(row)
+            self._arrange()
+        elif row and row.is_folded is not None and self._is_on_label(row, position):
+            self._arrangement.toggle_fold(row)
+            self._arrange()
         elif span:
             selection.pick(span_subject(snapshot.recording, *span))
         elif position.y() >= self._ruler_height:
@@ -159,8 +196,13 @@ class TimelineView(QAbstractScrollArea):
     def _scroll_to_story(self) -> None:
         """The chosen step must show, and the one after it if there is room."""
         steps, bar = self._selection.told_steps(self._snapshot)[self._selection.step :], self.verticalScrollBar()
-        for index, _ in filter(None, map(self.overlays().locate, reversed(steps[:2]))):
-            bar.setValue(min(max(bar.value(), int(self._tops[index + 1]) - bar.pageStep()), int(self._tops[index])))
+        lanes = [lane for lane, _ in filter(None, map(self.overlays().locate, steps))]
+        for lane in lanes:
+            while (row := self.rows[self._layout.row_of_lane[lane]]).lane != lane:
+                self._arrangement.reveal(row, self.lanes[lane])
+                self._arrange()
+        for lane, _ in filter(None, map(self.overlays().locate, reversed(steps[:2]))):
+            bar.setValue(self._layout.scrolled_to(self._layout.row_of_lane[lane], bar.value()))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         overlays, whole, why_empty = self.overlays(), QRectF(self.viewport().rect()), self.why_empty()
@@ -173,31 +215,42 @@ class TimelineView(QAbstractScrollArea):
             painter.setFont(small_font())
             if not why_empty:
                 painter.setPen(QColor(theme.colours.tint(theme.colours.border, 0.45)))
-                bottom = min(whole.height(), self._ruler_height + int(self._tops[-1]))
+                bottom = min(whole.height(), self._ruler_height + self._layout.height)
                 painter.drawLines([QLineF(scale.x(time), 0, scale.x(time), bottom) for time, _ in ticks])
-                for index in overlays.visible:
-                    self._paint_lane(painter, scale, self.lanes[index], self.lane_area(index))
+                self._paint_rows(painter, scale)
                 self._paint_overlays(painter, overlays, markers)
             painter.fillRect(QRectF(0, 0, whole.width(), self._ruler_height), QColor(theme.colours.base))
             paint_time_marks(painter, scale, self._selection, self._ruler_height - 4, whole.height())
             self._paint_ruler(painter, scale, ticks, markers)
 
-    def _paint_lane(self, painter: QPainter, scale: Scale, lane: Lane, area: QRectF) -> None:
-        colours, indent = theme.colours, 26 if lane.is_ranges else 16
-        name = QRectF(indent, area.top(), scale.left - indent - 4, area.height())
-        if lane.is_heading:
-            name = area.adjusted(8, 0, 0, 0)
-            painter.fillRect(area, QColor(colours.window))
-        elif not lane.is_ranges:
-            painter.fillRect(QRectF(0, area.top(), area.width(), 1), QColor(colours.stripe))
-        painter.setPen(QColor(colours.muted if lane.is_heading or lane.is_ranges else colours.text))
-        text = painter.fontMetrics().elidedText(printable(lane.label), Qt.TextElideMode.ElideMiddle, int(name.width()))
-        painter.drawText(name, Qt.AlignmentFlag.AlignVCenter, text)
-        margin = 1 if lane.is_ranges else 2
+    def _paint_rows(self, painter: QPainter, scale: Scale) -> None:
+        layout, below = self._layout, self._area(self._layout.fixed_height, self.height())
+        for index in range(layout.fixed):
+            self._paint_row(painter, scale, self.rows[index], self.row_area(index))
+        painter.save()
+        painter.setClipRect(below)
+        for index in layout.scrolling(self.verticalScrollBar().value()):
+            self._paint_row(painter, scale, self.rows[index], self.row_area(index))
+        painter.restore()
+        if layout.fixed:
+            painter.fillRect(self._area(layout.fixed_height - 1, 1), QColor(theme.colours.muted))
+
+    def _paint_row(self, painter: QPainter, scale: Scale, row: Row, area: QRectF) -> None:
+        if row.kind == "heading":
+            painter.fillRect(area, QColor(theme.colours.window))
+        elif row.kind != "ranges":
+            painter.fillRect(QRectF(0, area.top(), area.width(), 1), QColor(theme.colours.stripe))
+        paint_label(painter, row, area, scale.left)
+        margin = 1 if row.kind == "ranges" else 2
         track = QRectF(scale.left, area.top() + margin, scale.width, area.height() - 2 * margin - (margin - 1))
-        for spans in lane.layers:
-            title = partial(span_title, self._snapshot.recording, self._snapshot.timeline, spans)
-            paint_spans(painter, spans, scale, track, title)
+        if row.kind in ("lane", "ranges") and row.lane is not None:
+            title = partial(span_title, self._snapshot.recording, self._snapshot.timeline)
+            paint_lane(painter, self.lanes[row.lane].layers, scale, track, title)
+        elif row.hidden:
+            layers = [
+                spans for lane in row.hidden if not self.lanes[lane].is_ranges for spans in self.lanes[lane].layers
+            ]
+            paint_summary(painter, layers, scale, track.adjusted(0, 2, 0, -1))
 
     def _paint_overlays(self, painter: QPainter, overlays: Overlays, markers: Markers) -> None:
         selection, snapshot, scale = self._selection, self._snapshot, overlays.scale
