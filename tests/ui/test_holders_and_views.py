@@ -50,7 +50,7 @@ def test_views_share_the_selection_and_the_time_axis_and_keep_layouts_of_their_o
     user.press("Ctrl+2")
     settle(user)
     assert workspace.timeline.visibleRegion().isEmpty() and workspace.selection.time.span == 1e9
-    assert workspace.holders.title.text() == "128 MiB at the peak"
+    assert workspace.holders.title.text() == "128 MiB allocated at the peak"
     user.click_menu("View", "Panes", "Source")
     user.wait(lambda: user.window.preferences.get_state("docks_memory"))
     for keys, is_hidden in (("Ctrl+3", False), ("Ctrl+2", True), ("Ctrl+1", False)):
@@ -64,7 +64,9 @@ def test_the_first_releases_layout_is_that_of_problems(user, tmp_path):
     user.window.preferences.set_state("docks", state)
     workspace = user.open("pipeline")
     assert workspace.arrangement() is not None
-    assert {name for name, dock in workspace.docks.items() if dock.isHidden()} == {"source", "steps", "holders"}
+    shown = {name for name, dock in workspace.docks.items() if not dock.isHidden()}
+    tabs = {"allocations", "memory_map", "transfers", "contexts", "breakdown", "output"}
+    assert shown == {"owners", "observations", "memory", "timeline", "findings", "details", *tabs}
 
 
 def test_a_shortage_opens_on_its_cause_and_on_what_was_held_then(user):
@@ -74,7 +76,7 @@ def test_a_shortage_opens_on_its_cause_and_on_what_was_held_then(user):
     assert holders.title.text() == "1.49 GiB when memory ran out"
     assert [layer.label for layer in workspace.memory.chart.layers()][:3] == ["parameters", "optimizer", "gradients"]
     user.click(holders.at_peak)
-    user.wait(lambda: holders.title.text() == "1.86 GiB at the peak")
+    user.wait(lambda: holders.title.text() == "1.86 GiB allocated at the peak")
 
 
 def test_the_flame_graph_zooms_and_leads_to_source_and_buffers(user, qtbot):
@@ -129,14 +131,14 @@ def test_two_steps_are_compared(user, qtbot):
     assert "+334 MiB kept <module> (trouble_kept_graph.py:6) → Sequential.forward" in details.toPlainText()
     assert workspace.holders.title.text().endswith("left at its end")
     user.click(workspace.holders.stretch)
-    user.wait(lambda: workspace.holders.title.text() == "5.01 GiB at the peak")
+    user.wait(lambda: workspace.holders.title.text() == "5.01 GiB allocated at the peak")
 
 
 def test_a_step_shows_its_peak_and_what_raised_it(user):
     workspace = open_memory(user, RECORDINGS / "workloads/roles_trouble_out_of_memory.gputrace")
     user.wait(lambda: workspace.steps.model.rowCount() == 4)
     user.click(workspace.steps.view.viewport(), cell_point(workspace.steps.view, 2))
-    user.wait(lambda: workspace.holders.title.text().startswith("2.22 GiB at "))
+    user.wait(lambda: workspace.holders.title.text().startswith("2.22 GiB allocated at "))
     user.wait(lambda: "at the peak NewGELUActivation.forward" in workspace.details.sheet.toPlainText())
 
 

@@ -170,7 +170,7 @@ def test_a_failed_thread_shows_its_traceback(user):
     user.click_item(workspace.owners.tree, owner_item(workspace, "step-3"))
     user.wait(lambda: workspace.details.topic.text() == "thread")
     details = workspace.details.sheet.toPlainText()
-    assert all(fact in details for fact in ("failed", "context 1", "64 MiB at its peak", "IndexError"))
+    assert all(fact in details for fact in ("failed", "context 1", "peak 64 MiB", "IndexError"))
 
 
 def test_a_run_that_died_shows_its_exception_and_line(user):

@@ -80,14 +80,14 @@ def _columns(recording: Recording, buffers: Buffers, live: Mask, unfreed: str) -
     ]
 
 
-def _line_columns(recording: Recording, lines: list[Line]) -> list[Column]:
+def _line_columns(recording: Recording, lines: list[Line], of_segments: bool) -> list[Column]:
     def field(name: str) -> Rows:
         return np.array([getattr(line, name) % 2**63 for line in lines], np.int64)
 
     catalog = recording.catalog
     return [
         Column("Allocated at", field("stack"), catalog.place),
-        Column("Still live", field("live_size"), format_bytes, numeric=True),
+        Column("Reserved" if of_segments else "Allocated", field("live_size"), format_bytes, numeric=True),
         Column("Live buffers", field("live_count"), "{:,}".format, numeric=True),
         Column("In all", field("size"), format_bytes, numeric=True),
         Column("Buffers", field("count"), "{:,}".format, numeric=True),
@@ -134,14 +134,15 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
         why_empty = why_lacking(recording, "allocations") or "No allocation was observed."
     shown = np.flatnonzero(selected)
     kept = rows["size"][selected & live]
+    word = "reserved" if query.segments else "allocated"
     summary = (
-        f"{format_bytes(int(kept.sum()))} live in {counted(len(kept), 'buffer')}"
+        f"{format_bytes(int(kept.sum()))} {word} in {counted(len(kept), 'buffer')}"
         if len(kept)
         else "all freed" * (len(shown) > 0)
     )
     facts = summary, why_empty, len(shown), int(np.count_nonzero(listed))
     if arrangement.grouped:
-        columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live))
+        columns = _line_columns(recording, sum_by_line(recording, buffers, shown, live), query.segments)
         shown = in_order(columns, np.arange(len(columns[0].values)), arrangement)
         return Table(columns, shown, "line", columns[0].values, *facts)
     shown = in_order(columns, shown, arrangement)

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuinspect.trace.arrays import distinct, groups
+from gpuinspect.trace.arrays import ColumnsView, Mask, distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
+from gpuinspect.trace.query.call_tree import call_tree
 from gpuinspect.trace.query.graphs import count_rows, graph_contents
-from gpuinspect.trace.query.holders import role_of
+from gpuinspect.trace.query.holders import Holding, role_of
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Direction, Kind, Mode
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.allocations import line_of, sum_by_line
+from gpuinspect_ui.model.backward import done_for
 from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.call_outline import Call, outline
 from gpuinspect_ui.model.lanes import Timeline, work_times
 from gpuinspect_ui.model.life import Life, describe_use, uses_where, work_place
-from gpuinspect_ui.model.owners import Owner
+from gpuinspect_ui.model.owners import Owner, thread_label
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_row
 from gpuinspect_ui.model.spans import call_facts, format_moment, lasted, work_facts, work_title
 from gpuinspect_ui.model.table import why_lacking
 
-_MOST_LINKS, _MOST_KERNEL_NAMES = 30, 8
+_MOST_LINKS, _MOST_KERNEL_NAMES, _MOST_THREAD_NAMES, _MOST_PATHS = 30, 8, 4, 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Story:
     verbatim: str = ""
     work: int = 0  # to be marked on the timeline
     extent: tuple[int, int] | None = None
+    tree_heading: str = ""
+    tree: list[Call] = field(default_factory=list)
 
 
 def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
@@ -148,24 +155,33 @@ def range_story(recording: Recording, buffers: Buffers, timeline: Timeline, row:
     if not 0 <= row < len(timeline.ranges["name"]):
         return None
     own = {name: int(values[row]) for name, values in timeline.ranges.items()}
-    story = stretch_story(recording, buffers, Owner(thread=own["thread"]), (own["start"], own["end"]))
+    story = _sum_up(recording, buffers, partial(done_for, recording, own["thread"]), (own["start"], own["end"]))
     facts = {**lasted(own["start"], own["end"]), **{name: fact for name, fact in story.facts.items() if name != "From"}}
     return replace(story, topic="range", title=recording.catalog.names.get(own["name"], "range"), facts=facts)
 
 
 def stretch_story(recording: Recording, buffers: Buffers, owner: Owner, stretch: tuple[int, int]) -> Story:
+    return _sum_up(recording, buffers, owner.mask, stretch)
+
+
+def _sum_up(
+    recording: Recording, buffers: Buffers, is_own: Callable[[ColumnsView], Mask], stretch: tuple[int, int]
+) -> Story:
     (start, end), work, rows = stretch, recording.work, buffers.rows
-    queued = count_rows(recording, np.flatnonzero((work["start"] >= start) & (work["start"] <= end) & owner.mask(work)))
-    (copies, copied), owned = queued.total(Op.COPY), owner.mask(rows) & buffers.is_held
+    own_work = np.flatnonzero((work["start"] >= start) & (work["start"] <= end) & is_own(work))
+    queued, threads = count_rows(recording, own_work), distinct(work["thread"][own_work]).tolist()
+    (copies, copied), owned = queued.total(Op.COPY), is_own(rows) & buffers.is_held
+    names = [thread_label(recording, thread) for thread in threads]
     made = owned & (rows["start"] >= start) & (rows["start"] <= end)
     # A list that grows is often freed as the interpreter exits, so what merely outlives the stretch matters too.
     outliving, kept = made & buffers.live_at(end), made & buffers.live_at(None)
     unfreed = "still live" if recording.live else "never freed"
     facts = {
         "From": f"{format_moment(start)} to {format_moment(end)}",
+        "Queued by": ", ".join(names) if len(names) <= _MOST_THREAD_NAMES else counted(len(names), "thread"),
         "Kernels": why_lacking(recording, "kernels") or f"{queued.total(Op.LAUNCH)[0]:,} queued",
         "Copies": why_lacking(recording, "transfers") or f"{copies:,} queued, {format_bytes(copied)}",
-        "Allocated": why_lacking(recording, "allocations") or _amount(rows["size"][made]),
+        "New buffers": why_lacking(recording, "allocations") or _amount(rows["size"][made]),
         "Outlives it": _amount(rows["size"][outliving]) if made.any() else "",
         unfreed.capitalize(): _amount(rows["size"][kept]) if made.any() else "",
     }
@@ -188,9 +204,18 @@ def line_story(recording: Recording, buffers: Buffers, owner: Owner, stack: int,
     examples = np.flatnonzero(live if live.any() else own)
     examples = rows["id"][examples[np.argsort(rows["size"][examples], kind="stable")[::-1][:5]]].tolist()
     links = [("", buffers.phrase(buffer), Subject("buffer", buffer)) for buffer in examples]
-    facts = {"Allocated": _amount(rows["size"][own]), "Still live": _amount(rows["size"][live])}
+    facts = {"Allocated": _amount(rows["size"][live]), "In all": _amount(rows["size"][own])}
     heading = "The largest that are live" if live.any() else "The largest"
-    return Story("line", recording.catalog.place(stack), facts, [Place("allocates", stack)], None, heading, links)
+    holding = Holding.of(recording, live if live.any() else own)
+    paths = [
+        Place(f"One path: {format_bytes(size)} in {counted(count, 'buffer')}", path)
+        for path, size, count in holding.sums("stack")[:_MOST_PATHS]
+    ]
+    story = Story(
+        "line", recording.catalog.place(stack), facts, paths or [Place("allocates", stack)], None, heading, links
+    )
+    which = "what is allocated" if live.any() else "all its buffers"
+    return replace(story, tree_heading=f"Call tree of {which}", tree=outline(call_tree(recording, holding)))
 
 
 def _amount(sizes: NDArray[np.uint64]) -> str:

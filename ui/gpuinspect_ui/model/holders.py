@@ -23,7 +23,7 @@ _MOST_PARTS, _MOST_BUFFERS = 4, 8
 
 @dataclass(frozen=True, eq=False)
 class Holders:
-    when: str  # as in "at the peak"
+    when: str  # as in "allocated at the peak"
     holding: Holding
     roles: list[tuple[TensorRole, int]]  # empty if they are not known
     tree: CallTree
@@ -37,11 +37,11 @@ def find_holders(recording: Recording, query: Query, peak: int, shortage: int | 
         when = "left at its end" if query.moment is None else f"left at {format_duration(until)}"
         selected = left_over(rows, *query.stretch, until)
     elif query.moment is not None:
-        when, selected = f"at {format_duration(query.moment)}", live_at(rows, query.moment)
+        when, selected = f"allocated at {format_duration(query.moment)}", live_at(rows, query.moment)
     elif shortage is not None and not query.at_peak:
         when, selected = "when memory ran out", live_at(rows, shortage)
     else:
-        when, selected = "at the peak", live_at(rows, peak)
+        when, selected = "allocated at the peak", live_at(rows, peak)
     holding = Holding.of(recording, selected & query.owner.mask(rows) if query.owner.columns else selected)
     roles = holding.by_role() if holding.rows["role"].any() else []
     return Holders(when, holding, roles, call_tree(recording, holding, query.folded, query.inverted))
@@ -62,7 +62,7 @@ def holder_story(recording: Recording, buffers: Buffers, holders: Holders, node:
     rows = holders.holding.rows
     part = replace(holders.holding, rows=taken(rows, np.isin(rows["stack"], tree.stacks_through(node))))
     amount = f"{format_bytes(part.bytes)} in {counted(len(part.rows['id']), 'buffer')}"
-    facts = {"Holds": f"{amount}, {part.bytes / max(holders.holding.bytes, 1):.0%} of all"}
+    facts = {"Allocated": f"{amount}, {part.bytes / max(holders.holding.bytes, 1):.0%} of all"}
     for title, parts in shares(part, _MOST_PARTS)[:-1]:
         facts[title] = "\n".join(f"{format_bytes(size)} {name}" for name, size in parts)
     largest = part.rows["id"][np.argsort(part.rows["size"], kind="stable")[::-1][:_MOST_BUFFERS]].tolist()

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import shlex
 
+import numpy as np
+
 from gpuinspect.trace.findings import Place
+from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import ManagedThread
 from gpuinspect.trace.query.totals import Summary, is_unknown
 from gpuinspect.trace.recording import Recording
+from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.details import Story
-from gpuinspect_ui.model.owners import OwnerRow, context_label, gpu_of, thread_label
+from gpuinspect_ui.model.owners import OwnerRow, context_label, gpu_of, owners_usage, thread_label
+
+
+def _count_allocations(recording: Recording) -> str:
+    """As the Allocations pane does: a pool's blocks count, and its segments do not."""
+    blocks, pools = memory_changes(recording).blocks, recording.columns("allocations", "pool")["pool"]
+    segments = int(np.count_nonzero(pools))
+    outside = len(pools) - segments
+    in_pools = counted(blocks, "pool block") + f" in {counted(segments, 'segment')}" * bool(segments)
+    text = f"{blocks + outside:,}: {in_pools}, and {outside:,} outside pools" if outside else in_pools
+    return (text if blocks else f"{outside:,}") + ", in the part that was kept" * bool(recording.dropped)
 
 
 def run_story(recording: Recording, summary: Summary) -> Story:
@@ -23,16 +37,17 @@ def run_story(recording: Recording, summary: Summary) -> Story:
     def peaks(sizes: dict[str, int]) -> str:
         return ", ".join(f"{format_bytes(size)} {name}" for name, size in sizes.items() if size)
 
-    with_pools = " from CUDA, pool segments included" if summary.blocks and summary.allocations else ""
+    allocated = {Kind(kind).label: use.peak for (kind,), use in sorted(owners_usage(recording).at()["kind",].items())}
+    has_segments = any(account.is_segment for account in memory_changes(recording).driver.accounts)
     facts = {
         "Command": shlex.join(manifest.command),
         "Read from": manifest.source,
         "Ran for": format_duration(recording.duration),
         "Ending": recording.ending.describe() if recording.ending else "",
         "Observed": ", ".join([*actors, counted(summary.threads, "thread")]),
-        "Allocations": if_known("allocations", f"{summary.allocations:,}{with_pools}"),
-        "Peaks": peaks(summary.peak_bytes) + ", with what pools had cached" * bool(with_pools),
-        "Pool blocks": f"{summary.blocks:,}; peak {peaks(summary.peak_block_bytes)}" if summary.blocks else "",
+        "Allocations": "not in this file" if manifest.why_no("allocations") else _count_allocations(recording),
+        "Peak allocated": peaks(allocated),
+        "Peak reserved": peaks(summary.peak_bytes) if has_segments else "",
         "Kernels": if_known("kernels", f"{summary.kernels:,}"),
         "Transfers": if_known("transfers", f"{summary.transfers:,} ({format_bytes(summary.transferred_bytes)})"),
         "Driver": manifest.driver,
@@ -77,5 +92,5 @@ def _memory(recording: Recording, row: OwnerRow) -> dict[str, str]:
     if recording.manifest.why_no("allocations"):
         return {"Memory": "not in this file"}
     used = {kind.label.title(): usage for kind, usage in row.by_kind.items() if usage.peak}
-    facts = {name: f"{format_bytes(use.live)} live, {format_bytes(use.peak)} at its peak" for name, use in used.items()}
+    facts = {name: f"{format_bytes(use.live)} allocated, peak {format_bytes(use.peak)}" for name, use in used.items()}
     return facts or {"Memory": "it allocated none"}

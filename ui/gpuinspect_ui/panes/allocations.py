@@ -16,7 +16,7 @@ class AllocationsPane(TablePane):
     def __init__(self, selection: Selection, snapshot: Snapshot) -> None:
         grouping = "By line", "Sum the buffers by the line that allocated them"
         super().__init__(selection, snapshot, "Filter: words, live, #3, 0x7f…", grouping)
-        hint = "List what the driver handed out, instead of the blocks that pools cut from it"
+        hint = "List reserved memory: what the driver handed out, instead of the blocks that pools cut from it"
         self.segments = button("Segments", hint, self._list_segments, checkable=True)
         self.stretch = Chip("Only what was allocated in the measured stretch and not freed. Show all", self._list_all)
         self.lay_out("", [self.filter, self.stretch, self.summary, None, self.segments, self.group], self.view)
@@ -29,6 +29,7 @@ class AllocationsPane(TablePane):
         fate = "never freed" if query.moment is None and not self.snapshot.recording.live else "still live"
         self.stretch.show_text(f"Measured, {fate}" if query.stretch else "")
         count = f"{table.total:,}" if table.count == table.total else f"{table.count:,} of {table.total:,}"
+        count += " from the driver" * query.segments
         self.setWindowTitle(f"Allocations ({count})" if table.total else "Allocations")
 
     def open_row(self, index: QModelIndex) -> None:

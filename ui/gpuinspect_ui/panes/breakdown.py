@@ -60,7 +60,7 @@ class GpuCard(QWidget):
 
     def show_gpu(self, gpu: Breakdown, name: str) -> None:
         used = f"{format_bytes(gpu.used)} of {format_bytes(gpu.total)}"
-        self.title.show_text(f"{name}: {used} in use at {format_duration(gpu.time)}")
+        self.title.show_text(f"{name}: {used} used at {format_duration(gpu.time)}")
         self._bar.parts = gpu.parts
         self._bar.update()
         for part, text in self.parts.items():

@@ -14,6 +14,8 @@ from PySide6.QtWidgets import QToolButton
 from gpuinspect.report.conclusion import split_message
 from gpuinspect.trace.catalog import COMPILED_CODE
 from gpuinspect.trace.findings import FAILED, Finding, Place
+from gpuinspect.wording import format_bytes
+from gpuinspect_ui.model.call_outline import Call
 from gpuinspect_ui.model.details import Story
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_span
@@ -25,7 +27,7 @@ from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.theme import code_font, theme
 from gpuinspect_ui.style.widgets import ElidedLabel, Sheet, coloured, escape
 
-_LONG_FUNCTION, _MOST_LINES = 40, 200
+_LONG_FUNCTION, _MOST_LINES, _INDENT = 40, 200, 10
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
@@ -141,12 +143,28 @@ class DetailsPane(Pane):
             if fact
         ]
         markup = _title(story.title) + _table(facts, 1) + _verbatim(story.verbatim)
+        if story.tree:
+            markup += _heading(story.tree_heading) + _table([self._call(story, call) for call in story.tree], 1)
         links = [f"{escape(words)} {_link(f'{kind}/{key}', text)}" for words, text, (kind, key) in story.links]
         if links:
             markup += _heading(story.heading) + _table([_row(f"<td>{link}</td>") for link in links], 1)
         if story.note:
             markup += f'<p style="margin:6px 0 2px 0">{coloured(story.note, muted)}</p>'
         return markup + self._steps(story.steps, story.gap, timed=True) + self._chosen_stack()
+
+    def _call(self, story: Story, call: Call) -> str:
+        """A row of a call tree. A line of the user's leads to its source."""
+        colours, frames = theme.colours, self.snapshot.recording.catalog.frames(call.stack)
+        is_users = call.frame is not None and call.frame.owner == "user"
+        text = coloured(call.label, colours.text if is_users else colours.muted)
+        stacks, lines = [step.stack for step in story.steps], [(frame.file, frame.line) for frame in frames]
+        if call.frame and is_users and call.stack in stacks and (line := (call.frame.file, call.frame.line)) in lines:
+            text = _link(f"frame/{stacks.index(call.stack)}/{lines.index(line)}", call.label)
+        size = "" if call.size is None else format_bytes(call.size)
+        width = self.sheet.fontMetrics().horizontalAdvance("1000 MiB")
+        style = f"margin-left:{20 + _INDENT * call.depth}px; text-indent:-12px"
+        text = f'<p style="{style}">{"↳ " * bool(call.frame and not size)}{text}</p>'
+        return _row(f'<td width="{width}" align="right">{size}</td><td>{text}</td>')
 
     def _steps(self, places: Sequence[Place], gap: tuple[int, str] | None = None, timed: bool = False) -> str:
         colours, recording, rows = theme.colours, self.snapshot.recording, []

@@ -11,6 +11,7 @@ from gpuinspect_ui.model.memory import STACKINGS
 from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.pane import Pane
+from gpuinspect_ui.panes.peak_key import add_peak_key
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.widgets import Chip, ElidedLabel, button, row
 from gpuinspect_ui.timeline.chart import MemoryChart
@@ -31,11 +32,16 @@ class MemoryPane(Pane):
         stackings = QWidget()
         stackings.setLayout(row(*self.stackings.values(), spacing=0))
         self.lay_out("Memory", [self.owner_filter, self.moment, self.totals, None, stackings], self.chart)
+        add_peak_key(self)
 
     def refresh(self) -> None:
         query = self.snapshot.query
         own = self.snapshot.owner_row(query.owner)
-        totals = f"{format_bytes(own.total.live)} live, {format_bytes(own.total.peak)} at the peak"
+        totals = f"{format_bytes(own.total.live)} allocated"
+        if reserved := self.snapshot.memory.reserved:
+            moment = self.snapshot.recording.duration if query.moment is None else query.moment
+            totals += f", {format_bytes(reserved.value_at(moment))} reserved"
+        totals = "At end: " * (query.moment is None and not self.snapshot.recording.live) + totals
         self.totals.show_text(totals if own.total.peak else "")
         self.owner_filter.show_text("" if query.owner == EVERYONE else f"Only {own.label}")
         self.moment.show_text("" if query.moment is None else f"At {format_duration(query.moment)}")

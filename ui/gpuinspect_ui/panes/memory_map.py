@@ -26,7 +26,7 @@ from gpuinspect_ui.timeline.painting import ink_on, paint_columns, runs
 
 
 def describe_strip(strip: Strip) -> str:
-    text = f"{format_bytes(strip.used)} in {counted(strip.count, 'buffer')}"
+    text = f"{format_bytes(strip.used)} allocated in {counted(strip.count, 'buffer')}"
     if strip.cached:
         text += f" · {format_bytes(strip.cached)} cached in {counted(strip.holes, 'piece')}"
         text += f", the largest {format_bytes(strip.largest_hole)}" * (strip.holes > 1)
@@ -98,7 +98,9 @@ class MapView(QAbstractScrollArea):
             return why_lacking(snapshot.recording, "allocations") or "No allocation was observed."
         if not snapshot.memory_map:
             return WORKING
-        return "" if self.strips else "Nothing is live at this moment. Click in the memory chart to choose another."
+        return (
+            "" if self.strips else "Nothing is allocated at this moment. Click in the memory chart to choose another."
+        )
 
     def _pitch(self) -> int:
         line = self.fontMetrics().height()

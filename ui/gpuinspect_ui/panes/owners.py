@@ -21,6 +21,10 @@ from gpuinspect_ui.style.widgets import ElidedLabel, tooltip
 
 _SHARES = Qt.ItemDataRole.UserRole  # of a cell: each kind's fraction of the bar
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_MEANINGS = (
+    "Pool blocks in use, and allocations outside pools. What pools keep cached is reserved, and not allocated.",
+    "The most that was allocated at once.",
+)
 _STATE_GLYPHS = {
     "running": "run",
     "waiting on the GPU": "waiting",
@@ -48,14 +52,15 @@ class _BarDelegate(QStyledItemDelegate):
 
 def _usage_table(first_title: str) -> QTreeWidget:
     tree = QTreeWidget()
-    tree.setHeaderLabels([first_title, "Live", "Peak"])
+    tree.setHeaderLabels([first_title, "Allocated", "Peak"])
     tree.setUniformRowHeights(True)
     tree.setIndentation(12)
     tree.header().setStretchLastSection(False)
     tree.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
     for column in (1, 2):
         tree.headerItem().setTextAlignment(column, _RIGHT)
-        tree.setColumnWidth(column, tree.fontMetrics().horizontalAdvance("1000 MiB") + 10)
+        tree.headerItem().setToolTip(column, tooltip(tree.headerItem().text(column), _MEANINGS[column - 1]))
+        tree.setColumnWidth(column, max(map(tree.fontMetrics().horizontalAdvance, ("1000 MiB", "Allocated"))) + 10)
     return tree
 
 
@@ -121,7 +126,7 @@ class OwnersPane(Pane):
             peaks = [usage.peak for usage in row.by_kind.values()]
             item.setData(2, _SHARES, [peak / max(1, sum(peaks)) * row.total.peak / scale for peak in peaks])
             kinds = [
-                f"{kind.label}: {format_bytes(usage.live)} live, {format_bytes(usage.peak)} at its peak"
+                f"{kind.label}: {format_bytes(usage.live)} allocated, {format_bytes(usage.peak)} at its peak"
                 for kind, usage in row.by_kind.items()
                 if usage.peak
             ]

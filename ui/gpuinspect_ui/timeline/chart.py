@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
@@ -25,7 +27,8 @@ from gpuinspect_ui.timeline.geometry import Scale, gutter_width
 from gpuinspect_ui.timeline.gestures import TimeGestures
 from gpuinspect_ui.timeline.marks import faded, paint_time_marks
 
-_SHARED_SCALE_RATIO = 4  # beyond it, NVML's line would flatten the stack
+_MOST_ROOM_FOR_NVML = 1.5  # times the stack's height. A line that lies higher would flatten the stack
+_SCALES_PER_DOUBLING = 8  # so that the axis does not change with every step of a pan
 _BOTTOM_MARGIN = 8
 _REACH_OF_PEAK = 10
 
@@ -51,7 +54,8 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         for item in (self._stack, self._nvml):
             self._plot.addItem(item, ignoreBounds=True)
         self._fills: dict[tuple[int, int, int], NDArray[np.uint32]] = {}
-        self._top, self._nvml_factor, self._limits = 1.0, 1.0, (0, 0, 0.0)
+        self.top, self._nvml_in_view = 1.0, 0  # the bytes at the upper edge, and NVML's highest in the visible stretch
+        self._limits = 0, 0, -1.0
         self._drawn: object = None
         self.shows_memory = False  # in the visible stretch
         self._gestures = TimeGestures(self, self.scale, self.describe, selection)
@@ -93,17 +97,25 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         if position.x() < gutter_width():
             names = [layer.label for layer in reversed(memory.layers)]
             return tooltip("Stacked", *["cached: kept free by pools"] * bool(memory.reserved), *names)
-        time = max(0, self.scale().time_at(position.x()))
+        is_peak = self._is_on_peak(position)
+        time = memory.peak_time if is_peak else max(0, self.scale().time_at(position.x()))
         amounts = np.diff([0, *(layer.top.value_at(time) for layer in layers)]).clip(min=0).tolist()
         lines = [f"{layer.label}: {format_bytes(amount)}" for layer, amount in zip(layers, amounts, strict=True)]
+        if memory.reserved:
+            lines.append(f"reserved, with what is cached: {format_bytes(memory.reserved.value_at(time))}")
         if used := memory.nvml.value_at(time):
             lines.append(f"NVML, {memory.nvml_scope}: {format_bytes(used)}, with what CUDA itself needs")
-        title = f"{format_bytes(sum(amounts[: len(memory.layers)]))} in use at {format_duration(time)}"
-        return tooltip(title, *reversed(lines), "Click to turn every pane back to this moment.")
+        title = f"{format_bytes(sum(amounts[: len(memory.layers)]))} allocated at {format_duration(time)}"
+        moment = "the peak (P)" if is_peak else "this moment"
+        return tooltip(title, *reversed(lines), f"Click to turn every pane back to {moment}.")
 
     def peak_text(self) -> str:
-        memory = self._snapshot.memory
-        return f"peak {format_bytes(memory.peak)}{' in use' * bool(memory.reserved)}"
+        return f"peak {format_bytes(self._snapshot.memory.peak)} allocated"
+
+    def nvml_text(self) -> str:
+        is_above = self._nvml_in_view > self.top
+        text = f"NVML, {self._snapshot.memory.nvml_scope}: up to {format_bytes(self._nvml_in_view)}"
+        return text + ", above the chart" * is_above if self._nvml_in_view else ""
 
     def why_empty(self) -> str:
         if any(layer.top.peak for layer in self.layers()):
@@ -113,15 +125,19 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         return why_lacking(self._snapshot.recording, "allocations") or "No allocation was observed."
 
     def _click(self, position: QPointF) -> None:
-        memory = self._snapshot.memory
-        if memory.peak and (position - self._peak_point(self.scale())).manhattanLength() <= _REACH_OF_PEAK:
-            self._selection.ask(moment=memory.peak_time)
+        if self._is_on_peak(position):
+            self._selection.ask(moment=self._snapshot.memory.peak_time)
         elif position.x() >= gutter_width():
             self._gestures.move_cursor(position)
 
-    def _peak_point(self, scale: Scale) -> QPointF:
+    def _is_on_peak(self, position: QPointF) -> bool:
+        memory, scale = self._snapshot.memory, self.scale()
+        is_shown = memory.peak > 0 and scale.time.start <= memory.peak_time <= scale.time.end
+        return is_shown and QLineF(position, self.peak_point(scale)).length() <= _REACH_OF_PEAK
+
+    def peak_point(self, scale: Scale) -> QPointF:
         memory, floor = self._snapshot.memory, self.viewport().height() - self._margin
-        return QPointF(scale.x(memory.peak_time), floor * (1 - memory.peak / self._top))
+        return QPointF(scale.x(memory.peak_time), floor * (1 - memory.peak / self.top))
 
     def _repaint(self) -> None:
         self.viewport().update()
@@ -142,41 +158,45 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         self._drawn = self._what_is_drawn()
         memory, scale, layers = self._snapshot.memory, self.scale(), self.layers()
         edges = scale.edges[: max(2, int(np.searchsorted(scale.edges, self._snapshot.recording.duration)) + 1)]
-        height, stack_peak = max(40, int(self._plot.height())), max((layer.top.peak for layer in layers), default=0)
-        shared = not stack_peak or memory.nvml.peak <= _SHARED_SCALE_RATIO * stack_peak
+        tops, nvml = [layer.top.highest_between(edges) for layer in layers], memory.nvml.highest_between(edges)
+        height, stack_peak = max(40, int(self._plot.height())), max((int(top.max()) for top in tops), default=0)
+        self._nvml_in_view = int(nvml.max())
+        has_room_for_nvml = not stack_peak or self._nvml_in_view <= _MOST_ROOM_FOR_NVML * stack_peak
+        fitted = max(stack_peak, self._nvml_in_view * has_room_for_nvml)
         headroom = height / (height - self.fontMetrics().height() - 4)  # for the labels
-        self._top = top = max(stack_peak, memory.nvml.peak * shared, 1) * headroom * (1 if shared else 1.25)
-        self._nvml_factor = 1 if shared else top / headroom / memory.nvml.peak
-        if self._limits != (scale.width, height, top):
+        exponent = math.ceil(math.log2(max(fitted, 1)) * _SCALES_PER_DOUBLING) / _SCALES_PER_DOUBLING
+        self.top = top = 2**exponent * headroom
+        if self._limits != (scale.width, height, fitted and top):
             if self._limits[:2] != (scale.width, height):
                 self._fills.clear()
-            self._limits = scale.width, height, top
+            self._limits = scale.width, height, fitted and top
             self._plot.setRange(xRange=(0, scale.width), yRange=(0, top))
             step = byte_step(top * 24 / height)
-            ticks = range(0, int(top * 0.95) + 1, step) if stack_peak or memory.nvml.peak else []
+            ticks = range(0, int(top * 0.95) + 1, step) if fitted else []
             self._axis.setTicks([[(value, format_bytes(value)) for value in ticks]])
         pixels, levels = np.zeros((height, scale.width), np.uint32), np.arange(height, dtype=np.int16)[:, None]
-        for layer in reversed(layers):  # each covers its part of the one above
+        for layer, highest in zip(
+            reversed(layers), reversed(tops), strict=True
+        ):  # each covers its part of the one above
             heights = np.zeros(scale.width, np.int16)
-            heights[: len(edges) - 1] = np.ceil(layer.top.highest_between(edges) * (height / top))
+            heights[: len(edges) - 1] = np.ceil(highest * (height / top))
             rows = int(heights.max())
             fill = self._fill(layer.style, scale.width, height)
             np.copyto(pixels[:rows], fill[:rows], where=levels[:rows] < heights)
         self.shows_memory = bool(pixels[0].any())
         self._stack.setImage(pixels.view(np.uint8).reshape(height, -1, 4), autoLevels=False, levels=None)
         self._stack.setRect(QRectF(0, 0, scale.width, top))
-        self._draw_nvml(edges)
+        self._draw_nvml(edges, nvml)
         self.scene().prepareForPaint()  # or the frame would be painted twice
         self._repaint()
 
-    def _draw_nvml(self, edges: Integers) -> None:
+    def _draw_nvml(self, edges: Integers, values: Integers) -> None:
         nvml = self._snapshot.memory.nvml
         self._nvml.setVisible(nvml.peak > 0)
         if nvml.peak:
-            values = nvml.highest_between(edges)
             values[edges[1:] < nvml.times[0]] = -1  # nothing is drawn before the first value
             changes = np.flatnonzero(np.diff(values, prepend=-1))
-            heights = values[changes] * float(self._nvml_factor)
+            heights = values[changes].clip(max=2 * math.ceil(self.top)).astype(np.float64)
             self._nvml.setData(np.append(changes, len(values)), heights, stepMode="center")
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -202,7 +222,8 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
         painter.setPen(QColor(theme.colours.muted))
         for time, text in scale.ticks():
             painter.drawLine(QLineF(scale.x(time), floor, scale.x(time), floor + 10))
-            painter.drawText(QPointF(scale.x(time) + 4, self.viewport().height() - 4), text)
+            if scale.x(time) + 4 + painter.fontMetrics().horizontalAdvance(text) <= scale.right:
+                painter.drawText(QPointF(scale.x(time) + 4, self.viewport().height() - 4), text)
 
     def _paint_key(self, painter: QPainter, floor: int) -> None:
         entries: list[tuple[str, int | None]] = [(layer.label, layer.style) for layer in reversed(self.layers())]
@@ -248,7 +269,7 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
                     return
 
         if memory.peak and scale.left <= (x := scale.x(memory.peak_time)) <= scale.right:
-            y = self._peak_point(scale).y()
+            y = self.peak_point(scale).y()
             painter.setPen(QColor(colours.base))
             painter.setBrush(QColor(colours.text))
             painter.drawPolygon([QPointF(x - 5, y), QPointF(x, y - 6), QPointF(x + 5, y), QPointF(x, y + 6)])
@@ -259,9 +280,8 @@ class MemoryChart(pg.GraphicsLayoutWidget):  # type: ignore[misc]
             paint_glyph(painter, "error", QRectF(x - 7, floor - 16, 14, 14))
             if scale.left <= x <= scale.right:
                 annotate("out of memory", floor - 1, x - 4 if x > scale.right - 120 else x + 4)
-        if memory.nvml.peak:
-            text = f"NVML, {memory.nvml_scope}: up to {format_bytes(memory.nvml.peak)}"
-            annotate(text + " (not to scale)" * (self._nvml_factor != 1), metrics.height() + 1, scale.left, scale.right)
+        if text := self.nvml_text():
+            annotate(text, metrics.height() + 1, scale.left, scale.right)
         if life:
             left, right = scale.x(life.start), scale.x(life.end or self._snapshot.recording.duration)
             painter.fillRect(QRectF(left, floor + 2, max(2, right - left), 4), QColor(colours.accent))
