@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QSettings, QSize
+from PySide6.QtCore import QMargins, QRect, QSettings, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 
@@ -39,6 +39,17 @@ if TYPE_CHECKING:
     from gpuinspect_ui.sources.document import Document
     from gpuinspect_ui.sources.source import Source
 
+_ROOMY = QSize(1600, 950)
+_FRAME = QMargins(4, 40, 4, 4)  # allowed for, since the real one is unknown until the window shows
+
+
+def first_geometry(screen: QRect) -> QRect:
+    """In the middle of the screen, with room for a title bar."""
+    room = screen.marginsRemoved(_FRAME)
+    geometry = QRect(room.topLeft(), room.size().boundedTo(_ROOMY))
+    geometry.moveCenter(room.center())
+    return geometry
+
 
 class MainWindow(QMainWindow):
     def __init__(self, settings: QSettings, suppressions: Sequence[Suppression] = ()) -> None:
@@ -67,7 +78,7 @@ class MainWindow(QMainWindow):
         self.badge, self.toolbar = self.menus.badge, self.menus.toolbar
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)
-        self.resize(self.screen().availableSize().boundedTo(QSize(1600, 950)))
+        self.setGeometry(first_geometry(self.screen().availableGeometry()))
         if geometry := self.preferences.get_state("geometry"):
             self.restoreGeometry(geometry)
 
