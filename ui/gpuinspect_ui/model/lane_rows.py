@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuinspect.wording import counted
-from gpuinspect_ui.model.lanes import Lane
+from gpuinspect_ui.model.lanes import Lane, Spans
 
 Key = tuple[str, int | str]  # names a row across snapshots
 _MOST_THREADS = 6  # of a process that are shown at first, besides those of findings
 _QUIET_SHARE = 0.2  # of the busiest thread's calls
+_MOST_SUMMED_LAYERS = 24
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ def _quiet_threads(lanes: Sequence[Lane], members: list[_Member], notable: Colle
 
 def _lanes_of(members: list[_Member]) -> tuple[int, ...]:
     return tuple(index for member in members for index in member.lanes)
+
+
+def summed_layers(lanes: Sequence[Lane], row: Row) -> list[Spans]:
+    """What a folded row shows. It must stay cheap to paint, so the longest layers stand for all."""
+    layers = (spans for index in row.hidden if not lanes[index].is_ranges for spans in lanes[index].layers)
+    return heapq.nlargest(_MOST_SUMMED_LAYERS, layers, key=lambda spans: len(spans.starts))
 
 
 class Arrangement:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -38,7 +37,6 @@ _DIVIDED_WIDTH, _LABEL_WIDTH = 6, 36
 _API_PREFIX = re.compile("^(cuda|cu)(?=[A-Z])")
 _ARROWS = "Zoomed in, arrows lead from a call to its GPU work, and dashed ones from an event to its waiter."
 _SHADES = "Zoomed out, the paler a lane is, the more of that time it is idle."
-_MOST_SUMMED_LAYERS = 24
 _CENTRED = Qt.AlignmentFlag.AlignCenter
 
 
@@ -105,9 +103,9 @@ def paint_lane(
 
 
 def paint_summary(painter: QPainter, layers: Sequence[Spans], scale: Scale, area: QRectF) -> None:
-    """Of folded lanes: when any of them is busy. A folded row must stay cheap, so the longest layers stand for all."""
+    """Of folded lanes: when any of them is busy."""
     covered, shares = np.zeros(scale.width, np.bool_), np.zeros(scale.width)
-    for spans in heapq.nlargest(_MOST_SUMMED_LAYERS, layers, key=lambda spans: len(spans.starts)):
+    for spans in layers:
         if (own := spans.touching(scale.edges) >= 0).any():
             covered, shares = covered | own, shares + spans.busy_shares(scale.edges)
     _paint_shaded(painter, widened(opacities([(covered, shares)])[0]), QColor(theme.colours.muted), [area])

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QAbstractScrollArea, QFrame
 
 from gpuinspect.trace.findings import Finding
 from gpuinspect.wording import counted, format_duration
-from gpuinspect_ui.model.lane_rows import Arrangement, Row
+from gpuinspect_ui.model.lane_rows import Arrangement, Key, Row, summed_layers
 from gpuinspect_ui.model.lanes import Activity, Lane, Spans
 from gpuinspect_ui.model.scenes import RACES
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -42,6 +42,7 @@ class TimelineView(QAbstractScrollArea):
         self._selection, self._snapshot = selection, snapshot
         self._ruler_height = self.fontMetrics().height() + 8
         self._arrangement, self._layout = Arrangement(), RowLayout([], 1, 1)
+        self._summed: dict[Key, list[Spans]] = {}  # by folded row
         self.setAccessibleName("Timeline")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
@@ -61,8 +62,11 @@ class TimelineView(QAbstractScrollArea):
         return self._layout.rows
 
     def show_snapshot(self, snapshot: Snapshot) -> None:
+        is_arranged = self.rows and snapshot.timeline is self._snapshot.timeline  # as when only the cursor has moved
         self._snapshot = snapshot
-        self._arrange()
+        if not is_arranged:
+            self._arrange()
+        self._repaint()
 
     def natural_height(self) -> int:
         """More than this would stay empty."""
@@ -122,6 +126,7 @@ class TimelineView(QAbstractScrollArea):
 
     def _arrange(self) -> None:
         notable = {finding.places[0].thread for finding in self._snapshot.outcome.entries if finding.places}
+        self._summed.clear()
         self._lay_out(self._arrangement.rows(self.lanes, notable))
         self.rows_changed.emit()
 
@@ -247,10 +252,9 @@ class TimelineView(QAbstractScrollArea):
             title = partial(span_title, self._snapshot.recording, self._snapshot.timeline)
             paint_lane(painter, self.lanes[row.lane].layers, scale, track, title)
         elif row.hidden:
-            layers = [
-                spans for lane in row.hidden if not self.lanes[lane].is_ranges for spans in self.lanes[lane].layers
-            ]
-            paint_summary(painter, layers, scale, track.adjusted(0, 2, 0, -1))
+            if row.key not in self._summed:
+                self._summed[row.key] = summed_layers(self.lanes, row)
+            paint_summary(painter, self._summed[row.key], scale, track.adjusted(0, 2, 0, -1))
 
     def _paint_overlays(self, painter: QPainter, overlays: Overlays, markers: Markers) -> None:
         selection, snapshot, scale = self._selection, self._snapshot, overlays.scale
