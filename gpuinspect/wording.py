@@ -26,6 +26,12 @@ def format_duration(nanoseconds: float) -> str:
     return f"{nanoseconds:.0f} ns"
 
 
+def format_share(fraction: float) -> str:
+    """Never 0 or 100 unless it is."""
+    percent = round(100 * fraction)
+    return "under 1 %" if percent == 0 < fraction else "over 99 %" if fraction < 1 <= percent / 100 else f"{percent} %"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

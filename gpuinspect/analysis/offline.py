@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from operator import attrgetter
 
 from gpuinspect.analysis import ANALYSIS_VERSION, core
 from gpuinspect.analysis.analyzer import Analyzer
 from gpuinspect.trace.catalog import CATALOG_TABLES
-from gpuinspect.trace.chunks import unpack
+from gpuinspect.trace.chunks import Chunk, unpack
 from gpuinspect.trace.file.reader import OUTDATED
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import TABLES, from_rows
@@ -16,6 +18,10 @@ STORED_FINDINGS = (
     "these are the findings that were saved with the run, and it was not checked again: gpuinspect was installed "
     "without a C++ compiler, so it has no analysis"
 )
+
+
+def _first_end(times: Chunk) -> int:
+    return int(times.select(["end"])["end"].to_numpy().min())
 
 
 def analyze(recording: Recording) -> Recording:
@@ -28,18 +34,24 @@ def analyze(recording: Recording) -> Recording:
     analyzer, stopped = Analyzer(), bool(recording.ending and recording.ending.stopped)
     for name in CATALOG_TABLES:
         analyzer.add(name, recording.table(name))
-    for times in recording.chunks.get("gpu_times", ()):
-        analyzer.add("gpu_times", times.select(["process", "correlation"]))
+    later_times = sorted(filter(attrgetter("num_rows"), recording.chunks.get("gpu_times", ())), key=_first_end)
     chunks = {name: [] if spec.derived else list(recording.chunks.get(name, ())) for name, spec in TABLES.items()}
 
     def keep_changes(time: int) -> None:
         for name, table in analyzer.take_changes(time, stopped).items():
             chunks[name].append(table)
 
+    def add_gpu_times(until: float) -> None:
+        """Not all at once, since the analysis holds them until it has their work."""
+        while later_times and _first_end(later_times[0]) <= until:
+            analyzer.add("gpu_times", unpack(later_times.pop(0)))
+
     for events in map(unpack, recording.chunks.get("events", ())):
         if events.num_rows:
+            add_gpu_times(time := events["start"][-1].as_py())
             analyzer.add("events", events)
-            keep_changes(events["start"][-1].as_py())
+            keep_changes(time)
+    add_gpu_times(math.inf)
     for process in recording.catalog.processes:
         analyzer.end_process(process, stopped)
     keep_changes(recording.duration)

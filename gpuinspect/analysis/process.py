@@ -22,6 +22,7 @@ from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.incidents import Incidents
 from gpuinspect.analysis.kernel_code.signatures import Signatures
 from gpuinspect.analysis.state import Memory, ProcessState
+from gpuinspect.analysis.timing.collecting import TimingCollector
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import Event, Op
 from gpuinspect.wording import counted, format_duration
@@ -55,6 +56,7 @@ class ProcessAnalysis:
         self._incidents: Incidents = Incidents(core, state, values.contexts, signatures, findings, self._rule_failed)
         self._rows = Rows(core, process, catalog, self._tell.handover)
         self._reorder_buffer = ReorderBuffer(catalog, findings, self._incidents.footprints.expect)
+        self._timing = TimingCollector(catalog)
         self._shown_calls: dict[int, Event] = {}  # by thread
         self._has_failed = False
 
@@ -69,6 +71,8 @@ class ProcessAnalysis:
         if sum(map(len, calls)) > 2 * _MOST_TIMED_CALLS or len(calls) > 100:
             calls = (np.concatenate(calls)[-_MOST_TIMED_CALLS:],)
         object.__setattr__(self._state, "timed_calls", calls)
+        if not self._has_failed:
+            self._timing.add_gpu_times(times)
 
     def review(self, time: int, stopped: bool, final: bool = False) -> None:
         """Hands over the rows so far. `stopped`: gpuinspect is ending the program. `final`: it has ended."""
@@ -77,6 +81,8 @@ class ProcessAnalysis:
                 self._time = time
                 self._incidents.update(stopped=stopped)
                 self._check(self._reorder_buffer.catch_up(time, final))
+                if window := self._timing.take_window(time, final):
+                    self._incidents.handle("timing", window)
                 self._incidents.review(time, final)
                 self._write_open_calls(time, final)
                 self._write_rows(time)
@@ -109,8 +115,10 @@ class ProcessAnalysis:
                 first_unused, work = self._core.ask("next_work_id"), self._rows.take_work()
         finally:  # the later work of all processes waits for these ids
             self._tables.add_work(ids, first_unused, work)
+        self._timing.add_events(events)
         if work is not None:
             self._state.recent_work.add(work)
+            self._timing.add_work(work)
         for row in np.flatnonzero(ops == Op.THREAD_EXIT).tolist():
             self._thread_ended(events["thread"][row].as_py(), events["start"][row].as_py())
 

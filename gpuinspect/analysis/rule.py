@@ -12,6 +12,7 @@ from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.host.host_accesses import HostConflict
 from gpuinspect.analysis.model import Access, Buffer, Operand, StaleArgument, Stream, Work
 from gpuinspect.analysis.state import ProcessState
+from gpuinspect.analysis.timing.window import Window
 from gpuinspect.trace.events import Event
 from gpuinspect.trace.findings import Finding, Place
 
@@ -24,6 +25,7 @@ class Needs(Flag):
     FULL_SIGHT = auto()  # no gaps: it does more than explain a failed call or a crash
     HOST_GUARD = auto()
     DEEP_FOR_KERNELS = auto()  # `--deep`, where a kernel is involved
+    GPU_TIMES = auto()  # which `--deep` does without
 
 
 class Rule:
@@ -138,6 +140,9 @@ class Rule:
 
     def on_other_allocation(self, failure: Event) -> None:
         """The next allocation of a thread that ran out of memory has succeeded, but was no second attempt."""
+
+    def on_timing(self, window: Window) -> None:
+        """All the waits and copies of a part of the run. Unlike the other hooks, it may judge by times and counts."""
 
     def explain_failure(self, event: Event) -> bool:
         """True if this rule accounts for the failed call. Later rules are then not asked."""

@@ -17,6 +17,7 @@ from gpuinspect.trace.catalog import Catalog
 OPTIMIZER, RANGES, PATTERN = "optimizer", "ranges", "pattern"
 WHAT_WORK_DOES = ("op", "kernel")
 _LEAST_STEPS = 4
+_WARM_UP_STEPS = 2
 _LEAST_COVERAGE = 0.7  # of what the longest repetition covers
 _LEAST_SHARE = 0.3  # of the work, or of the time in ranges
 
@@ -28,6 +29,11 @@ class Loop(NamedTuple):
     @property
     def count(self) -> int:  # type: ignore[override]
         return len(self.edges) - 1
+
+
+def steady_steps(count: int) -> slice:
+    """Those after the warm-up, in which libraries load their kernels and pools fill."""
+    return slice(min(_WARM_UP_STEPS, count // 3), count)
 
 
 def is_autograd_thread(catalog: Catalog, thread: int) -> bool:
@@ -122,4 +128,8 @@ def _repetition(places: Rows, starts: Rows, times: Integers, end: int) -> Loop |
     members = [rows for rows in lasting if len(rows) == count]
     first, last = min(rows[0] for rows in members), max(rows[-1] for rows in members)
     anchor = next(rows for rows in members if rows[0] == first)
+    # If a step is several inner loops, one after the other, the first begins anew only after the last has run.
+    closer = next(rows for rows in members if rows[-1] == last)
+    outer = anchor[_run_starts(np.searchsorted(closer, anchor))]
+    anchor = outer if _LEAST_STEPS <= len(outer) <= len(anchor) // 2 else anchor
     return Loop(PATTERN, _edges(times, np.append(starts[anchor], starts[last] + lengths[last]), end))

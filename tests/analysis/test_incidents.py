@@ -60,7 +60,7 @@ def test_mistakes_in_a_loop_are_counted_without_reaching_the_rules_again(inciden
         return {finding.rule: finding.count for finding in program.analyzed().findings}, incidents.total()
 
     (_, few), (counts, many) = run(20), run(200)
-    rules = "uninitialized-read", "pageable-async-copy", "stream-race", "use-after-free", "failed-call"
+    rules = "uninitialized-read", "stream-race", "use-after-free", "failed-call"
     assert (counts, many) == (dict.fromkeys(rules, 200), few)
 
 

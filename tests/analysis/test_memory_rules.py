@@ -251,14 +251,3 @@ def test_an_idle_context_beside_a_working_one_is_stray():
     program.create_context(2, device=1)
     program.launch("work", context=2)
     assert verdicts(program.analyzed()) == [("note", "stray-context", created)]
-
-
-def test_large_asynchronous_copies_of_pageable_memory_are_one_note():
-    program = Program()
-    address, stream = program.allocate(MIB), program.create_stream(0x10)
-    program.copy(address, PAGEABLE, 1024, stream)
-    for _ in range(3):
-        program.copy(address, PAGEABLE, MIB, stream, line=10)
-    recording = program.analyzed()
-    assert verdicts(recording) == [("note", "pageable-async-copy", 10)]
-    assert recording.findings[0].count == 3

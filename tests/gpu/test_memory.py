@@ -4,38 +4,18 @@
 """
 
 import json
-import os
-import subprocess
-import sys
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-import gpuinspect
 from gpuinspect.capture.toolkit.readiness import recording_obstacle
 
 OBSTACLE = recording_obstacle() or (not find_spec("torch") and "needs PyTorch")
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
 PROGRAMS = Path(__file__).with_name("memory")
 MODELS = ["convolution", "transformer", "recurrent", "autocast", "checkpointed", "frozen", "compiled", "ddp", "fsdp"]
-
-
-@pytest.fixture
-def run(tmp_path):
-    """The trace and what the program printed. Without a name for the trace, the program runs alone."""
-    folder = Path(os.environ.get("GPUINSPECT_SWEEP_RESULTS") or tmp_path).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-
-    def run_program(name, *words, options=()):
-        path = folder / f"{name}.gputrace"
-        recorder = [sys.executable, "-m", "gpuinspect", "record", "-o", path, *options, "--"] if name else []
-        done = subprocess.run([*recorder, sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
-        print(done.stderr)
-        return name and gpuinspect.open_trace(path), done.stdout
-
-    return run_program
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -22,6 +22,7 @@ def loop_of(letters, ranges=None, names=()):
     [
         ("xyzabcabcabcabcq", [3, 6, 9, 12, 15]),
         ("ababablababablababablabababl", [0, 2, 4, 7, 9, 11, 14, 16, 18, 21, 23, 25, 27]),  # l is a log line
+        ("aaabbbaaabbbaaabbbaaabbb", [0, 6, 12, 18, 24]),  # two inner loops
         ("abcabc", None),
         ("abcdefghijklmnopqrstuuuu", None),
         ("", None),

@@ -47,8 +47,9 @@ uint64_t key_of(const Use& use) {
 // What lessens a race: both are nodes of one replay, or the same call. Kernels with atomics are judged anew each time.
 uint64_t key_of_pair(const Use& earlier, const Use& later) {
     const Call &first = earlier.node->call, &second = later.node->call;
-    const bool is_same_call = std::tie(first.address, first.source, first.handle, earlier.node->payload) ==
-                              std::tie(second.address, second.source, second.handle, later.node->payload);
+    const bool is_same_call = std::tie(first.address, first.source, earlier.node->payload) ==
+                                  std::tie(second.address, second.source, later.node->payload) &&
+                              (first.op == Op::COPY || first.handle == second.handle);  // a copy's is a fingerprint
     const auto& accesses = later.node->accesses;
     const bool has_atomics = std::any_of(accesses.begin(), accesses.end(), [](auto& access) { return access.atomic; });
     return hash_of(key_of(earlier), key_of(later), later.work->stream->id, is_same_call,

@@ -23,8 +23,8 @@ def _verb(access: Access) -> str:
 
 def _changes_nothing(first: Work, second: Work) -> bool:
     """The same bytes written twice, as bandwidth tests do."""
-    fields = [(w.event.op, w.event.address, w.event.source, w.event.handle) for w in (first, second)]
-    return fields[0] == fields[1] and first.launch == second.launch
+    fields = [(w.event.op, w.event.address, w.event.source, w.launch) for w in (first, second)]
+    return fields[0] == fields[1] and (first.event.op == Op.COPY or first.event.handle == second.event.handle)
 
 
 def _synchronize_by_hand(first: Work, second: Work) -> bool:

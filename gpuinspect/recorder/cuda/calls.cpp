@@ -19,6 +19,7 @@
 #include "decode/memory.h"
 #include "deep/deep.h"
 #include "driver.h"
+#include "fingerprint.h"
 #include "guard/guard.h"
 #include "guard/in_flight.h"
 #include "stacks/stacks.h"
@@ -284,7 +285,10 @@ void leave_driver(Calls& calls, const Site& site, int result) {
 
     identify(calls, level);
     for (Operation& operation : level.call.operations) {
-        stamp(operation.record, level.common);
+        Record& record = operation.record;
+        stamp(record, level.common);
+        if (record.op == Op::COPY && !(record.flags & (NODE | VOID)) && operation.payload.empty())
+            record.handle = upload_fingerprint(record);
         if (!operation.is_for_guard_only) write(operation);
     }
     // Only now: a trap must come after the record of the work that it hit, and a lift after that of the wait.

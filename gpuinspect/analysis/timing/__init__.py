@@ -1,0 +1,1 @@
+"""Where the host loses time, for the rules about speed."""
