@@ -1,4 +1,4 @@
-"""Compare two runs: findings fixed and new, peaks, the call paths that grew, and transfers."""
+"""Compare two runs: findings fixed and new, peaks, the call paths that grew, transfers, waits and step times."""
 
 from __future__ import annotations
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
 from gpuinspect.cli.output import FOR_SHARING, add_output_options, chosen_format, deliver, spare_files, typeset
+from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
+    from gpuinspect.report.scope import Scope
     from gpuinspect.suppressions import Verdict
     from gpuinspect.trace.recording import Recording
 
 _FORMATS = ("text", "json", *FOR_SHARING)
+_NANOSECONDS = {"": 1e9, "s": 1e9, "ms": 1e6}
 _OMISSIBLE = ("source", "arguments", "output")
 
 
@@ -24,6 +28,18 @@ def _parts(text: str) -> list[str]:
     return parts
 
 
+def _moment(text: str) -> int:
+    if not (found := re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+)\s*(s|ms|us|µs|μs|)", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 1.5, 1.5s or 250ms")
+    return round(float(found[1]) * _NANOSECONDS.get(found[2], 1e3))
+
+
+def _number(text: str) -> int:
+    if not text.strip().isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 on")
+    return int(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="the trace, or those of a job's ranks")
     add_output_options(parser, _FORMATS)
@@ -31,8 +47,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mask", action=argparse.BooleanOptionalAction, help=help_text)
     help_text = f"leave these out; any of {','.join(_OMISSIBLE)}"
     parser.add_argument("--omit", type=_parts, action="extend", default=[], metavar="PARTS", help=help_text)
+    limits = parser.add_argument_group("limit the report to a part of the run")
+    limits.add_argument("--from", dest="begin", type=_moment, metavar="TIME", help="as 1.5, 1.5s or 250ms")
+    limits.add_argument("--to", dest="end", type=_moment, metavar="TIME", help="by default the end")
+    limits.add_argument("--step", type=_number, metavar="N", help="one step of the program's loop, from 1")
+    limits.add_argument("--finding", type=_number, metavar="N", help="one finding, counted in the report's order")
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
+
+
+def _scope(recording: Recording, verdict: Verdict, options: argparse.Namespace) -> Scope:
+    from gpuinspect.report import scope
+
+    has_times = options.begin is not None or options.end is not None
+    if has_times + bool(options.step) + bool(options.finding) > 1:
+        raise GpuInspectError("give only one of --from and --to, --step, and --finding")
+    if options.finding:
+        return scope.of_finding(verdict.findings, options.finding)
+    if options.step:
+        return scope.of_step(recording, options.step)
+    return scope.between(recording, options.begin, options.end) if has_times else scope.WHOLE_RUN
 
 
 def _render(style: str, recording: Recording, verdict: Verdict, options: argparse.Namespace) -> str | bytes:
@@ -40,17 +74,18 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
 
     mask = style in FOR_SHARING if options.mask is None else options.mask
     privacy = Privacy(mask, *(part not in options.omit for part in _OMISSIBLE))
+    scope = _scope(recording, verdict, options)
     if style not in FOR_SHARING:
         from gpuinspect.report.formats.as_json import render_json
         from gpuinspect.report.formats.as_text import render_text
 
         shown = (recording, verdict) if privacy == AS_RECORDED else redact(recording, verdict, privacy)
-        return render_json(*shown) if style == "json" else render_text(*shown)
+        return render_json(*shown, scope) if style == "json" else render_text(*shown, scope=scope)
 
     from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
 
     return typeset(
-        compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT), style, options.output
+        compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT, scope), style, options.output
     )
 
 

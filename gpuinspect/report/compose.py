@@ -19,6 +19,9 @@ from gpuinspect.report.formats.as_text import LINES_HINT, gpu_names, open_call_l
 from gpuinspect.report.holdings import describe_peak, describe_steps, shares, shortage_of
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy.public_copy import Privacy, redact
+from gpuinspect.report.scope import WHOLE_RUN, Scope
+from gpuinspect.report.time_tables import overview as time_overview
+from gpuinspect.report.time_tables import time_tables, with_steps
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import FAILED, Finding
 from gpuinspect.trace.query.breakdown import breakdowns
@@ -27,6 +30,7 @@ from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.time_use import TimeUse
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.version import VERSION
@@ -44,7 +48,7 @@ class Limits:
 ONE_PAGE = Limits(stories=6, rows=8, output_lines=10, charts=2)
 DOCUMENT = Limits(stories=100, rows=64, output_lines=60, charts=8)
 _STORIES_BEFORE_CHARTS = 3
-_MOST_HOLDERS = 6
+_MOST_HOLDERS, _MOST_TIMES = 6, 8
 _TRACEBACK_LINES = 12
 _COLOURS = {FAILED: "error", "unknown": "text"}
 _DEEP_GAP = "true GPU times: --deep slows kernels down, so the times here are not representative"
@@ -110,8 +114,8 @@ def _facts(recording: Recording) -> list[Fact]:
     blocks = counted(summary.blocks, "pool block") if summary.blocks else ""
     moved = format_bytes(summary.transferred_bytes) if summary.transfers else ""
     by_topic = [
-        ("allocations", Fact("Peak device memory", format_bytes(peaks["device"]), host and f"also {host}")),
-        ("allocations", Fact("Allocations", f"{summary.allocations:,}", blocks)),
+        ("allocations", Fact("Most reserved on GPUs", format_bytes(peaks["device"]), host and f"also {host}")),
+        ("allocations", Fact("Driver allocations", f"{summary.allocations:,}", blocks)),
         ("kernels", Fact("Kernels", f"{summary.kernels:,}")),
         ("transfers", Fact("Transfers", f"{summary.transfers:,}", moved)),
         ("contexts", Fact("Contexts", f"{summary.contexts:,}", owners)),
@@ -130,9 +134,14 @@ def _gaps(recording: Recording, most: int) -> list[str]:
     return [*map(_sentence, gaps[:most]), *rest]
 
 
-def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most: int) -> list[Item]:
-    axis = TimeAxis(0, max(recording.duration, 1))
+def _axis(recording: Recording, scope: Scope, findings: Sequence[Finding]) -> TimeAxis:
+    times = [place.time for finding in findings for place in finding.places]
+    if scope.finding and min(times) < max(times):
+        return TimeAxis.around(min(times), max(times), recording.duration)
+    return TimeAxis.of(recording, scope.stretch)
 
+
+def _charts(recording: Recording, axis: TimeAxis, findings: Sequence[tuple[int, Finding]], most: int) -> list[Item]:
     def missing(what: str, topic: str, otherwise: str) -> Paragraph:
         return Paragraph(_sentence(f"{what}: {recording.manifest.why_no(topic) or otherwise}"), "muted")
 
@@ -161,9 +170,23 @@ def _charts(recording: Recording, findings: Sequence[tuple[int, Finding]], most:
     return items + _rest(len(gpus), most, "GPU")
 
 
-def _holders(recording: Recording, findings: Sequence[Finding], most: int) -> list[Item]:
+def _time(recording: Recording, scope: Scope, most: int) -> list[Item]:
+    if not recording.written("work").rows:
+        return []
+    use = TimeUse(recording, scope.stretch)
+    items: list[Item] = [
+        Paragraph(_sentence(f"In {title}: {'; '.join(time_overview(part, most))}")) for title, part in with_steps(use)
+    ]
+    for table in time_tables(use, most):
+        heads = [table.title, *table.heads[1:]]
+        items.append(Table(heads, table.widths, [[one_line(cell, 160) for cell in row] for row in table.rows]))
+        items += [Paragraph(f"Left out: {table.left_out}.", "muted")] * bool(table.left_out)
+    return items
+
+
+def _holders(recording: Recording, scope: Scope, findings: Sequence[Finding], most: int) -> list[Item]:
     items: list[Item] = []
-    if peak := find_peak(recording):
+    if peak := find_peak(recording, scope.stretch):
         items.append(Paragraph(_sentence(describe_peak(peak))))
         items += [role_chart(peak.holding)] if peak.holding.rows["role"].any() else []
         items.append(flame_chart(call_tree(recording, peak.holding)))
@@ -192,7 +215,7 @@ def _processes(recording: Recording, most: int) -> list[Item]:
     rows = [
         [one_line(text, 160) for text in (use.process.label, *process_facts(recording, use))] for use in uses[:most]
     ]
-    table = Table(["Process", "GPUs used", "Peak device memory"], [35, 40, 25], rows)
+    table = Table(["Process", "GPUs used", "Most reserved"], [35, 40, 25], rows)
     return [table, *_rest(len(uses), most, "process", "processes")]
 
 
@@ -202,7 +225,7 @@ def _threads(recording: Recording, limits: Limits) -> list[Item]:
         [one_line(managed.thread.name, 80), one_line(managed.state, 40), format_bytes(managed.peak_device_bytes)]
         for managed in threads[: limits.rows]
     ]
-    items: list[Item] = [Table(["Thread", "State", "Peak device memory"], [35, 40, 25], rows)] if rows else []
+    items: list[Item] = [Table(["Thread", "State", "Most allocated"], [35, 40, 25], rows)] if rows else []
     items += _rest(len(threads), limits.rows, "thread")
     failed = [managed for managed in threads if managed.traceback]
     for managed in failed[: limits.charts]:
@@ -211,22 +234,34 @@ def _threads(recording: Recording, limits: Limits) -> list[Item]:
     return items + _rest(len(failed), limits.charts, "traceback")
 
 
-def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Limits = DOCUMENT) -> Report:
+def compose(
+    recording: Recording, verdict: Verdict, privacy: Privacy, limits: Limits = DOCUMENT, scope: Scope = WHOLE_RUN
+) -> Report:
     knows_account = bool(recording.count("accounts"))
     recording, verdict = redact(recording, verdict, privacy)
-    findings, chosen = verdict.findings, choose(verdict.findings, limits.stories)
+    numbered = scope.numbered(verdict.findings)
+    findings, chosen = [finding for _, finding in numbered], choose(numbered, limits.stories)
     told: list[Item] = [tell(recording, number, finding) for number, finding in chosen]
     told += [Paragraph(LINES_HINT, "muted")] if told and recording.lacks_lines else []
-    charts = Section("Memory and GPU work", _charts(recording, chosen, limits.charts))
-    holders = Section("What held the peak", _holders(recording, findings, limits.rows))
+    charts = Section(
+        "Memory and GPU work", _charts(recording, _axis(recording, scope, findings), chosen, limits.charts)
+    )
+    totals = (
+        []
+        if scope.finding
+        else [
+            Section("What held the peak", _holders(recording, scope, findings, limits.rows)),
+            Section("Where the time went", _time(recording, scope, min(limits.rows // 2, _MOST_TIMES))),
+        ]
+    )
     if len(findings) <= _STORIES_BEFORE_CHARTS:
-        sections = [Section("Findings", told), charts, holders]
+        sections = [Section("Findings", told), charts, *totals]
     else:
         by_rule: list[Item] = [overview(recording, findings)]
         if len(chosen) < len(findings):
             others = f"{len(findings) - len(chosen):,} of the {len(findings):,} findings are left out below."
             by_rule.append(Paragraph(f"{others} The text and JSON reports tell them all.", "warning"))
-        sections = [Section("Findings by rule", by_rule), charts, holders, Section("Findings", told)]
+        sections = [Section("Findings by rule", by_rule), charts, *totals, Section("Findings", told)]
     conclusion = conclude(recording, verdict)
     failed = conclusion.told_failures(verdict)
     last_words = [item for failure in failed[: limits.charts] for item in tell_failure(recording, failure)]
@@ -243,7 +278,7 @@ def compose(recording: Recording, verdict: Verdict, privacy: Privacy, limits: Li
         title=_title(recording, privacy),
         conclusion=one_line(conclusion.text),
         tone=_COLOURS.get(conclusion.tone, conclusion.tone),
-        outcome=_outcome(recording),
+        outcome=f"{_outcome(recording)} {scope.statement(verdict.findings)}".strip(),
         stamp=_stamp(recording),
         facts=_facts(recording),
         gaps=_gaps(recording, 2 * limits.rows),

@@ -15,14 +15,14 @@ from gpuinspect.wording import counted
 _MOST_STEPS, _MOST_FRAMES, _SOURCE_REACH = 10, 6, 2
 
 
-def choose(findings: Sequence[Finding], most: int) -> list[tuple[int, Finding]]:
-    """With their numbers. The rules take turns, so that a flood of one kind does not push out the others."""
+def choose(numbered: Sequence[tuple[int, Finding]], most: int) -> list[tuple[int, Finding]]:
+    """The rules take turns, so that a flood of one kind does not push out the others."""
     seen, turns = Counter[tuple[str, str]](), []
-    for finding in findings:
+    for _, finding in numbered:
         seen[finding.severity, finding.rule] += 1
         turns.append(seen[finding.severity, finding.rule])
-    chosen = sorted(range(len(findings)), key=turns.__getitem__)[:most]
-    return [(index + 1, findings[index]) for index in sorted(chosen)]
+    chosen = sorted(range(len(numbered)), key=turns.__getitem__)[:most]
+    return [numbered[index] for index in sorted(chosen)]
 
 
 def overview(recording: Recording, findings: Sequence[Finding]) -> Table:

@@ -53,7 +53,9 @@ def test_text_json_and_exit_codes(cli):
     faulty, fixed = runs("scratch_leaked_on_early_return")
     text = cli("diff", faulty, fixed, "--error-exitcode", "3")
     assert (text.code, text.out.splitlines()[-1]) == (0, "Findings: 1 fixed.")
-    assert ["device", "5", "MiB", "1", "MiB", "-4", "MiB"] in [line.split() for line in text.out.splitlines()]
+    assert ["device,", "reserved", "5", "MiB", "1", "MiB", "-4", "MiB"] in [
+        line.split() for line in text.out.splitlines()
+    ]
     assert cli("diff", fixed, faulty, "--error-exitcode", "3", "-o", "out.json") == (3, "", "")
     found = json.loads(Path("out.json").read_text())
     assert [finding["rule"] for finding in found["findings"]["new"]] == ["leak"]

@@ -85,7 +85,7 @@ def test_a_copy_of_microseconds_shows_in_a_run_of_seconds():
         for shape in shapes(report_of(recording), "Kernels and transfers", Boxes)
         if shape.colour == "orange"
     ]
-    axis = TimeAxis(0, recording.duration)
+    axis = TimeAxis.of(recording)
     assert [left for left, *_ in bars] == [axis.x(time) for time in work["gpu_start"][downloads]]
     assert min(width for _, _, width, _ in bars) >= 2
 

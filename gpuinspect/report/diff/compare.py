@@ -1,4 +1,4 @@
-"""What changed between two runs: findings, peaks, bytes by allocation line, and transfers."""
+"""What changed between two runs: findings, peaks, bytes by allocation line, transfers and times."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gpuinspect.analysis.rule import Needs
 from gpuinspect.analysis.rules import RULES
 from gpuinspect.report.diff.call_paths import PathChange, path_changes
 from gpuinspect.report.diff.sites import Site, pair_sites
+from gpuinspect.report.diff.times import Pair, TimeDiff, compare_times
 from gpuinspect.suppressions import Suppression, apply_suppressions
 from gpuinspect.trace.catalog import Frame
 from gpuinspect.trace.events import Op
@@ -24,7 +25,6 @@ from gpuinspect.trace.schema import ALLOCATION_KINDS, Direction, Kind
 STATUSES = ("new", "fixed", "unconfirmed", "remaining")
 LINE_FIGURES = ("allocations", "bytes", "peak_bytes", "unfreed_bytes")
 _NEEDS = {rule.name: rule.needs for rule in RULES}
-Pair = tuple[int | None, int | None]  # before and after; None if that run cannot say
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Diff:
     transfers: dict[str, Pair]  # by direction, and "total"
     transferred_bytes: dict[str, Pair]
     call_paths: list[PathChange]
+    time: TimeDiff
 
     def with_status(self, status: str) -> list[FindingChange]:
         return [change for change in self.findings if change.status == status]
@@ -104,6 +105,8 @@ def _might_have_missed(run: Recording, other: Recording, finding: Finding) -> st
         and _involves_kernel(other, finding)
     ):
         return "was recorded without --deep"
+    if Needs.GPU_TIMES in needs and run.manifest.deep and not other.manifest.deep:
+        return "was recorded with --deep, which has no GPU times"
     if Needs.FULL_SIGHT in needs and run.blind_spots:
         return f"has a gap that may hide it: {run.blind_spots[0]}"
     if finding.severity == "note" and len(run.stored_findings) >= MOST_FINDINGS:
@@ -215,4 +218,4 @@ def compare(before: Recording, after: Recording, suppressions: Sequence[Suppress
     counts, sizes = (_side_by_side(*sides) for sides in zip(*map(_transfers, runs), strict=True))
     set_aside = len(verdicts[0].suppressed), len(verdicts[1].suppressed)
     lines, paths = _line_changes(before, after), path_changes(before, after)
-    return Diff(before, after, shown, set_aside, *_peaks(runs), lines, counts, sizes, paths)
+    return Diff(before, after, shown, set_aside, *_peaks(runs), lines, counts, sizes, paths, compare_times(runs))

@@ -9,12 +9,13 @@ from typing import Any
 
 from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.diff.call_paths import PathChange
-from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange, Pair
+from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange
+from gpuinspect.report.diff.times import Pair, TimeChange, TimeDiff
 from gpuinspect.report.formats.as_json import describe_conclusion, describe_finding, describe_location
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.recording import Recording
-from gpuinspect.wording import counted, format_bytes, printable
+from gpuinspect.wording import counted, format_bytes, format_duration, printable
 
 DIFF_VERSION = 1
 HEADINGS = {
@@ -23,7 +24,7 @@ HEADINGS = {
     "unconfirmed": "Gone, but not confirmed as fixed",
     "remaining": "Still there",
 }
-_LINES_IN_TEXT = 15
+_LINES_IN_TEXT, _MOST_TIMED_LINES = 15, 6
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,34 @@ def largest_changes(diff: Diff, most: int) -> list[PathChange]:
     return sorted(chosen, key=lambda own: own.before - own.after)
 
 
+def _time_by_line(title: str, changes: list[TimeChange], most: int) -> list[Figures]:
+    rows = []
+    for change in changes[:most]:
+        place = change.location.place if change.location else "unknown place"
+        rows.append(_row(f"{place} ({change.what})", change.time, format_duration))
+        rows += [_row("  count", change.count, "{:,}".format)] * (len(set(change.count)) > 1)
+    return [Figures(title, rows, f"{len(changes) - most:,} more" * (len(changes) > most))] if rows else []
+
+
+def _time_figures(time: TimeDiff, most_lines: int) -> list[Figures]:
+    totals = {
+        "median step": time.step_time,
+        "first GPU work to last": time.span,
+        "kernels running": time.kernel_time,
+        "host waiting": time.wait_time,
+    }
+    rows = [_row("steps", time.steps, "{:,}".format)] if any(time.steps) else []
+    rows += [_row(label, pair, format_duration) for label, pair in totals.items() if any(pair)]
+    return [
+        *([Figures("Time", rows)] if rows else []),
+        *_time_by_line("Waits, by line", time.waits, most_lines),
+        *_time_by_line("Copies' GPU time, by line", time.transfers, most_lines),
+    ]
+
+
 def figures(diff: Diff, most_lines: int, with_paths: bool = True) -> list[Figures]:
-    peaks = [_row(kind, pair) for kind, pair in diff.peak_bytes.items() if any(pair) or kind == "device"]
-    peaks += [_row(f"{pool} blocks", pair) for pool, pair in diff.peak_block_bytes.items()]
+    peaks = [_row(f"{kind}, reserved", pair) for kind, pair in diff.peak_bytes.items() if any(pair) or kind == "device"]
+    peaks += [_row(f"{pool} blocks, allocated", pair) for pool, pair in diff.peak_block_bytes.items()]
     changed = [line for line in diff.lines if any(line.weight)]
     notes = [f"{len(changed) - most_lines:,} more changed"] if len(changed) > most_lines else []
     notes += [f"{counted(len(diff.lines) - len(changed), 'line')} unchanged"] if len(changed) < len(diff.lines) else []
@@ -116,6 +142,7 @@ def figures(diff: Diff, most_lines: int, with_paths: bool = True) -> list[Figure
         *([Figures("Held at the peak, by call path", paths)] if paths else []),
         Figures("Bytes allocated, by line", lines, ", ".join(notes) if diff.lines else "no allocations were observed"),
         Figures("Transfers", transfers),
+        *_time_figures(diff.time, min(most_lines, _MOST_TIMED_LINES)),
     ]
 
 
@@ -156,6 +183,26 @@ def _sides(pair: Pair) -> dict[str, int | None]:
     return {"before": pair[0], "after": pair[1]}
 
 
+def _seconds(pair: Pair) -> dict[str, float | None]:
+    return {side: None if time is None else time / 1e9 for side, time in _sides(pair).items()}
+
+
+def _time(time: TimeDiff) -> dict[str, Any]:
+    def line(change: TimeChange, what: str) -> dict[str, Any]:
+        figures = {"count": _sides(change.count), "seconds": _seconds(change.time)}
+        return {"location": describe_location(change.location), what: change.what, **figures}
+
+    return {
+        "steps": _sides(time.steps),
+        "step_seconds": _seconds(time.step_time),
+        "active_seconds": _seconds(time.span),
+        "kernel_seconds": _seconds(time.kernel_time),
+        "wait_seconds": _seconds(time.wait_time),
+        "waits": [line(change, "call") for change in time.waits],
+        "transfers": [line(change, "route") | {"bytes": _sides(change.size)} for change in time.transfers],
+    }
+
+
 def render_json(diff: Diff, names: tuple[str, str]) -> str:
     def run(name: str, recording: Recording, suppressed: int) -> dict[str, Any]:
         described = describe_conclusion(recording, conclude(recording, Verdict([], [])))
@@ -183,6 +230,7 @@ def render_json(diff: Diff, names: tuple[str, str]) -> str:
         "findings": {status: list(map(finding, diff.with_status(status))) for status in STATUSES},
         **{name: {key: _sides(pair) for key, pair in getattr(diff, name).items()} for name in totals},
         "lines": list(map(line, diff.lines)),
+        "time": _time(diff.time),
         "call_paths": [
             {"stack": list(map(describe_location, own.frames)), "peak_bytes": _sides((own.before, own.after))}
             for own in diff.call_paths

@@ -7,6 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuinspect.report.conclusion import Conclusion, conclude
+from gpuinspect.report.scope import WHOLE_RUN, Scope
+from gpuinspect.report.time_tables import host_activity
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.catalog import Catalog, Frame
 from gpuinspect.trace.events import TensorRole
@@ -15,6 +17,7 @@ from gpuinspect.trace.query.breakdown import breakdowns
 from gpuinspect.trace.query.holders import find_peak, has_roles
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.time_use import TimeUse, WaitTotal, steady_loop
 from gpuinspect.trace.query.totals import is_unknown, sees_memory, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import ALLOCATION_KINDS
@@ -24,6 +27,7 @@ REPORT_VERSION = 1
 _TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "transfers")}
 _TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
 _MOST_STACKS = 50
+_MOST_PATHS, _MOST_AWAITED, _MOST_GAPS = 10, 5, 10
 _FAILURE_KEYS = ("message", "location", "source", "stack", "thread", "seconds", "pid", "processes")
 
 
@@ -101,8 +105,8 @@ def _summary(recording: Recording) -> dict[str, Any]:
     return summary
 
 
-def _peak(recording: Recording) -> dict[str, Any] | None:
-    if not (peak := find_peak(recording)):
+def _peak(recording: Recording, scope: Scope) -> dict[str, Any] | None:
+    if not (peak := find_peak(recording, scope.stretch)):
         return None
     holding, sums = peak.holding, peak.holding.sums("stack")
     listed = [entry for entry in sums if entry[0]][:_MOST_STACKS]
@@ -123,15 +127,89 @@ def _peak(recording: Recording) -> dict[str, Any] | None:
     }
 
 
-def _memory(recording: Recording) -> dict[str, Any]:
+def _memory(recording: Recording, scope: Scope) -> dict[str, Any]:
     steps = step_table(recording)
     return {
-        "peak": _peak(recording),
+        "peak": _peak(recording, scope),
         "steps": steps and {"count": len(steps), "growth_bytes_per_step": steps.growth, "found_from": steps.basis},
     }
 
 
-def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
+def _seconds(time: int | None) -> float | None:
+    return None if time is None else time / 1e9
+
+
+def _time(recording: Recording, scope: Scope) -> dict[str, Any]:
+    catalog, use = recording.catalog, TimeUse(recording, scope.stretch)
+    loop = steady_loop(recording, step_table(recording))
+
+    def located(stack: int) -> dict[str, Any]:
+        return describe_location(catalog.location(stack))
+
+    def wait(total: WaitTotal) -> dict[str, Any]:
+        awaited = [{"name": name, "fraction": share} for name, share in total.awaited[:_MOST_AWAITED]]
+        paths = [
+            {"count": path.count, "seconds": path.time / 1e9, "stack": describe_stack(catalog, path.stack)}
+            for path in (total.paths or [total])[:_MOST_PATHS]
+        ]
+        figures = {"call": catalog.name(total.api), "count": total.count, "seconds": total.time / 1e9}
+        return {
+            "location": located(total.stack),
+            **figures,
+            "waited_for": awaited if use.gpus else None,
+            "paths": paths,
+        }
+
+    transfers = [
+        {
+            "location": located(total.stack),
+            "direction": total.direction.key if total.direction else None,
+            "host_memory": total.host_memory and total.host_memory.label,
+            "count": total.count,
+            "bytes": total.size,
+            "seconds": _seconds(total.time),
+            "bytes_per_second": total.bandwidth,
+            "overlap_fraction": total.overlap,
+        }
+        for total in use.transfers
+    ]
+    gpus = [
+        {"name": gpu.label, "uuid": gpu.uuid or None}
+        | {f"{part}_fraction": getattr(gpu, part) / use.span for part in ("busy", "copying", "idle")}
+        for gpu in use.gpus
+    ]
+    threads = [
+        {
+            "name": (own := catalog.thread(thread)).name,
+            "pid": getattr(catalog.processes.get(own.process), "pid", 0) or None,
+            "waiting_fraction": time / use.span,
+        }
+        for thread, time in use.threads
+    ]
+    gaps = [
+        {
+            "gpu": gap.gpu,
+            "start_seconds": gap.start / 1e9,
+            "seconds": (gap.end - gap.start) / 1e9,
+            "host": host_activity(catalog, gap),
+            "location": located(gap.stack_after),
+        }
+        for gap in use.idle_gaps(_MOST_GAPS)
+    ]
+    return {
+        "start_seconds": use.stretch[0] / 1e9,
+        "end_seconds": use.stretch[1] / 1e9,
+        "gpu_busy_fraction": use.busy_fraction,
+        "gpu_busy_fraction_in_steps": loop and TimeUse(recording, loop[1]).busy_fraction,
+        "gpus": gpus or None,
+        "threads": threads if use.knows_waits else None,
+        "waits": list(map(wait, use.waits)) if use.knows_waits else None,
+        "transfers": transfers if use.knows_transfers else None,
+        "idle_gaps": gaps if gpus else None,
+    }
+
+
+def build_report(recording: Recording, verdict: Verdict, scope: Scope = WHOLE_RUN) -> dict[str, Any]:
     catalog = recording.catalog
     return {
         "version": REPORT_VERSION,
@@ -142,8 +220,10 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
         "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
         "imported_from": recording.manifest.source or None,
         "summary": _summary(recording),
-        "memory": _memory(recording),
-        "findings": [describe_finding(recording, finding) for finding in verdict.findings],
+        "limited_to": scope.statement(verdict.findings) or None,
+        "memory": _memory(recording, scope),
+        "time": _time(recording, scope),
+        "findings": [describe_finding(recording, finding) for _, finding in scope.numbered(verdict.findings)],
         "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
         "open_calls": [
             {
@@ -189,5 +269,5 @@ def build_report(recording: Recording, verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def render_json(recording: Recording, verdict: Verdict) -> str:
-    return json.dumps(build_report(recording, verdict), indent=2) + "\n"
+def render_json(recording: Recording, verdict: Verdict, scope: Scope = WHOLE_RUN) -> str:
+    return json.dumps(build_report(recording, verdict, scope), indent=2) + "\n"

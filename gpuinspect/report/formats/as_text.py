@@ -8,12 +8,15 @@ from dataclasses import replace
 
 from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.holdings import describe_peak, describe_steps, shares
+from gpuinspect.report.scope import WHOLE_RUN, Scope
+from gpuinspect.report.time_tables import NUMERIC_HEADS, TimeTable, overview, time_tables, with_steps
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding, Place
 from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.owners import ProcessUse, managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.time_use import TimeUse
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, format_bytes, format_duration, printable
@@ -21,6 +24,7 @@ from gpuinspect.wording import counted, format_bytes, format_duration, printable
 LINES_HINT = "Some places have no file and line. Build with -g, and do not strip the program, to get them."
 _WIDEST_PLACE = 44
 _HOLDERS_SHOWN = 6
+_TIMES_SHOWN = 5
 
 
 def whereabouts(recording: Recording, place: Place) -> str:
@@ -65,13 +69,14 @@ def process_facts(recording: Recording, use: ProcessUse) -> tuple[str, str]:
 def _summary_lines(recording: Recording) -> list[str]:
     summary, ending = summarize(recording), recording.ending
     facts = [format_duration(recording.duration), *([ending.describe()] if ending else []), *gpu_names(recording)]
-    pools = ", ".join(f"{format_bytes(size)} {pool}" for pool, size in summary.peak_block_bytes.items())
+    pools = ", ".join(f"{format_bytes(size)} of {pool}'s" for pool, size in summary.peak_block_bytes.items())
     peaks = ", ".join(f"{format_bytes(size)} {kind}" for kind, size in summary.peak_bytes.items() if size)
     counts = {
         "contexts": counted(summary.contexts, "context"),
         "kernels": counted(summary.kernels, "kernel"),
         "transfers": f"{counted(summary.transfers, 'transfer')} ({format_bytes(summary.transferred_bytes)})",
-        "allocations": counted(summary.allocations, "allocation") + (f"; peak {peaks}" if peaks else ""),
+        "allocations": counted(summary.allocations, "driver allocation")
+        + (f"; at most {peaks} reserved" if peaks else ""),
     }
     counts |= {topic: f"{topic} unknown" for topic in counts if is_unknown(recording, topic)}
     return [
@@ -80,13 +85,33 @@ def _summary_lines(recording: Recording) -> list[str]:
         f"  {counted(summary.processes, 'process', 'processes')}, {counts['contexts']}, "
         f"{counted(summary.threads, 'thread')}, {counts['kernels']}, {counts['transfers']}",
         f"  {counts['allocations']}",
-        *([f"  {counted(summary.blocks, 'pool block')}; peak {pools}"] if pools else []),
+        *([f"  {counted(summary.blocks, 'pool block')}; at most {pools} allocated"] if pools else []),
     ]
 
 
-def _memory_sections(recording: Recording) -> list[list[str]]:
+def _aligned(table: TimeTable) -> list[str]:
+    columns = []
+    for head, *cells in zip(table.heads, *table.rows, strict=True):
+        width, align = max(map(len, [head, *cells])), str.rjust if head in NUMERIC_HEADS else str.ljust
+        columns.append([align(cell, width) for cell in (head, *cells)])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _time_sections(recording: Recording, scope: Scope) -> list[list[str]]:
+    if not recording.written("work").rows:
+        return []
+    use, lines = TimeUse(recording, scope.stretch), []
+    for title, part in with_steps(use):
+        lines += [f"In {title}:", *(f"  {line}" for line in overview(part, _TIMES_SHOWN))]
+    for table in time_tables(use, _TIMES_SHOWN):
+        lines += [f"  {table.title}:", *(f"    {line}" for line in _aligned(table))]
+        lines += [f"    ({table.left_out})"] * bool(table.left_out)
+    return [lines]
+
+
+def _memory_sections(recording: Recording, scope: Scope) -> list[list[str]]:
     sections = []
-    if peak := find_peak(recording):
+    if peak := find_peak(recording, scope.stretch):
         sections.append([f"At the peak, {describe_peak(peak)}."])
         for title, parts in shares(peak.holding, _HOLDERS_SHOWN):
             sections[-1] += [f"  {title}:", *(f"    {format_bytes(size):>9}  {label}" for label, size in parts)]
@@ -108,12 +133,12 @@ def _owner_sections(recording: Recording) -> list[list[str]]:
         sections.append(["Processes:"])
         for use in uses:
             gpus, peak = process_facts(recording, use)
-            sections[-1].append(f"  {use.process.label}: {gpus}, peak {peak}")
+            sections[-1].append(f"  {use.process.label}: {gpus}, at most {peak} reserved")
     if threads := managed_threads(recording):
         sections.append(["Managed threads:"])
         for managed in threads:
             contexts = [recording.contexts[i].label for i in managed.contexts if i in recording.contexts]
-            facts = [managed.state, *contexts, f"peak {format_bytes(managed.peak_device_bytes)}"]
+            facts = [managed.state, *contexts, f"at most {format_bytes(managed.peak_device_bytes)} allocated"]
             sections[-1].append(f"  {managed.thread.name}: {', '.join(facts)}")
             sections[-1] += [f"    {line}" for line in managed.traceback.splitlines()]
     return sections
@@ -128,13 +153,18 @@ def open_call_lines(recording: Recording) -> list[str]:
     ]
 
 
-def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True) -> str:
-    sections = []
-    if with_summary:
-        sections += [_summary_lines(recording), *_memory_sections(recording), *_owner_sections(recording)]
+def render_text(recording: Recording, verdict: Verdict, with_summary: bool = True, scope: Scope = WHOLE_RUN) -> str:
+    sections = [_summary_lines(recording)] if with_summary else []
+    sections += [[statement]] if (statement := scope.statement(verdict.findings)) else []
+    if with_summary and not scope.finding:
+        sections += [
+            *_memory_sections(recording, scope),
+            *_time_sections(recording, scope),
+            *_owner_sections(recording),
+        ]
     conclusion = conclude(recording, verdict)
     sections += [_failure_lines(recording, failure) for failure in conclusion.told_failures(verdict)]
-    sections += [finding_lines(recording, finding) for finding in verdict.findings]
+    sections += [finding_lines(recording, finding) for _, finding in scope.numbered(verdict.findings)]
     for title, lines in (
         ("Calls that had not returned:", open_call_lines(recording)),
         ("Worth knowing:", [f"  {remark}" for remark in recording.remarks] if with_summary else []),

@@ -11,9 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from gpuinspect.trace.arrays import Columns, Mask, distinct, groups
-from gpuinspect.trace.call_paths import calls_backward, site_of
+from gpuinspect.trace.call_paths import calls_backward, lacks_caller, site_of
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import TensorRole
+from gpuinspect.trace.intervals import Stretch
 from gpuinspect.trace.loops import is_autograd_thread
 from gpuinspect.trace.memo import remember
 from gpuinspect.trace.query.buffers import BUFFER_TABLES, BufferColumns, buffer_columns
@@ -53,7 +54,7 @@ def _with_backward_callers(recording: Recording, rows: Columns) -> np.typing.NDA
     if not (threads or recording.manifest.source):
         return stacks
     used = distinct(stacks).tolist()
-    bare = [stack for stack in used if not any(frame.line for frame in catalog.frames(stack))]
+    bare = [stack for stack in used if lacks_caller(catalog.frames(stack))]
     is_bare = np.isin(stacks, bare) & (np.isin(rows["thread"], threads) if threads else True)
     if not is_bare.any():
         return stacks
@@ -139,13 +140,14 @@ def _contexts_by_gpu(recording: Recording) -> list[frozenset[int]]:
     return sorted(map(frozenset, gpus.values()), key=min)
 
 
-def highest_moment(recording: Recording) -> tuple[int, frozenset[int]] | None:
+def highest_moment(recording: Recording, stretch: Stretch | None = None) -> tuple[int, frozenset[int]] | None:
     """When the most device memory was in use on one GPU, and that GPU's contexts."""
     best, most = None, 0
     for contexts in _contexts_by_gpu(recording):
         series = bytes_over_time(memory_changes(recording).held, _on_device(contexts))
-        if series.peak > most:
-            best, most = (series.peak_time, contexts), series.peak
+        time = int(series.highest_moments(np.array([stretch[0], stretch[1] + 1]))[0]) if stretch else series.peak_time
+        if (size := series.value_at(time) if stretch else series.peak) > most:
+            best, most = (time, contexts), size
     return best
 
 
@@ -153,8 +155,8 @@ def _on_device(contexts: frozenset[int]) -> Callable[[Account], bool]:
     return lambda account: account.kind == Kind.DEVICE and account.context in contexts
 
 
-def find_peak(recording: Recording) -> Peak | None:
-    if not (found := highest_moment(recording)):
+def find_peak(recording: Recording, stretch: Stretch | None = None) -> Peak | None:
+    if not (found := highest_moment(recording, stretch)):
         return None
     (time, contexts), rows = found, held_buffers(recording)
     on_gpu = (rows["kind"] == Kind.DEVICE) & np.isin(rows["context"], list(contexts))

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from gpuinspect.trace.arrays import Columns, Integers, joined, taken
 from gpuinspect.trace.loops import WHAT_WORK_DOES, Loop, find_loop
+from gpuinspect.trace.memo import remember
+from gpuinspect.trace.query.buffers import BUFFER_TABLES
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.steps import Steps, bytes_over_time
 from gpuinspect.trace.query.usage import peaks
@@ -68,6 +70,11 @@ def _find(recording: Recording, process: int) -> Loop | None:
 
 def step_table(recording: Recording, process: int | None = None) -> StepTable | None:
     """By default, of the process that held the most."""
+    sources = [recording.chunks.get(name) for name in ("work", "ranges", "steps", *BUFFER_TABLES)]
+    return remember(recording.memo, f"steps of {process}", sources, lambda: _step_table(recording, process))
+
+
+def _step_table(recording: Recording, process: int | None) -> StepTable | None:
     held = memory_changes(recording).held
     if process is None:
         by_process = peaks(recording, held, "process")

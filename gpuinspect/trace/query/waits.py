@@ -17,7 +17,7 @@ from gpuinspect.trace.schema import Kind
 
 WAIT_COLUMNS = ("op", "flags", "size", "value", "address")
 STAGED_AT_ONCE = 64 << 10  # the driver takes a smaller pageable upload along with the command, and returns
-_KEPT = ("process", "thread", "op", "api", "stack", "start", "end")
+_KEPT = ("process", "context", "thread", "op", "api", "stack", "start", "end")
 _WAITING_FREES = (Origin.DEVICE, Origin.PINNED, Origin.REGISTERED, Origin.ARRAY)
 _DESTINATION, _SOURCE = 16, 24  # where `value` has the actual sides
 _SIDE_OF_KIND = np.array([Side.DEVICE, Side.PINNED, Side.PINNED, Side.MANAGED, Side.HOST], np.uint64)
@@ -29,12 +29,14 @@ def sides_of(copies: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def is_on_device(sides: NDArray[Any]) -> Mask:
-    return np.logical_or(sides == Side.DEVICE, sides == Side.ARRAY)
+    found: Mask = (sides == Side.DEVICE) | (sides == Side.ARRAY)
+    return found
 
 
 def is_finished_call(events: Columns) -> Mask:
     """Not the entry of one, a captured one, or a node of a graph."""
-    return np.equal(events["flags"] & (Flag.ENTRY | Flag.VOID | Flag.NODE), 0)
+    found: Mask = events["flags"] & (Flag.ENTRY | Flag.VOID | Flag.NODE) == 0
+    return found
 
 
 def is_wait(events: Columns) -> Mask:
@@ -53,7 +55,7 @@ def is_wait(events: Columns) -> Mask:
 def _with_sides(recording: Recording, events: Columns) -> Columns:
     """Another tool's file has a copy's size and kinds of memory only with its work."""
 
-    def keys(rows: Columns) -> NDArray[np.uint64]:
+    def keys(rows: Columns) -> Any:
         return rows["process"].astype(np.uint64) << np.uint64(32) | rows["correlation"]
 
     work = recording.columns("work", "op", "process", "correlation", "size", "source_kind", "destination_kind")
