@@ -117,6 +117,7 @@ class Probes:
         for what, word in (("no search", ""), ("a kernel", words["a kernel"]), ("a letter", "e")):
             self._time(lambda word=word: (workspace.selection.clear(), workspace.search(word)))
             self._time(workspace.selection.time.fit)
+            self._settle()
             found["frames"][what] = self._move()
         self._time(workspace.selection.clear)
         bar = table.view.verticalScrollBar()

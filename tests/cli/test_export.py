@@ -79,7 +79,7 @@ def test_csv_adds_up_to_the_summary(cli):
     assert cli("export", PIPELINE, "-o", "out.csv").code == 0
     rows, recording = csv_rows(Path("out.csv").read_bytes()), open_trace(PIPELINE)
     summary, kinds = summarize(recording), Counter(row["type"] for row in rows)
-    assert kinds == {
+    assert kinds.pop("event") and kinds == {
         "finding": len(recording.findings),
         "allocation": summary.allocations,
         "transfer": summary.transfers,
@@ -87,6 +87,22 @@ def test_csv_adds_up_to_the_summary(cli):
     assert sum(int(row["bytes"]) for row in rows if row["type"] == "transfer") == summary.transferred_bytes
     addresses = [int(row["address"], 16) for row in rows if row["type"] == "allocation"]
     assert addresses == recording.allocations["address"].tolist()
+
+
+def test_csv_has_the_events_of_the_api(cli):
+    cli("export", PIPELINE, "-o", "out.csv")
+    rows = [row for row in csv_rows(Path("out.csv").read_bytes()) if row["type"] == "event"]
+    events = TABLE_BUILDERS["events"](open_trace(PIPELINE)).to_pylist()
+    for name in ("kind", "name", "start_ns", "duration_ns", "grid_x", "result", "arguments", "line", "thread"):
+        assert [row[name] for row in rows] == ["" if event[name] is None else str(event[name]) for event in events]
+    assert [row["buffers"].split() for row in rows] == [[*map(str, event["buffers"])] for event in events]
+
+
+def test_a_call_named_like_a_formula_stays_text(tmp_path):
+    recording = renamed(sample("pipeline"), "cudaLaunchKernel", '=HYPERLINK("x")')
+    export(recording, tmp_path / "out.csv", apply_suppressions(recording, ()))
+    names = {row["name"] for row in csv_rows((tmp_path / "out.csv").read_bytes())}
+    assert '\'=HYPERLINK("x")' in names and not [name for name in names if name.startswith("=")]
 
 
 def test_csv_has_blocks_gaps_and_suppressed_findings(cli):
@@ -97,6 +113,7 @@ def test_csv_has_blocks_gaps_and_suppressed_findings(cli):
         "gap",
         "allocation",
         "block",
+        "event",
     }
 
 
@@ -105,7 +122,7 @@ def test_no_cell_is_a_formula(name, tmp_path):
     recording = renamed(sample("pipeline"), "loader", name)
     export(recording, tmp_path / "out.csv", apply_suppressions(recording, ()))
     text = (tmp_path / "out.csv").read_text("utf-8-sig")
-    assert name.strip()[-1] + '"\n' in text
+    assert name.strip()[-1] + '",' in text
     for separator in ",;":
         cells = [cell for line in text.splitlines() for cell in line.split(separator)]
         assert not [cell for cell in cells if cell.strip('" \t').startswith(("=", "+", "-", "@"))]

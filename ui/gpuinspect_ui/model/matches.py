@@ -80,8 +80,11 @@ class Matches:
         covered = np.zeros(len(bounds), np.bool_)
         for positions, reach in (layer for track in tracks for layer in self.layers.get(track, ())):
             latest = np.searchsorted(positions, bounds) - 1
-            ends = self.index.ends(positions[latest]) if reach is None else reach[latest]
-            covered |= (latest >= 0) & (ends >= edges[:-1])
+            # Only where no match starts can it matter how far an earlier one reaches.
+            covered[1:] |= latest[1:] != latest[:-1]
+            if len(unknown := np.flatnonzero(~covered & (latest >= 0))):
+                ends = self.index.ends(positions[latest[unknown]]) if reach is None else reach[latest[unknown]]
+                covered[unknown] = ends >= edges[unknown]
         return covered
 
 

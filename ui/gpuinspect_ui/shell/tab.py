@@ -92,8 +92,8 @@ class RecordingTab(QStackedWidget):
         self._phase_timer.stop()
         self._shown = snapshot
         self.workspace = workspace = Workspace(snapshot, self._preferences, self)
-        workspace.selection.query_changed.connect(self.document.ask)
-        self.document.ask(workspace.selection.query)
+        workspace.selection.query_changed.connect(self._ask)
+        self._ask()
         workspace.selection.deep_run_requested.connect(self.deep_run_requested)
         workspace.selection.suppress_requested.connect(self.suppress_requested)
         workspace.view_changed.connect(self.changed)
@@ -101,6 +101,11 @@ class RecordingTab(QStackedWidget):
         if self.isVisible():
             workspace.focus()
         self.opened.emit()
+
+    def _ask(self) -> None:
+        """Not the signal's query: a pane that heard of it first may have changed it since."""
+        if self.workspace:
+            self.document.ask(self.workspace.selection.query)
 
     def _show_failure(self, message: str) -> None:
         self.problem = message

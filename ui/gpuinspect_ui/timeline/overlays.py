@@ -90,6 +90,8 @@ class Overlays:
             return
         colours, scale = theme.colours, self.scale
         veil, frame, bounds = premultiplied(colours.base, _VEIL), QColor(colours.warning), matches.bounds(scale.edges)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         for (top, height), lanes in self._lanes_by_row(painter.window().height()).items():
             tracks = [track for lane in lanes for track in tracks_of(matches.index, lane)]
             lit = widened(matches.covered(tracks, scale.edges, bounds))
@@ -97,6 +99,7 @@ class Overlays:
                 paint_columns(painter, ~lit, veil, QRectF(scale.left, top + 1, scale.width, height - 1))
             for edge in (top, top + height - _FRAME) if lit.any() else ():
                 paint_columns(painter, lit, frame, QRectF(scale.left, edge, scale.width, _FRAME))
+        painter.restore()
 
     def paint_arrows(self, painter: QPainter) -> None:
         self.paint_matches(painter)  # beneath them

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuinspect.trace.arrays import Mask, Rows, taken
@@ -121,7 +120,7 @@ def read_arguments(reader: EventReader, origins: Rows, is_call: Mask) -> tuple[l
     if not len(known := np.flatnonzero(origins != NO_ORIGIN)):
         return found, numbers
     table = reader.read(origins[known])
-    payloads: Any = pc.dictionary_encode(table["payload"]).combine_chunks()
+    payloads: Any = table["payload"].combine_chunks().dictionary_encode()
     events = {name: table[name].to_numpy() for name in table.column_names if name != "payload"}
     # These are no arguments, and would make every row distinct.
     events["handle"] = events["handle"] * ~np.isin(events["op"], (Op.COPY, Op.HOST_ACCESS))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -86,9 +87,9 @@ class EventIndex:
         """Work that was not timed ends with its call, as on the timeline."""
         durations = look_up(self.duration, positions)
         ends: Integers = look_up(self.start, positions) + durations.clip(min=0)
-        untimed = np.flatnonzero(durations == NO_TIME)
-        work, rows = self.from_source(Source.WORK, positions[untimed])
-        ends[untimed[work]] = np.maximum(ends[untimed[work]], self.recording.work["end"][rows])
+        if len(untimed := np.flatnonzero(durations == NO_TIME)):
+            work, rows = self.from_source(Source.WORK, positions[untimed])
+            ends[untimed[work]] = np.maximum(ends[untimed[work]], self.recording.work["end"][rows])
         return ends
 
     def call_time(self, position: int) -> int:
@@ -112,8 +113,10 @@ def _work_spans(recording: Recording) -> tuple[Integers, Integers]:
 
 def index_events(recording: Recording) -> EventIndex:
     """The sites of a growing recording are extended. The order is made anew, since times on the GPU come late."""
-    ranges, calls = sources.coded_ranges(recording), coded_calls(recording).coded
-    work, buffers = sources.coded_work(recording), sources.coded_buffers(recording)
+    with ThreadPoolExecutor(1, "gpuinspect events") as pool:  # nearly all of their time is in Arrow and numpy
+        coding = pool.submit(coded_calls, recording)
+        ranges, work = sources.coded_ranges(recording), sources.coded_work(recording)
+        buffers, calls = sources.coded_buffers(recording), coding.result().coded
     coded = ranges, calls, work, buffers  # in the order of Source
     sites = [*sources.range_sites(recording, ranges), *call_sites(recording, calls, work)]
     sites += [*sources.work_sites(recording, work), *sources.buffer_sites(recording, buffers)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,15 @@ def packed_rows(columns: Columns) -> pa.Array[Any]:
 
 
 def look_up(table: NDArray[Any], indexes: NDArray[Any]) -> NDArray[Any]:
-    """`table[indexes]`, with the last entry for those beyond it. In pieces, since numpy widens the indexes first."""
-    found = np.empty(len(indexes), table.dtype)
-    for first in range(0, len(indexes), _CACHED_ROWS):
-        piece = slice(first, first + _CACHED_ROWS)
-        table.take(indexes[piece].astype(np.intp), out=found[piece], mode="clip")
-    return found
+    """`table[indexes]`, several times sooner. Nothing checks the indexes, so they must not come from a trace."""
+    if len(indexes) < _CACHED_ROWS:
+        return table.take(indexes)
+    import pyarrow.compute as pc  # here, since it takes as long to load as pyarrow itself
+
+    values = pa.array(table.view(np.uint8) if table.dtype == np.bool_ else table)
+    # From the system's pool, which gives memory back once it is free.
+    found: Any = pc.take(values, pa.array(indexes), boundscheck=False, memory_pool=pa.system_memory_pool())
+    return np.frombuffer(found.buffers()[1], table.dtype, len(indexes))
 
 
 def is_among(ids: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
@@ -47,6 +51,18 @@ def is_among(ids: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
         return np.equal(ids, wanted[0]) if len(wanted) else np.zeros(len(ids), np.bool_)
     if int(wanted.max()) > _LONGEST_ID_TABLE:
         return np.isin(ids, wanted)
-    table = np.zeros(int(wanted.max()) + 2, np.bool_)
+    table, found = np.zeros(int(wanted.max()) + 2, np.bool_), np.empty(len(ids), np.bool_)
     table[wanted] = True
-    return look_up(table, ids)
+    signed = ids.view(np.int64) if ids.dtype == np.uint64 else ids
+    return table.take(signed, out=found, mode="clip")
+
+
+def rows_where(test: Callable[..., NDArray[np.bool_]], *columns: NDArray[Any]) -> Rows:
+    """In pieces, so that what the test computes stays in the processor's cache."""
+    firsts = range(0, max(1, len(columns[0])), _CACHED_ROWS)
+    return np.concatenate(
+        [
+            first + np.flatnonzero(test(*(column[first : first + _CACHED_ROWS] for column in columns)))
+            for first in firsts
+        ]
+    )

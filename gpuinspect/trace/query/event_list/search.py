@@ -13,7 +13,7 @@ from gpuinspect.trace.cuda_errors import describe
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.query.event_list.calls import coded_calls
 from gpuinspect.trace.query.event_list.index import EventIndex, Source
-from gpuinspect.trace.query.event_list.lookups import is_among
+from gpuinspect.trace.query.event_list.lookups import Numbers, is_among, look_up, rows_where
 from gpuinspect.trace.query.event_list.sites import Site
 from gpuinspect.trace.query.event_list.sources import copy_name, kernel_synonyms
 from gpuinspect.trace.query.holders import described_buffers
@@ -59,11 +59,10 @@ def _buffers(recording: Recording) -> Columns:
     return {**described_buffers(recording).rows, **buffer_lifetimes(recording)}
 
 
-def _holds(rows: Columns, address: int) -> Mask:
-    """An address below a row's wraps around, to beyond any size."""
-    offsets = np.uint64(address) - rows["address"]
-    found: Mask = (offsets < rows["size"]) | (offsets == 0)
-    return found
+def _holding(rows: Columns, address: int) -> Rows:
+    """An address below a row's wraps around, to beyond any size. What has no size holds its own address."""
+    wanted = np.uint64(address)
+    return rows_where(lambda begin, size: (wanted - begin < size) | (begin == wanted), rows["address"], rows["size"])
 
 
 def buffers_named(recording: Recording, word: str) -> Rows | None:
@@ -73,9 +72,25 @@ def buffers_named(recording: Recording, word: str) -> Rows | None:
         rows = find_sorted(buffers["id"], np.array([int(number[1])], np.uint64))
         return rows[rows >= 0]
     if address := _ADDRESS.fullmatch(word):
-        rows = np.flatnonzero(_holds(buffers, int(address[1], 16)))
+        rows = _holding(buffers, int(address[1], 16))
         return np.compress(buffers["address"][rows] != 0, rows)
     return None
+
+
+def _uses(index: EventIndex, buffers: NDArray[np.uint64]) -> tuple[Numbers, Numbers]:
+    """For each use by a launch, a copy or a memset: the buffer's row, and the work's position."""
+    work = index.recording.columns("work", "id", "source", "destination")
+    uses = index.recording.columns("uses", "work", "buffer")
+    pairs = [(uses["buffer"], find_sorted(work["id"], uses["work"]))]
+    for end in (work["source"], work["destination"]):
+        pairs.append((np.compress(end != 0, end), np.flatnonzero(end)))
+    used, users = [], []
+    for ids, rows in pairs:
+        own = find_sorted(buffers, ids)
+        is_kept = (own >= 0) & (rows >= 0)
+        used.append(np.compress(is_kept, own).astype(np.int32))
+        users.append(look_up(index.positions[Source.WORK], np.compress(is_kept, rows)))
+    return np.concatenate(used), np.concatenate(users)
 
 
 class EventSearch:
@@ -87,8 +102,7 @@ class EventSearch:
         self._text_of_site = index.of_sites(lambda site: numbers.setdefault(self._text(site), len(numbers)))
         self._texts = [text.casefold() for text in numbers]
         self._buffers, self._pointers = _buffers(recording), coded_calls(recording).pointers
-        self._uses = recording.columns("uses", "work", "buffer")
-        self._work = recording.columns("work", "id", "source", "destination")
+        self._used, self._users = _uses(index, self._buffers["id"])
         _frames(recording)
 
     def find(self, text: str, sites: Mask | None = None) -> Mask:
@@ -142,22 +156,22 @@ class EventSearch:
         graphs = in_graphs["graph"][is_among(in_graphs["buffer"], ids)]
         found = index.at_sites(np.isin(index.site_columns["graph"], graphs))
         found[index.positions[Source.BUFFERS][buffers]] = True
-        launches = find_sorted(self._work["id"], self._uses["work"][is_among(self._uses["buffer"], ids)])
-        copies = is_among(self._work["source"], ids) | is_among(self._work["destination"], ids)
-        for rows in (launches[launches >= 0], copies):
-            found[index.positions[Source.WORK][rows]] = True
+        is_named = np.zeros(len(self._buffers["id"]), np.bool_)
+        is_named[buffers] = True
+        found[np.compress(look_up(is_named, self._used), self._users)] = True
         if word.startswith("0x"):
-            found[index.positions[Source.EVENTS][self._pointers["row"][_holds(self._pointers, int(word, 16))]]] = True
+            found[index.positions[Source.EVENTS][self._pointers["row"][_holding(self._pointers, int(word, 16))]]] = True
         elif len(buffers):
             found[self._pointing_into({name: int(values[buffers[0]]) for name, values in self._buffers.items()})] = True
         return found
 
-    def _pointing_into(self, buffer: dict[str, int]) -> NDArray[np.int32]:
+    def _pointing_into(self, buffer: dict[str, int]) -> Numbers:
         index, pointers = self.index, self._pointers
-        rows = pointers["row"][pointers["address"] - np.uint64(buffer["address"]) < buffer["size"]]
+        begin, size = np.uint64(buffer["address"]), np.uint64(buffer["size"])
+        rows = pointers["row"][rows_where(lambda address: address - begin < size, pointers["address"])]
         positions = index.positions[Source.EVENTS][rows]
         starts = index.start[positions]
         own = index.site_columns["process"][index.site[positions]] == buffer["process"]
         own &= (starts >= buffer["start"]) & ((starts <= buffer["end"]) | (buffer["end"] == NO_TIME))
-        found: NDArray[np.int32] = positions[own]
+        found: Numbers = positions[own]
         return found
