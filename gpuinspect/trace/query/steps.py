@@ -16,8 +16,12 @@ _FAN = 64  # values of one level of the pyramid for each of the next
 
 def _highest_in_slices(values: Integers, begins: Rows, ends: Rows) -> Integers:
     """Of each of some ascending slices, or 0 for an empty one."""
-    # Backwards, so that reduceat spends nothing on what lies between two slices.
     last = len(values) - 1
+    if len(begins) and (ends - begins).max() <= _FAN and ends[-1] - begins[0] > 4 * _FAN * len(begins):
+        # Short slices far apart. reduceat would go once over all that lies between the first and the last.
+        rows = np.minimum(begins[:, None] + np.arange(_FAN), ends[:, None] - 1)
+        return np.where(begins < ends, values.take(rows, mode="clip").max(axis=1), 0)
+    # Backwards, so that reduceat does not go over what lies between each two slices.
     bounds = np.column_stack([begins, ends - 1])[::-1].ravel().clip(0, last)
     reach = int(bounds.max())  # its last slice runs to the end
     inner = np.maximum.reduceat(values[: reach + 1], np.append(bounds, reach))[:-1:2][::-1]
