@@ -140,6 +140,10 @@ def test_an_address_finds_its_buffer_in_every_table(user, qtbot, search, pipelin
         qtbot.keyClick(box.text, Qt.Key.Key_Return)
         settle(user)
     assert workspace.selection.query.subject == Subject("buffer", buffer)
+    user.click_tab("Events")
+    user.wait(
+        lambda: workspace.events.model.rowCount() and cells(workspace.events, "Arguments")[1].startswith(f"#{buffer}, ")
+    )
     user.click_tab("Transfers")
     user.wait(lambda: 0 < workspace.transfers.model.rowCount() < workspace.transfers.model.table.total)
 
@@ -249,7 +253,7 @@ def test_matches_grow_with_a_running_program(user, up_to_date, search):
     user.click_view("Time")
     box, pane = search("filter"), user.window.workspace.events
     user.wait(lambda: not user.window.document.running and pane.model.rowCount() == 320)
-    user.wait(lambda: box.count.text() == "320 matches" and cells(pane, "Arguments")[0].startswith("#1, "))
+    user.wait(lambda: box.count.text() == "320 matches" and cells(pane, "Arguments")[0].startswith("#"))
 
 
 def test_names_stay_text(user, pipeline, tmp_path, search):

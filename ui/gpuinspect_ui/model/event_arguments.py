@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuinspect.trace.query.event_list.arguments import Arguments, arguments_at
+from gpuinspect.trace.query.event_list.arguments import Argument, Arguments, arguments_at
 from gpuinspect.trace.query.event_list.index import EventIndex
 from gpuinspect.trace.query.event_list.origins import EventReader
 from gpuinspect.trace.query.event_list.pointers import Pointee, Pointers, find_pointees
+from gpuinspect.trace.query.event_list.sites import EventKind
+from gpuinspect.trace.query.memory_changes import buffer_lifetimes
 from gpuinspect.wording import format_bytes
 
 _MOST_KEPT = 20_000
@@ -81,5 +83,12 @@ class ArgumentCache:
         ]
         if len(known) > _MOST_KEPT:
             known = {position: known[position] for position in positions if position in known}
-        loaded = map(LinkedArguments, arguments, find_pointees(index.recording, calls))
-        self._known = known | dict(zip(missing, loaded, strict=True))  # whole, since another thread reads it
+        loaded = dict(zip(missing, map(LinkedArguments, arguments, find_pointees(index.recording, calls)), strict=True))
+        loaded |= {own: self._of_buffer(own) for own in missing if index.site_at(own).kind == EventKind.BUFFER}
+        self._known = known | loaded  # whole, since another thread reads it
+
+    def _of_buffer(self, position: int) -> LinkedArguments:
+        """As if it were a call, so that its row says which buffer it is."""
+        rows, row = buffer_lifetimes(self._index.recording), self._index.row[position]
+        values = Argument("", "", (0,)), Argument("bytes", str(rows["size"][row]))
+        return LinkedArguments(Arguments(values), {0: Pointee(int(rows["id"][row]), 0)})

@@ -73,9 +73,6 @@ def sum_groups(index: EventIndex, grouping: Grouping, positions: Rows) -> tuple[
     def source(number: int) -> str:
         return catalog.source_line(catalog.location(index.site_at(int(examples[number])).stack)).strip()
 
-    def full_name(number: int) -> str:
-        return groups[number].detail * (groups[number].detail != groups[number].label)
-
     columns = [
         Column("Name" if by_name else "Line", every, lambda number: groups[number].label),
         Column("Kind", every, lambda number: EventKind(groups[number].kind).label),
@@ -83,7 +80,9 @@ def sum_groups(index: EventIndex, grouping: Grouping, positions: Rows) -> tuple[
         Column("Total", totals, duration_text, numeric=True),
         Column("Mean", totals // timed.clip(min=1), duration_text, numeric=True),
         Column("Longest", longest, duration_text, numeric=True),
-        Column("Full name", every, full_name) if by_name else Column("Source", every, source),
+        Column("Full name", every, lambda number: groups[number].detail)
+        if by_name
+        else Column("Source", every, source),
     ]
     order = np.lexsort((-counts, -totals))
     return columns, order[counts[order] > 0], examples

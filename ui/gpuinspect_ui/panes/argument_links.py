@@ -22,7 +22,6 @@ class ArgumentLinks(QStyledItemDelegate):
         """`pieces_at` gives none for an ordinary cell."""
         super().__init__(view)
         self._view, self._pieces_at = view, pieces_at
-        view.setItemDelegate(self)
         view.setMouseTracking(True)
         view.viewport().installEventFilter(self)
 

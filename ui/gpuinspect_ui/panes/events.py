@@ -54,6 +54,8 @@ class EventsPane(TablePane):
             self._listing = listing_of(query)
             self.view.scrollToTop()
             self.scroll_to(self.view.currentIndex())
+        if "Arguments" in (titles := self.model.table.titles):
+            self.view.setItemDelegateForColumn(titles.index("Arguments"), self.links)
         self.members.show_text(query.event_group.label if query.event_group else "")
         self.stretch.show_text("Measured" if query.stretch else "")
         self.view.viewport().update()  # arguments may have come
