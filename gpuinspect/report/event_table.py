@@ -18,7 +18,7 @@ from gpuinspect.trace.query.event_list.pointers import Pointers, find_pointees
 from gpuinspect.trace.query.event_list.sites import EventKind, Site
 from gpuinspect.trace.recording import NO_TIME, Recording
 
-_ROWS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 100_000
 
 
 def _site_table(index: EventIndex) -> pa.Table:
@@ -30,7 +30,9 @@ def _site_table(index: EventIndex) -> pa.Table:
     return pa.table(
         {
             "kind": column(lambda site: site.kind.key, pa.string()),
-            "name": column(lambda site: site.full_name or site.name, pa.string()),
+            "name": column(lambda site: site.name, pa.string()),
+            # A kilobyte each is common, which millions of rows must not repeat.
+            "full_name": column(lambda site: site.full_name or None, pa.string()).dictionary_encode(),
             "call": column(lambda site: recording.catalog.names.get(site.api), pa.string()),
             "result": column(lambda site: site.result, pa.int64()),
             "stream": column(lambda site: getattr(recording.streams.get(site.stream), "name", None), pa.string()),

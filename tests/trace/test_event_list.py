@@ -54,6 +54,7 @@ def test_a_kernel_has_its_shape_arguments_buffers_and_line():
     [call] = [row for row in rows if row["name"] == "cudaLaunchKernel"]
     assert [kernel[f"{part}_{axis}"] for part in ("grid", "block") for axis in "xyz"] == [1] * 6
     assert (kernel["shared_bytes"], kernel["arguments"]) == (0, hex(buffer["address"]))
+    assert (kernel["name"], kernel["full_name"]) == ("answer", trace.table("kernels")["name"][0].as_py())
     assert kernel["buffers"] == access["buffers"] == [buffer["id"]]
     assert (kernel["call"], kernel["call_ns"], kernel["line"]) == (call["name"], call["start_ns"], call["line"])
     assert (call["result"], call["stream"], call["context"], call["thread"]) == (0, "default stream", 1, "main")
