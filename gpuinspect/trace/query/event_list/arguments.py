@@ -21,6 +21,7 @@ from gpuinspect.trace.query.event_list.origins import NO_ORIGIN, EventReader, or
 _ADDRESSES = range(1 << 32, 1 << 57)  # where a word of no known type is more likely a pointer than a number
 _FLOATS = {("float", 4): "<f", ("double", 8): "<d", ("__half", 2): "<e"}
 _INTEGER = re.compile("((unsigned|signed|char|short|int|long) ?)*")  # or no known type
+_MOST_WORDS = 4  # of a struct in its text. Some have hundreds
 _POINTER, _NUMBER, _HANDLE = range(3)
 # The name, the column and the meaning of each argument.
 _FIELDS: dict[int, tuple[tuple[str, str, int], ...]] = {
@@ -91,7 +92,9 @@ def _kernel_arguments(kernel: Kernel, packed: bytes) -> Iterator[Argument]:
     for parameter, (size, declared) in enumerate(zip(kernel.parameter_sizes, kernel.parameter_types, strict=False)):
         own = words.get(parameter, [])
         if size > 8:
-            yield Argument("", f"{{{', '.join(map(hex, own)) or '…'}}}", tuple(own), is_struct=True)
+            addresses = tuple(dict.fromkeys(own))
+            texts = [*map(hex, addresses[:_MOST_WORDS]), *["…"] * (not 0 < len(addresses) <= _MOST_WORDS)]
+            yield Argument("", f"{{{', '.join(texts)}}}", addresses, is_struct=True)
         else:
             yield _scalar(own[0], size, declared) if own else Argument("", "?")
 
