@@ -18,7 +18,7 @@ from gpuinspect.trace.query.event_list.pointers import Pointers, find_pointees
 from gpuinspect.trace.query.event_list.sites import EventKind, Site
 from gpuinspect.trace.recording import NO_TIME, Recording
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 50_000
 
 
 def _site_table(index: EventIndex) -> pa.Table:

@@ -21,7 +21,7 @@ from gpuinspect.trace.schema import from_columns
 
 NO_ORIGIN = -1
 ARGUMENT_COLUMNS = ("op", "flags", "address", "source", "size", "handle", "value", "payload")
-_MOST_DECODED_ROWS = 1_000_000
+_MOST_DECODED_BYTES = 128 << 20
 
 
 def _has_arguments(ops: NDArray[np.uint8]) -> Mask:
@@ -136,6 +136,6 @@ class EventReader:
             if number not in self._decoded:
                 self._decoded[number] = self._chunks[number].select(list(ARGUMENT_COLUMNS))
             self._decoded.move_to_end(number)
-            while len(self._decoded) > 1 and sum(map(len, self._decoded.values())) > _MOST_DECODED_ROWS:
+            while len(self._decoded) > 1 and sum(own.nbytes for own in self._decoded.values()) > _MOST_DECODED_BYTES:
                 self._decoded.popitem(last=False)
             return self._decoded[number]
