@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from gpuinspect.analysis.core.library import SharedIds
 from gpuinspect.analysis.derived_tables import DerivedTables
+from gpuinspect.analysis.exports import Exports
+from gpuinspect.analysis.kernel_code.knowledge import KernelCode, ReadCode
 from gpuinspect.analysis.kernel_code.signatures import Signatures
-from gpuinspect.analysis.process import ProcessAnalysis
+from gpuinspect.analysis.process import ProcessAnalysis, Shared
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
 
 
@@ -25,9 +27,9 @@ def _runs_of_one_process(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
 class Analyzer:
     """Each process may have a thread of its own, which calls `add`, `review` and `end_process` for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_code: ReadCode | None = None) -> None:
         self._catalog, self._tables, self._ids = Catalog(), DerivedTables(), SharedIds()
-        self._signatures = Signatures(self._catalog)
+        self._shared = Shared(self._catalog, Signatures(self._catalog), KernelCode(read_code), Exports())
         self._lock = threading.Lock()
         self._running: dict[int, ProcessAnalysis] = {}
         self._ended: dict[int, ProcessAnalysis] = {}  # whose memory still shows as live
@@ -39,6 +41,8 @@ class Analyzer:
                 self._catalog.add(name, table)
                 if name == "processes":
                     self._latest_start = max([self._latest_start, *filter(None, table["start"].to_pylist())])
+        elif name == "kernel_code":
+            self._shared.kernel_code.add(table)
         elif name == "events":
             for process, events in _runs_of_one_process(table):
                 self._process(process).add_events(events)
@@ -74,7 +78,7 @@ class Analyzer:
 
     def _process(self, process: int) -> ProcessAnalysis:
         if process not in self._running:
-            self._running[process] = ProcessAnalysis(process, self._catalog, self._signatures, self._tables, self._ids)
+            self._running[process] = ProcessAnalysis(process, self._shared, self._tables, self._ids)
         return self._running[process]
 
     def _release_ended_processes(self) -> None:

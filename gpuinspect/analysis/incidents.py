@@ -10,8 +10,10 @@ from gpuinspect.analysis.deep.footprints import Footprints
 from gpuinspect.analysis.explain.story_builder import StoryBuilder
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.host.host_accesses import HostAccesses
+from gpuinspect.analysis.kernel_code.knowledge import learnt_traits
 from gpuinspect.analysis.kernel_code.signatures import Signatures
-from gpuinspect.analysis.model import Buffer, Context, Work
+from gpuinspect.analysis.libraries import Role
+from gpuinspect.analysis.model import Access, Buffer, Context, Work
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.analysis.rules import RULES
 from gpuinspect.analysis.state import ProcessState
@@ -103,6 +105,17 @@ class Incidents:
     def _on_kernel(self, kernel: int) -> None:
         signature = self._signatures[kernel]
         self._core.ask("define_kernel", kernel, signature.is_plain, *signature.traits)
+
+    def _on_possible_race(self, earlier: Access, later: Access) -> None:
+        """What the code rules out need not come here again."""
+        state, works = self._state, (earlier.work, later.work)
+        if state.is_library_state(later.buffer) or all(state.passes_through(w.origin, Role.OWN_BUFFERS) for w in works):
+            return
+        self._tell_rules("on_possible_race", earlier, later)
+        for work in works:
+            if work.signature:
+                traits = learnt_traits(state.kernel_code.facts(work.event.handle), len(work.signature.parameters))
+                self._core.ask("learn_parameters", work.event.handle, *traits)
 
     def _on_footprint(self, work: Work) -> None:
         if footprint := self.footprints.apply(work):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpuinspect.analysis.core.library import function
 from gpuinspect.analysis.kernel_code.signatures import Launch, Parameter, Signature
-from gpuinspect.trace.events import Event, Flag, Op, Origin, TensorRole
+from gpuinspect.trace.events import Event, Flag, HandleKind, Op, Origin, TensorRole
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import format_bytes
 
@@ -282,3 +282,14 @@ class Pile(NamedTuple):
     version: int  # for allocations, it rises when one joins or leaves
     was_listed: bool  # for blocks: an upload had the size of a table of pointers to them all
     began: int  # when the stack first allocated
+
+
+class HandlePile(NamedTuple):
+    """The streams, events or graphs from one stack that have not been destroyed."""
+
+    kind: HandleKind
+    first: Event
+    latest: int  # when the last one was made
+    handles: int
+    abandoned: int  # work went on before the next was made, and they were not used after that
+    used: int  # of those

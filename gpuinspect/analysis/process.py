@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,10 @@ from gpuinspect.analysis.core.values import Values
 from gpuinspect.analysis.deep.reorder_buffer import ReorderBuffer
 from gpuinspect.analysis.derived_tables import DerivedTables
 from gpuinspect.analysis.explain.story_builder import StoryBuilder
+from gpuinspect.analysis.exports import Exports
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.incidents import Incidents
+from gpuinspect.analysis.kernel_code.knowledge import KernelCode
 from gpuinspect.analysis.kernel_code.signatures import Signatures
 from gpuinspect.analysis.state import Memory, ProcessState
 from gpuinspect.analysis.timing.collecting import TimingCollector
@@ -38,19 +41,24 @@ def _describe(error: Exception) -> str:
     return f"{error!r:.200} ({path})"
 
 
+class Shared(NamedTuple):
+    """What the analyses of all processes have in common."""
+
+    catalog: Catalog
+    signatures: Signatures
+    kernel_code: KernelCode
+    exports: Exports
+
+
 class ProcessAnalysis:
-    def __init__(
-        self,
-        process: int,
-        catalog: Catalog,
-        signatures: Signatures,
-        tables: DerivedTables,
-        ids: ctypes.Array[ctypes.c_uint64],
-    ) -> None:
+    def __init__(self, process: int, shared: Shared, tables: DerivedTables, ids: ctypes.Array[ctypes.c_uint64]) -> None:
+        catalog, signatures = shared.catalog, shared.signatures
         values, findings = Values(process, catalog, signatures), Findings(tables)
         self._core = core = Core(ids, values, lambda *incident: self._incidents.handle(*incident))
         contexts = MappingProxyType(values.contexts)
-        self._state = state = ProcessState(process, catalog, contexts, Memory(core.ask), signatures, core.ask)
+        self._state = state = ProcessState(
+            process, catalog, contexts, Memory(core.ask), shared.kernel_code, shared.exports, signatures, core.ask
+        )
         self._tell, self._tables = StoryBuilder(state), tables
         self._largest_graph = self._event_count = self._time = 0
         self._incidents: Incidents = Incidents(core, state, values.contexts, signatures, findings, self._rule_failed)

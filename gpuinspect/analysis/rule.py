@@ -108,6 +108,12 @@ class Rule:
         After a report from this hook or the next two, the work's other conflicts are left out.
         """
 
+    def on_possible_race(self, earlier: Access, later: Access) -> None:
+        """Nothing orders two uses of a buffer, and only a kernel's machine code can tell whether they meet.
+
+        For two stacks it is called with the first few different offsets, shapes and arguments.
+        """
+
     def on_block_reuse(self, earlier: Access, later: Access) -> None:
         """Nothing orders a block's first use after a use of the block that was in its place."""
 
@@ -119,6 +125,33 @@ class Rule:
 
     def on_free_in_flight(self, use: Access, free: Event) -> None:
         """A free that does not wait for the GPU comes while a use is unfinished."""
+
+    def on_destroyed_handle(self, event: Event) -> None:
+        """A call is about to be given one."""
+
+    def on_late_call(self, event: Event) -> None:
+        """It failed because CUDA had shut down."""
+
+    def on_registered_free(self, free: Event, buffer: Buffer) -> None:
+        """The host's allocator gets back memory that is registered."""
+
+    def on_partly_copied(self, buffer: Buffer, count: int, is_source: bool) -> None:
+        """An allocation's life is over, and copies from it or to it reached only a whole fraction of it."""
+
+    def on_export(self, event: Event, buffer: Buffer | None) -> None:
+        """An IPC handle is made for a buffer, or else for an event."""
+
+    def on_export_freed(self, buffer: Buffer) -> None:
+        pass
+
+    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event) -> None:
+        """A capture has ended, during which its thread also ran work on one of its buffers."""
+
+    def on_lost_block(self, node: Work, argument: StaleArgument, address: int, present: Buffer | None) -> None:
+        """A replay has the address of a block that was live at the capture, and has been freed since."""
+
+    def on_freed_host_operand(self, node: Work, operand: Operand, free: Event) -> None:
+        """A replay copies pageable memory that has been freed since the capture."""
 
     def on_device_flags(self, event: Event) -> None:
         pass

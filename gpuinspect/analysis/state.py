@@ -10,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.analysis.core.values import words_of
+from gpuinspect.analysis.exports import Exports
+from gpuinspect.analysis.kernel_code.knowledge import UNKNOWN_USE, KernelCode, KernelUse, use_of
 from gpuinspect.analysis.kernel_code.signatures import Launch, Signatures
 from gpuinspect.analysis.latest_calls import LatestCalls
 from gpuinspect.analysis.libraries import Role, roles_of_frame, roles_of_kernel
-from gpuinspect.analysis.model import Access, Buffer, Context, Operand, Pile, Stream, Wait, Work
+from gpuinspect.analysis.model import Access, Buffer, Context, HandlePile, Operand, Pile, Stream, Wait, Work
 from gpuinspect.analysis.recent_work import RecentWork
 from gpuinspect.trace.catalog import Catalog, Frame
-from gpuinspect.trace.events import Event, Flag, Op
+from gpuinspect.trace.events import Event, Flag, HandleKind, Op
 
 _EVERYWHERE = 2**64
 
@@ -83,6 +85,8 @@ class ProcessState:
     catalog: Catalog
     contexts: Mapping[int, Context]  # by number
     memory: Memory
+    kernel_code: KernelCode
+    exports: Exports
     _signatures: Signatures
     _ask: Ask
     exit: Event | None = None
@@ -127,6 +131,19 @@ class ProcessState:
 
     def launch(self, event: Event) -> Launch:
         return Launch(self._signatures[event.handle], event.payload)
+
+    def use_by_kernel(self, work: Work, buffer: Buffer) -> KernelUse:
+        """From the machine code, which may take a second to read: ask only when a finding depends on it."""
+        if not (launch := work.launch):
+            return UNKNOWN_USE
+        return use_of(self.kernel_code.facts(work.event.handle), launch, buffer.address, buffer.end)
+
+    def handle_piles(self, fewest: int) -> list[HandlePile]:
+        return [HandlePile(HandleKind(kind), *rest) for kind, *rest in self._ask("handle_piles", fewest)]
+
+    def take_import_uses(self) -> list[tuple[int, Event]]:
+        """For each IPC handle's key and each stack, the latest opening or use since this was last asked."""
+        return [(key, event) for key, event in self._ask("take_import_uses")]
 
     def operands(self, event: Event) -> list[Operand]:
         """The destination of a memset or copy, and then a copy's source."""

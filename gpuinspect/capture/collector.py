@@ -17,6 +17,7 @@ from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.launch.environment import Launch
 from gpuinspect.capture.launch.helper import warn
+from gpuinspect.capture.machine_code import MachineCode
 from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
@@ -103,6 +104,7 @@ class _Collector:
         # What was in use before the program began, in case NVML does not say which share is the program's.
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
         self._definitions = Definitions()
+        self._machine_code = MachineCode(spool_folder, self._definitions)
         self._running: dict[Spool, RecordedProcess] = {}
         self._next_sample = self._clock_origin = 0
 
@@ -115,7 +117,9 @@ class _Collector:
         started: Started = self._supervisor.recv()  # raises if the program could not be started
         self._clock_origin = started.clock_origin
         self._trace.begin(replace(manifest, started_ns=started.started_ns))
-        self._pipeline = Pipeline(self._trace, self._definitions, self._now)
+        self._pipeline = Pipeline(
+            self._trace, self._definitions, self._now, None if manifest.deep else self._machine_code.read
+        )
         try:
             ended = self._follow()
             if ended and ended.gap:

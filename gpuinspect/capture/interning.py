@@ -23,6 +23,7 @@ class Definitions:
         self._lock = threading.RLock()
         self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._ids: dict[str, dict[object, int]] = defaultdict(dict)
+        self._symbols: dict[int, set[str]] = defaultdict(set)
         self._source_files: dict[str, list[str]] = {}
         self._saved_lines: set[tuple[str, int]] = set()
         self._rows["accounts"] += current_accounts()
@@ -51,15 +52,22 @@ class Definitions:
             return name_id
 
     def kernel(self, description: str) -> int:
-        """From the recorder's text: the name, then a line of size and type for each parameter."""
+        """From the recorder's text: the name, a line of size and type for each parameter, a zero, and its symbol."""
+        description, _, symbol = description.partition("\0")
         with self._lock:
             kernel_id, new = self.id_of("kernels", description)
+            self._symbols[kernel_id].add(symbol)
             if new:
                 name, *lines = description.split("\n")
                 parameters = [line.partition(" ") for line in lines]
                 sizes = [int(size) % 2**32 if size.isascii() and size.isdigit() else 0 for size, _, _ in parameters]
                 self.add_row("kernels", kernel_id, name, sizes, [kind for _, _, kind in parameters])
             return kernel_id
+
+    def symbols_of(self, kernel: int) -> list[str]:
+        """Static kernels of several files may be described alike."""
+        with self._lock:
+            return sorted(self._symbols[kernel])
 
     def stack(self, frames: list[Frame]) -> int:
         with self._lock:

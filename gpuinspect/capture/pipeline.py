@@ -14,6 +14,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from gpuinspect.analysis.analyzer import Analyzer
+from gpuinspect.analysis.kernel_code.knowledge import ReadCode
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.spool import Batch
@@ -36,9 +37,11 @@ class _Step(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, trace: TraceFile, definitions: Definitions, now: Callable[[], int]) -> None:
+    def __init__(
+        self, trace: TraceFile, definitions: Definitions, now: Callable[[], int], read_code: ReadCode | None = None
+    ) -> None:
         self._definitions, self._now = definitions, now
-        self._analyzer = Analyzer()
+        self._analyzer = Analyzer(read_code)
         self._publishing, self._counting = threading.Lock(), threading.Lock()
         self._queues: dict[RecordedProcess, queue.SimpleQueue[_Step]] = {}
         self._threads: list[threading.Thread] = []

@@ -25,6 +25,7 @@ _NAMES = {
     1: "invalid argument",
     2: "out of memory",
     3: "not initialized",
+    4: "CUDA is shutting down",
     9: "invalid configuration",
     12: "invalid pitch",
     13: "invalid device symbol",

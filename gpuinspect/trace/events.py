@@ -65,6 +65,13 @@ class Op(IntEnum):
     STREAM_STEP = 56
     TENSOR = 57
     BACKWARD_END = 58
+    HANDLE_CREATE = 59
+    HANDLE_DESTROY = 60
+    DESTROYED_HANDLE = 61
+    CAPTURE_BEGIN = 62
+    CAPTURE_END = 63
+    HOST_CAPTURE = 64
+    HOST_FREE = 65
 
 
 class Origin(IntEnum):
@@ -79,6 +86,17 @@ class Origin(IntEnum):
     IMPORTED = 8
     SYMBOL = 9
     BLOCK = 10
+
+
+class HandleKind(IntEnum):
+    STREAM = 0
+    EVENT = 1
+    GRAPH = 2
+    EXECUTABLE = 3
+
+    @property
+    def label(self) -> str:
+        return "executable graph" if self is HandleKind.EXECUTABLE else self.name.lower()
 
 
 class TensorRole(IntEnum):
@@ -149,13 +167,14 @@ class Flag:
     FORKED = 1 << 8
     DOUBTFUL = 1 << 9
     FAULTED = 1 << 9
+    CAPTURED = 1 << 9
 
 
 FIRST_EVENT = Op.CONTEXT_CREATE
 # These can happen in the middle of a call, and do not end it.
 INSTANT_OPS = frozenset(
     {Op.CONTEXT_CREATE, Op.CONTEXT_DESTROY, Op.HOST_ACCESS, Op.EVIDENCE, Op.GUARD_LIFTED, Op.SEGFAULT}
-    | {Op.FOOTPRINT, Op.KERNEL_ACCESS}
+    | {Op.FOOTPRINT, Op.KERNEL_ACCESS, Op.DESTROYED_HANDLE, Op.HOST_CAPTURE, Op.HOST_FREE}
 )
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 GRAPH_BRANCH = 1 << 62
@@ -165,6 +184,7 @@ EVIDENCE_BYTES, INSTRUCTION_BYTES = 64, 16
 SHAPE = struct.Struct("<7Q")
 DIMENSIONS = struct.Struct("<7I")
 ARGUMENT = struct.Struct("<QH")
+OTHER_WORD, WORD_MASK, LARGEST_WHOLE_STRUCT = 1 << 15, 1 << 14, 128  # in an argument's parameter
 ACCESSED_EXTENT = struct.Struct("<3QIHH")
 SHORTAGE = struct.Struct("<3Q")  # a pool's refusal: free and total bytes, and its limit or 0
 POSITION = struct.Struct("<6I")

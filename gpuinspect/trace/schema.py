@@ -93,6 +93,7 @@ TABLES = {
     # What was recorded. Definitions come first, so that a cut file never refers to what it lacks.
     "names": _table("id:u32 text:text"),
     "kernels": _table("id:u32 name:text parameter_sizes:u32s parameter_types:texts"),
+    "kernel_code": _table("kernel:u32 facts:text", "kernel"),
     "frames": _table("stack:u32 function:text file:text line:u32 module:text offset:u64 owner:text"),
     "sources": _table("file:text line:u32 text:text"),
     "processes": _table(

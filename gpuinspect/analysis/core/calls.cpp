@@ -15,6 +15,7 @@ void Process::handle(const Event& event) {
     if (!watched_threads_.empty() && watched_threads_.erase(event.thread)) incidents_.send("next_call", event.thread);
     if (event.flags & ENTRY) return enter(event);
     if (!(event.flags & VOID) && !event.result) apply(event);
+    if (event.flags & VOID && event.flags & CAPTURED) add_captured(event);
     if (!open_calls_.empty()) open_calls_.erase(event.thread);
     if (!(event.flags & VOID) && event.result) fail(event);
 }
@@ -48,6 +49,19 @@ void Process::apply(const Event& event) {
             return launch_graph(event);
         case Op::GRAPH_DESTROY:
             return destroy_graph(event);
+        case Op::CAPTURE_BEGIN:
+            return void(captures_.try_emplace(event.thread, Capture{event}));
+        case Op::CAPTURE_END:
+            return end_capture(event);
+
+        case Op::HANDLE_CREATE:
+            return add_handle(HandleKind(event.value), event.handle, event);
+        case Op::HANDLE_DESTROY:
+            return remove_handle(HandleKind(event.value), event.handle);
+        case Op::DESTROYED_HANDLE:
+            last_mistake_ = event.seq;
+            return void(
+                incidents_.raise("destroyed_handle", hash_of(event.stack, event.node_stack, event.value), event));
 
         case Op::ALLOCATE:
             return allocate(event);
@@ -68,7 +82,11 @@ void Process::apply(const Event& event) {
                 memory_.add_alias(buffer, event.handle - (event.address - buffer->address));
             return;
         case Op::EXPORT:
-            return share_outside(event.address);
+            return export_memory(event);
+        case Op::HOST_CAPTURE:
+            return capture_host_memory(event);
+        case Op::HOST_FREE:
+            return free_host_memory(event);
         case Op::SYNC_MEMOPS:
             return make_blocking_calls_finish(event.address);
         case Op::SET_DEVICE_FLAGS:
@@ -81,8 +99,10 @@ void Process::apply(const Event& event) {
         case Op::CONTEXT_DESTROY:
             return destroy_context(event);
         case Op::STREAM_CREATE:
+            add_handle(HandleKind::STREAM, event.stream, event);
             return void(add_stream(event));
         case Op::STREAM_DESTROY:
+            remove_handle(HandleKind::STREAM, event.stream);
             stream(event)->destroyed = event;
             if (event.stream > PER_THREAD_STREAM) retire_stream({event.stream, 0, 0});
             return;
@@ -91,12 +111,17 @@ void Process::apply(const Event& event) {
             return void(running_functions_.erase(event.thread));
 
         case Op::EVENT_RESET:
+            if (event.flags & INTERPROCESS && event.address)
+                incidents_.raise("export", event.address, event, NO_BUFFER);
             if (event.flags & INTERPROCESS) return void(shared_events_.insert(event.handle));
+            add_handle(HandleKind::EVENT, event.handle, event);
             shared_events_.erase(event.handle);
             return void(records_.erase(event.handle));
         case Op::EVENT_RECORD:
+            use_handle(HandleKind::EVENT, event.handle, event);
             return record_event(event);
         case Op::STREAM_WAIT_EVENT:
+            use_handle(HandleKind::EVENT, event.handle, event);
             return wait_for_event(event);
         case Op::STREAM_STEP:
             return void(ordering_.record(stream(event)->clock));
@@ -105,8 +130,10 @@ void Process::apply(const Event& event) {
         case Op::STREAM_SIGNAL:
             share_outside(event.address);
             return order_invisibly(event, true);
-        case Op::SYNC_STREAM:
         case Op::SYNC_EVENT:
+            for (const uint64_t handle : {event.handle, event.source}) use_handle(HandleKind::EVENT, handle, event);
+            [[fallthrough]];
+        case Op::SYNC_STREAM:
         case Op::SYNC_CONTEXT:
             return finish_wait(event);
 
@@ -126,6 +153,7 @@ void Process::apply(const Event& event) {
             handled_segfault_ = event.flags & FATAL ? std::nullopt : std::optional<Call>(event);
             return event.flags & FATAL ? crash(event) : void();
         case Op::PROCESS_EXIT:
+            for (const BufferPtr& buffer : memory_.live.all()) check_copied_part(buffer);
             return void(incidents_.send("exit", event));
         case Op::LOST:
             return void(incidents_.raise("loss", 0));
@@ -135,10 +163,13 @@ void Process::apply(const Event& event) {
 }
 
 void Process::fail(const Event& e) {
-    if (is_one_of(e.result, UNLOADING, NOT_READY, PEER_ALREADY_ENABLED)) return;  // answers rather than mistakes
+    if (e.op == Op::CAPTURE_END) end_capture(e);
+    if (e.result == UNLOADING) return void(incidents_.send("late_call", e));
+    if (is_one_of(e.result, NOT_READY, PEER_ALREADY_ENABLED)) return;  // answers rather than mistakes
     last_mistake_ = e.seq;
     if (e.result == OUT_OF_MEMORY) short_of_memory_.insert(e.thread);
-    if (e.result == OUT_OF_MEMORY || e.op == Op::ALLOCATE) return void(incidents_.send("failure", e));
+    if (e.result == OUT_OF_MEMORY || is_one_of(e.op, Op::ALLOCATE, Op::EVENT_RESET))
+        return void(incidents_.send("failure", e));
     const StreamPtr named = known_stream(e);
     const uint64_t call = hash_of(e.op, e.flags, e.thread, e.context, e.stack, e.api, e.result, e.size, e.handle,
                                   e.value, std::hash<std::string_view>()(e.payload));

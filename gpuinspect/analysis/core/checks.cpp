@@ -6,6 +6,8 @@ namespace {
 
 // For each buffer and stream. A launch shows no extents, so later ones say much the same as those that are dropped.
 constexpr size_t MOST_CERTAIN_USES = 256, MOST_POSSIBLE_USES = 64, MOST_INHERITED_USES = 16;
+constexpr size_t MOST_JUDGED_LAUNCHES = 24, MOST_JUDGED_PAIRS = 1 << 16;
+constexpr uint64_t LARGEST_ELEMENT = 16;
 
 bool covers_buffer(const Access& access) {
     const Extent& extent = access.extent;
@@ -21,6 +23,26 @@ bool collide(const Access& first, const Access& second) {
     if (!(first.writes || second.writes) || (first.atomic && second.atomic)) return false;
     if (first.is_certain() && second.is_certain()) return first.extent.first_shared_byte(second.extent).has_value();
     return (first.is_certain() && covers_buffer(first)) || (second.is_certain() && covers_buffer(second));
+}
+
+// Only the machine code of the kernels among them, and the values that those are given, can tell.
+bool may_collide(const Access& first, const Access& second) {
+    auto writes = [](const Access& access) { return access.writes && !(access.traits & NEVER_WRITTEN); };
+    return (first.parameter >= 0 || second.parameter >= 0) && !((first.traits | second.traits) & NEVER_RACES) &&
+           (writes(first) || writes(second));
+}
+
+// All of a launch that decides which bytes of a buffer it touches, wherever that buffer is.
+uint64_t key_of_bytes(const Use& use) {
+    const Access& access = *use.access;
+    const std::string& payload = use.node->payload;
+    uint64_t key = hash_of(access.extent.begin - access.buffer->address, access.extent.end() - access.buffer->address,
+                           std::hash<std::string_view>()(std::string_view(payload).substr(0, sizeof(Dimensions))));
+    for (size_t at = sizeof(Dimensions); at + sizeof(Argument) <= payload.size(); at += sizeof(Argument)) {
+        const auto word = read_unaligned<uint64_t>(&payload[at]);
+        if (const bool is_address = word >> 40 && !(word >> 47); !is_address) key = hash_of(key, word);
+    }
+    return key;
 }
 
 // Copies before kernels, since they are certain, and the latest of each first. Stops when `visit` returns true.
@@ -69,6 +91,10 @@ uint64_t sorts_of_memory(const Work& work) {
 void Process::check(const WorkPtr& work) {
     work->incident_key = hash_of(work->incident_key, sorts_of_memory(*work));
     check_pointers(*work);
+    if (work->call.flags & NODE)
+        check_captured_memory(*work);
+    else if (!captures_.empty())
+        add_uncaptured(work);
     // In a deep run every transfer is of interest, since it may explain what a kernel was seen to read.
     if (is_deep_ && work->call.op != Op::LAUNCH)
         incidents_.send("work", work);
@@ -125,7 +151,9 @@ bool Process::is_contended(const Access& access, const Point& point) const {
     for (const BufferOwner& earlier : buffer.replaced)
         if (has_unordered_use(ordering_, *earlier.get(), point)) return true;
     for (const auto& use : buffer.uses)
-        if (!ordering_.precedes(use.clock, use.tick, point) && collide(*use.access, access)) return true;
+        if (!ordering_.precedes(use.clock, use.tick, point) &&
+            (collide(*use.access, access) || may_collide(*use.access, access)))
+            return true;
     return buffer.ready_on && ordering_.may_race(buffer.ready, point);
 }
 
@@ -146,11 +174,39 @@ bool Process::check_order(const Use& use) {
                 return true;
     }
     const bool is_reported = find_use(buffer, [&](const Use& earlier) {
-        return ordering_.may_race(earlier.work->point, work.point) && collide(*earlier.access, access) &&
-               incidents_.raise("unordered_access", key_of_pair(earlier, use), earlier, use);
+        if (!ordering_.may_race(earlier.work->point, work.point)) return false;
+        if (collide(*earlier.access, access))
+            return incidents_.raise("unordered_access", key_of_pair(earlier, use), earlier, use);
+        return may_collide(*earlier.access, access) && check_possible_race(earlier, use);
     });
     return is_reported || (buffer.ready_on && ordering_.may_race(buffer.ready, work.point) &&
                            incidents_.raise_about(buffer, "early_use", key_of(use), use, buffer.ready_on));
+}
+
+// The verdict depends on offsets and sizes, so for two lines Python judges the first few different ones. Launches on
+// the same address are the likeliest to race, and are counted apart.
+bool Process::check_possible_race(const Use& earlier, const Use& later) {
+    if (judged_launches_.size() >= MOST_JUDGED_PAIRS) judged_launches_.clear();
+    const uint64_t pair = hash_of(earlier.node->incident_key, earlier.access->parameter, later.node->incident_key,
+                                  later.access->parameter, earlier.access->extent.begin == later.access->extent.begin);
+    std::vector<uint64_t>& judged = judged_launches_[pair];
+    const uint64_t bytes = hash_of(key_of_bytes(earlier), key_of_bytes(later));
+    if (std::find(judged.begin(), judged.end(), bytes) == judged.end()) {
+        if (judged.size() == MOST_JUDGED_LAUNCHES) return false;
+        judged.push_back(bytes);
+    }
+    return incidents_.raise("possible_race", hash_of(pair, bytes), earlier, later);
+}
+
+// For an allocation whose life is over: whether copies reached as many bytes of it as it may have elements.
+void Process::check_copied_part(const BufferPtr& buffer) {
+    if (!buffer->id || buffer->pool || buffer->kind != Kind::DEVICE) return;
+    for (const auto& [end, is_source] : {std::pair(buffer->read_end, true), std::pair(buffer->filled_end, false)}) {
+        const uint64_t copied = end > buffer->address ? end - buffer->address : 0;
+        if (copied && copied < buffer->size && buffer->size % copied == 0 && buffer->size / copied <= LARGEST_ELEMENT)
+            incidents_.raise("partly_copied", hash_of(buffer->allocated.stack, copied, is_source), buffer, copied,
+                             is_source);
+    }
 }
 
 void Process::check_free(const BufferPtr& buffer, const Call& call, const StreamPtr& on, const Point& point) {
@@ -194,8 +250,12 @@ void Process::note(const Use& use) {
     Buffer& buffer = *access.buffer;
     const bool by_kernel = use.node->call.op == Op::LAUNCH;
     buffer.last_use = work.call.seq;
-    if (!by_kernel) buffer.last_transfer = work.call.seq;
-    if (!by_kernel) buffer.copied_end = std::max(buffer.copied_end, access.extent.end());
+    if (!by_kernel) {
+        buffer.last_transfer = work.call.seq;
+        uint64_t& end = access.writes ? buffer.filled_end : buffer.read_end;
+        end = std::max(end, access.extent.end());
+    }
+    if (buffer.origin == Origin::IMPORTED) use_import(use);
     if (work.call.thread != buffer.allocated.thread && !buffer.segment && buffer.context == work.stream->context)
         add_user(access.buffer, work.call);
     if (!by_kernel && !access.writes && use.node->call.flags & SOURCE_READ) return;  // over when the call returned

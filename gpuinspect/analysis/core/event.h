@@ -43,7 +43,8 @@ struct Event : Call {
 // These can happen in the middle of a call, and do not end it.
 inline bool is_instant(Op op) {
     return op == Op::CONTEXT_CREATE || op == Op::CONTEXT_DESTROY || op == Op::HOST_ACCESS || op == Op::EVIDENCE ||
-           op == Op::GUARD_LIFTED || op == Op::SEGFAULT || op == Op::FOOTPRINT || op == Op::KERNEL_ACCESS;
+           op == Op::GUARD_LIFTED || op == Op::SEGFAULT || op == Op::FOOTPRINT || op == Op::KERNEL_ACCESS ||
+           op == Op::DESTROYED_HANDLE || op == Op::HOST_CAPTURE || op == Op::HOST_FREE;
 }
 
 template <typename Value, typename... Options>

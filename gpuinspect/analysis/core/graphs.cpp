@@ -69,6 +69,8 @@ void Process::launch_graph(const Event& event) {
         known->second.steps.size() < 2)
         return void(incidents_.raise("undefined_graph", 0, event));
     Graph& graph = known->second;
+    if (const auto own = executables_.find(event.handle); own != executables_.end())
+        use_handle(HandleKind::EXECUTABLE, own->second, event);
     if (event.flags & NODES_TIMED) {
         for (size_t i = 0; i < graph.steps.size(); i++) run_step(graph, i, event);
         return;
@@ -85,6 +87,7 @@ void Process::launch_graph(const Event& event) {
     run_step(graph, graph.steps.size() - 1, event);
     is_in_whole_replay_ = false;
     replayed_nodes_.clear();
+    replayed_captured_blocks_.clear();
 }
 
 void Process::run_step(const Graph& graph, size_t index, const Call& launch) {
@@ -158,7 +161,7 @@ void Process::gather_pooled_addresses(CheckedGraph& graph) const {
                 graph.pooled_addresses.push_back({&node, address, parameter, traits, block});
         };
         for (const Operand& operand : node.operands) add(operand.extent.begin, NO_PARAMETER, EXACT);
-        if (node.call.op == Op::LAUNCH) for_each_pointer(node, kernels_.at(node.call.handle), add);
+        if (node.call.op == Op::LAUNCH) for_each_pointer(node.payload, kernels_.at(node.call.handle), add);
     }
 }
 
@@ -182,6 +185,9 @@ void Process::check_graph(Graph& graph, const Call& launch) {
                          had_pointers_in_symbols,
                          last_opaque_launch_ == launch.seq};
     gather_buffers(checked);
+    std::unordered_set<const Buffer*> watched;
+    for (const BufferPtr& block : replayed_captured_blocks_)
+        if (watched.insert(block.get()).second) checked.buffers.emplace_back(block, false);
     gather_pooled_addresses(checked);
     graph.checked = Ref<const CheckedGraph>::make(std::move(checked));
 }

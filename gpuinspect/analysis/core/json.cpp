@@ -42,8 +42,8 @@ void Json::put(const Stream& s) {
 void Json::put(const Buffer& b) {
     const auto written = b.has_known_writes() ? std::optional(std::pair(b.written_begin, b.written_end)) : std::nullopt;
     object("Buffer", b.serial, b.id, b.origin, b.kind, b.context->number, b.address, b.size, b.allocated, b.freed,
-           b.pool, b.users, b.work_before, b.last_use, b.last_transfer, written, b.copied_end, b.role, b.module,
-           b.tensor);
+           b.pool, b.users, b.work_before, b.last_use, b.last_transfer, written, std::max(b.read_end, b.filled_end),
+           b.role, b.module, b.tensor);
 }
 
 void Json::put(const Operand& o) {

@@ -50,6 +50,7 @@ void Process::allocate(const Call& call) {
         memory_.arrays[call.address] = buffer, memory_.version++;
     else
         memory_.add(buffer);
+    if (origin == Origin::IMPORTED && call.handle) import_uses_[{call.handle, call.stack}] = call;
     if (!is_own) return;
     if (!own.first_use) {
         own.first_use = call;
@@ -166,6 +167,8 @@ void Process::release(const BufferPtr& buffer, const Call& call) {
         if (blocks_freed_since_work_.size() >= MOST_FREED_SINCE_WORK) drop_freed_blocks();
         return blocks_freed_since_work_.push_back(buffer);
     }
+    if (buffer->is_exported) incidents_.send("export_freed", buffer);
+    check_copied_part(buffer);
     if (buffer->pool)
         for (const BufferPtr& block : memory_.live_blocks(buffer->address, buffer->end())) release(block, call);
     // Registered memory is ordinary memory again, and an import may have been opened twice.

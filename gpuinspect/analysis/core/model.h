@@ -36,12 +36,14 @@ struct Stream {
     StreamMode mode;
     std::optional<Call> created{}, destroyed{};
     bool is_retired = false;  // destroyed, or gone with its context, thread or graph
-    uint64_t latest_work = 0;
+    uint64_t latest_work = 0, last_use = 0;
 };
 using StreamPtr = Ref<Stream>;
 
 // What the checks need to know of a kernel's parameter. gpuinspect/analysis/kernel_code/signatures.py decides it.
 enum Trait : uint8_t { POINTER = 1, STRUCT = 2, WRITABLE = 4, EXACT = 8, LARGE = 16 };
+// These are learnt later, from the kernel's machine code. They only rule out races that would depend on that code.
+enum Learnt : uint8_t { NEVER_WRITTEN = 32, NEVER_RACES = 64 };
 struct Parameter {
     uint8_t traits;
     uint16_t type;  // the same for parameters of one type
@@ -172,12 +174,13 @@ struct Buffer {
     Point ready{};
     bool blocking_calls_finish = false;
     bool is_shared_outside = false;  // with another process or a device, whose accesses are invisible
+    bool is_exported = false;        // by an IPC handle
 
     std::vector<NotedUse> uses{};         // unfinished when last looked at, oldest first
     std::vector<BufferOwner> replaced{};  // blocks that were in its place, and may still be in use
     uint64_t last_use = 0, last_transfer = 0, last_upload_size = 0;
-    uint64_t copied_end = 0;      // the highest address that a copy has reached
-    bool may_be_written = false;  // anywhere, by a kernel
+    uint64_t read_end = 0, filled_end = 0;  // the highest addresses that copies have reached
+    bool may_be_written = false;            // anywhere, by a kernel
     uint64_t written_begin = UINT64_MAX, written_end = 0;
     std::vector<uint32_t> users{};  // the first few threads other than the allocating one
 

@@ -56,10 +56,10 @@ Effect effect_of(const Work& work);
 
 // Calls `visit` with the value, parameter and traits of each of a launch's words that may be a pointer.
 template <typename Visit>
-void for_each_pointer(const Work& launch, const Kernel& kernel, Visit visit) {
-    for (size_t at = sizeof(Dimensions); at + sizeof(Argument) <= launch.payload.size(); at += sizeof(Argument)) {
-        const auto address = read_unaligned<uint64_t>(&launch.payload[at]);
-        const auto index = read_unaligned<uint16_t>(&launch.payload[at + sizeof address]);
+void for_each_pointer(std::string_view payload, const Kernel& kernel, Visit visit) {
+    for (size_t at = sizeof(Dimensions); at + sizeof(Argument) <= payload.size(); at += sizeof(Argument)) {
+        const auto address = read_unaligned<uint64_t>(&payload[at]);
+        const auto index = read_unaligned<uint16_t>(&payload[at + sizeof address]);
         const uint8_t traits = index < kernel.parameters.size() ? kernel.parameters[index].traits : 0;
         if (traits & POINTER) visit(address, index, traits);
     }
@@ -109,6 +109,18 @@ class Process {
         int64_t first_replay = 0;
         Ref<const CheckedGraph> checked;
     };
+    struct Handle {
+        Call created;
+        uint64_t work_before, last_use = 0;
+    };
+    // Those from one stack: their kind, the first one's creation, the last one's time, how many are left, how many of
+    // them are abandoned, and how many of those had been used.
+    using HandlePile = std::tuple<HandleKind, Call, int64_t, uint64_t, uint64_t, uint64_t>;
+    struct Capture {
+        Call begin;
+        std::unordered_map<uint64_t, Call> buffers{};  // by serial: the first captured work that has each
+        std::vector<WorkPtr> uncaptured{};
+    };
 
     // calls.cpp
     void apply(const Event& event);
@@ -154,6 +166,24 @@ class Process {
     void drop_freed_blocks();
     void write_row(Buffer& buffer, int64_t process_end = NO_TIME);
 
+    // handles.cpp
+    void add_handle(HandleKind kind, uint64_t handle, const Call& call);
+    void use_handle(HandleKind kind, uint64_t handle, const Call& call);
+    void remove_handle(HandleKind kind, uint64_t handle);
+    std::vector<HandlePile> handle_piles(uint64_t least) const;
+    void export_memory(const Call& call);
+    void use_import(const Use& use);
+
+    // captures.cpp
+    template <typename Visit>
+    void for_each_address(const Call& call, std::string_view payload, Visit visit);
+    void add_captured(const Event& event);
+    void add_uncaptured(const WorkPtr& work);
+    void end_capture(const Call& call);
+    void capture_host_memory(const Call& call);
+    void free_host_memory(const Call& call);
+    void check_captured_memory(const Work& node);
+
     // roles.cpp
     void guess_role(const BufferPtr& block);
     void correct_role(Buffer& block, const Call& free);
@@ -162,6 +192,7 @@ class Process {
 
     // work.cpp
     WorkPtr begin_work(const Event& event);
+    const Kernel& kernel_of(const Call& launch);
     void queue_launch(const Event& event);
     void resolve_arguments(Work& work, const Kernel& kernel);
     void observe(const Words& words);
@@ -177,6 +208,8 @@ class Process {
     void check_pointers(const Work& work);
     void check_contents(const Use& use);
     bool check_order(const Use& use);
+    bool check_possible_race(const Use& earlier, const Use& later);
+    void check_copied_part(const BufferPtr& buffer);
     bool is_contended(const Access& access, const Point& point) const;
     void check_free(const BufferPtr& buffer, const Call& call, const StreamPtr& stream, const Point& point);
     void check_free(const Buffer& buffer, const Call& call);
@@ -222,6 +255,9 @@ class Process {
     std::map<uint64_t, EventRecord> records_;  // by event handle
     std::unordered_set<uint64_t> shared_events_;
     std::deque<Wait> waits_;
+    std::map<std::pair<HandleKind, uint64_t>, Handle> handles_;
+    std::unordered_map<uint64_t, uint64_t> executables_;         // their handles, by number
+    std::map<std::pair<uint64_t, uint32_t>, Call> import_uses_;  // the latest, by IPC key and stack
 
     uint64_t buffer_count_ = 0;
     std::unordered_map<uint32_t, Pile> allocation_piles_, block_piles_;
@@ -243,12 +279,17 @@ class Process {
     uint64_t opaque_before_observed_ = 0;
     std::vector<Access> scratch_accesses_;
     std::vector<uint64_t> scratch_ids_;
+    std::unordered_map<uint64_t, std::vector<uint64_t>> judged_launches_;  // see check_possible_race
 
     std::unordered_map<uint64_t, Graph> graphs_;
     std::unordered_map<uint32_t, uint64_t> graphs_being_defined_;  // by thread
     bool is_in_whole_replay_ = false;                              // its nodes get no rows of their own
     uint32_t step_ = 0;
     std::vector<WorkPtr> replayed_nodes_;
+    std::vector<BufferPtr> replayed_captured_blocks_;
+    std::map<uint32_t, Capture> captures_;  // by thread
+    std::unordered_map<uint64_t, BufferPtr> captured_blocks_;
+    std::deque<Call> host_frees_;  // of pageable memory that some graph copies
 };
 
 }  // namespace gpuinspect::core

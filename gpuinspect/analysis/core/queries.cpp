@@ -101,6 +101,13 @@ Json Process::answer(std::string_view name, const Words& words) {
         QUERY(last_mistake, p.last_mistake_),
         QUERY(has_pointers_in_symbols, p.has_pointers_in_symbols_),
 
+        QUERY(handle_piles, p.handle_piles(words.at(0))),
+        ANSWER(take_import_uses, {
+            std::vector<std::pair<uint64_t, Call>> uses;
+            for (const auto& [key, call] : std::exchange(p.import_uses_, {})) uses.emplace_back(key.first, call);
+            json.put(uses);
+        }),
+
         // Order.
         QUERY(known_stream, p.known_stream(event_from(words))),
         QUERY(is_finished, !p.ordering_.is_valid(words.at(0)) || p.ordering_.is_finished(words[0], words.at(1))),
@@ -128,6 +135,11 @@ Json Process::answer(std::string_view name, const Words& words) {
             const auto [entry, is_new] = p.kernels_.try_emplace(words.at(0), Kernel{bool(words.at(1)), {}});
             for (size_t i = 2; is_new && i < words.size(); i++)
                 entry->second.parameters.push_back({uint8_t(words[i]), uint16_t(words[i] >> 8)});
+        }),
+        ANSWER(learn_parameters, {
+            auto& parameters = p.kernels_.at(words.at(0)).parameters;
+            for (size_t i = 0; i < std::min(parameters.size(), words.size() - 1); i++)
+                parameters[i].traits |= words[i + 1] & (NEVER_WRITTEN | NEVER_RACES);
         }),
         ANSWER(observe, { p.observe(words); }),
         ANSWER(complete, {

@@ -39,7 +39,9 @@ StreamPtr Process::known_stream(const Call& call) const {
 
 const StreamPtr& Process::stream(const Call& call) {
     const auto known = streams_.find(key_of(call));
-    return known != streams_.end() && !known->second->is_retired ? known->second : add_stream(call);
+    const StreamPtr& own = known != streams_.end() && !known->second->is_retired ? known->second : add_stream(call);
+    own->last_use = call.seq;
+    return own;
 }
 
 const StreamPtr& Process::add_stream(const Call& call) {

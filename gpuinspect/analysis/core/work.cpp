@@ -47,9 +47,14 @@ WorkPtr Process::begin_work(const Event& event) {
     return work;
 }
 
+const Kernel& Process::kernel_of(const Call& launch) {
+    if (const auto known = kernels_.find(launch.handle); known != kernels_.end()) return known->second;
+    incidents_.send("kernel", launch.handle);  // Python replies with `define_kernel`
+    return kernels_[launch.handle];
+}
+
 void Process::queue_launch(const Event& event) {
-    if (!kernels_.count(event.handle)) incidents_.send("kernel", event.handle);  // Python replies with `define_kernel`
-    const Kernel& kernel = kernels_[event.handle];
+    const Kernel& kernel = kernel_of(event);
     const WorkPtr work = begin_work(event);
     work->incident_key = hash_of(event.op, event.flags, event.stack, event.node_stack, event.api, event.handle);
     opaque_before_observed_ = last_opaque_launch_;
@@ -69,7 +74,7 @@ void Process::queue_launch(const Event& event) {
 void Process::resolve_arguments(Work& work, const Kernel& kernel) {
     const auto& parameters = kernel.parameters;
     std::vector<Access>& found = scratch_accesses_;
-    for_each_pointer(work, kernel, [&](uint64_t address, int32_t index, uint8_t traits) {
+    for_each_pointer(work.payload, kernel, [&](uint64_t address, int32_t index, uint8_t traits) {
         BufferPtr buffer = memory_.resolve(address);
         if (!buffer) return;
         if (!buffer->freed) {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from gpuinspect.analysis.deep.bad_accesses import Footprint, ViolationKind
+from gpuinspect.analysis.kernel_code.knowledge import TOUCHES, UNKNOWN_USE, KernelUse
 from gpuinspect.analysis.model import Buffer, Operand, StaleArgument, Work
 from gpuinspect.analysis.rule import Rule
 from gpuinspect.trace import cuda_errors
@@ -47,7 +48,9 @@ class StalePointer(Rule):
             return
         declared = work.launch.signature.parameters[index].is_pointer
         if (declared or (buffer.address, index) in work.launch.arguments) and not self._is_by_design(work, buffer):
-            self._report_argument("warning", work, index, buffer)
+            use = self.state.use_by_kernel(work, buffer)
+            if use.may(TOUCHES):
+                self._report_argument("warning", work, index, buffer, use)
 
     def on_stale_operand(self, work: Work, operand: Operand) -> None:
         if stale := self._misused(work, operand):
@@ -78,7 +81,7 @@ class StalePointer(Rule):
         """The GPU faulted while a kernel with a stale argument was in flight, which removes the doubt."""
         for work in self.state.unfinished_work():
             for index, buffer in work.stale_arguments:
-                if self.is_gone(buffer) and not buffer.is_block:
+                if self.is_gone(buffer) and not buffer.is_block and self.state.use_by_kernel(work, buffer).may(TOUCHES):
                     return self._report_argument("error", work, index, buffer)
             if any((stale := self._misused(work, operand)) and not stale.is_block for operand in work.operands):
                 return True  # reported when it was queued
@@ -93,7 +96,10 @@ class StalePointer(Rule):
         label = f"{who} {verb} byte {event.address - buffer.address:,} of {buffer.describe()}, and the process crashes"
         return self.report_use("error", [self.tell.step(event, label)], buffer)
 
-    def _report_argument(self, severity: str, work: Work, index: int, buffer: Buffer) -> bool:
+    def _report_argument(
+        self, severity: str, work: Work, index: int, buffer: Buffer, code: KernelUse = UNKNOWN_USE
+    ) -> bool:
         outcome = ", and the GPU faults" if severity == "error" else "; whether it uses the pointer is unknown"
+        outcome = f", and by its machine code {code.verb} it" if code.verb else outcome
         use = self.tell.work(work, f"is given {buffer.describe()} as argument {index + 1}{outcome}")
         return self.report_use(severity, [use, *self.tell.node(work)], buffer)

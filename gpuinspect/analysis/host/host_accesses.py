@@ -10,6 +10,7 @@ from itertools import chain
 from gpuinspect.analysis.core.process import Core
 from gpuinspect.analysis.explain.advice import Reason, why_unordered
 from gpuinspect.analysis.host.instructions import access_width, computes_with, is_atomic, loops_back
+from gpuinspect.analysis.kernel_code.knowledge import CHANGES, TOUCHES, UNKNOWN_USE, KernelUse
 from gpuinspect.analysis.libraries import Role, roles_of_frame
 from gpuinspect.analysis.model import Access, Buffer, Work
 from gpuinspect.analysis.state import ProcessState
@@ -46,6 +47,7 @@ class HostConflict:
     use: Access
     unordered_work: list[Work]  # all the unfinished work that had those bytes
     reason: Reason
+    code: KernelUse  # what the kernel does with the buffer
     host_accesses: list[HostAccess] = field(default_factory=list)
     is_polling: bool = False
 
@@ -86,11 +88,15 @@ class HostAccesses:
             line = state.line_of(event.stack)
             if not (uses := [use for use in uses if state.line_of(use.work.event.stack) != line]):
                 return None
+        needed = TOUCHES if event.flags & Flag.WRITE else CHANGES
+        if not (uses := [use for use in uses if not use.parameter or self._code_of(use).may(needed)]):
+            return None
         # A copy is certain, a kernel is not; and a kernel that may write says more than one that cannot.
         use = max(uses, key=lambda use: (use.parameter is None, use.writes, use.work.id, use.work.step))
         key = event.thread, state.catalog.place(event.stack), event.flags & Flag.WRITE, use
         if is_new := key not in self._conflicts:
-            self._conflicts[key] = HostConflict(use, [use.work for use in uses], why_unordered(state, use.work, event))
+            works, reason = [use.work for use in uses], why_unordered(state, use.work, event)
+            self._conflicts[key] = HostConflict(use, works, reason, self._code_of(use))
         conflict = self._conflicts[key]
         conflict.host_accesses.append(self._measure(event, buffer))
         if use.work.launch and is_atomic(event.payload[:INSTRUCTION_BYTES]):
@@ -123,6 +129,9 @@ class HostAccesses:
     def forget_finished(self) -> None:
         conflicts = self._conflicts.items()
         self._conflicts = {key: own for key, own in conflicts if not self._state.is_finished(own.use.work)}
+
+    def _code_of(self, use: Access) -> KernelUse:
+        return self._state.use_by_kernel(use.work, use.buffer) if use.parameter else UNKNOWN_USE
 
     def _complete(self, works: Iterable[Work]) -> None:
         for clock, tick, follows in (work.point for work in works):

@@ -9,6 +9,7 @@ from typing import ClassVar
 from gpuinspect.analysis.explain.advice import host_wait, noun
 from gpuinspect.analysis.findings import Findings, combined
 from gpuinspect.analysis.host.host_accesses import HostAccess, HostConflict
+from gpuinspect.analysis.kernel_code.knowledge import CHANGES, TOUCHES
 from gpuinspect.analysis.model import Buffer
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
@@ -44,6 +45,13 @@ def _is_signal(conflict: HostConflict) -> bool:
     return signature.signals or bool(is_untyped_word)
 
 
+def _is_by_the_code(conflict: HostConflict) -> bool:
+    """Whether the kernel's machine code touches the very bytes that the host did."""
+    code, needed = conflict.code, TOUCHES if conflict.writes else CHANGES
+    spans = ((access.event.address, access.event.address + max(access.width, 1)) for access in conflict.host_accesses)
+    return not code.synchronizes and any(code.does(needed, *span) for span in spans)
+
+
 def _severity(conflict: HostConflict) -> str | None:
     use, host_accesses = conflict.use, conflict.host_accesses
     if conflict.is_polling:
@@ -58,6 +66,8 @@ def _severity(conflict: HostConflict) -> str | None:
         host_access.baseline == host_access.seen and host_access.stayed_the_same for host_access in host_accesses
     ):
         return None
+    if _is_by_the_code(conflict):
+        return "warning"
     return "warning" if use.work.launch.seems_to_cover(use.parameter, use.extent.width) else "note"
 
 
@@ -124,7 +134,7 @@ class HostRace(Rule):
             (host_access for host_access in conflict.host_accesses if host_access.changed_by_gpu),
             conflict.host_accesses[0],
         )
-        verb = "was given" if use.parameter else "writes to" if use.writes else "reads from"
+        verb = (conflict.code.verb or "was given") if use.parameter else "writes to" if use.writes else "reads from"
         detail, cause = f"{verb} that buffer on {work.stream.phrase}", conflict.reason.cause
         if host_access.left is not None:
             detail += f"; those bytes later held {_shown(host_access.left)}"
@@ -140,6 +150,8 @@ class HostRace(Rule):
             fix = (
                 "none, if the flag is volatile or atomic and the kernel calls __threadfence_system() before setting it"
             )
+        elif severity != "error" and _is_by_the_code(conflict):
+            cause += " By its machine code the kernel uses these very bytes. Which came first in this run is unknown."
         elif severity != "error":
             message = f"the host {action} {buffer.kind.label} memory that a running kernel may use"
             cause += " Whether the kernel touches these very bytes is unknown: a launch shows pointers, not their use."

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuinspect.trace.catalog import Catalog, Kernel
-from gpuinspect.trace.events import ARGUMENT, DIMENSIONS
+from gpuinspect.trace.events import ARGUMENT, DIMENSIONS, LARGEST_WHOLE_STRUCT, OTHER_WORD, WORD_MASK
 
 _SCALAR_SIZES = {
     **dict.fromkeys(("char", "signed char", "unsigned char", "uchar", "bool"), 1),
@@ -161,6 +162,34 @@ class Launch(NamedTuple):
         count, known = (len(self.payload) - DIMENSIONS.size) // ARGUMENT.size, len(self.signature.parameters)
         packed = self.payload[DIMENSIONS.size : DIMENSIONS.size + max(count, 0) * ARGUMENT.size]
         return [argument for argument in ARGUMENT.iter_unpack(packed) if argument[1] < known]
+
+    @property
+    def words(self) -> dict[tuple[int, int], int]:
+        """By parameter and offset. A large struct gives only its addresses, and in an older trace every struct none."""
+        count, sizes = (len(self.payload) - DIMENSIONS.size) // ARGUMENT.size, self.signature.kernel.parameter_sizes
+        words: dict[tuple[int, int], int] = {}
+        pending: dict[int, list[int]] = {0: [], OTHER_WORD: []}
+        masks: Counter[int] = Counter()
+        for value, tag in ARGUMENT.iter_unpack(self.payload[DIMENSIONS.size :][: max(count, 0) * ARGUMENT.size]):
+            if (index := tag & ~(OTHER_WORD | WORD_MASK)) >= len(sizes):
+                continue
+            if sizes[index] <= 8:
+                words[index, 0] = value
+            elif not tag & WORD_MASK:
+                pending[tag & OTHER_WORD].append(value)
+            else:
+                if sizes[index] <= LARGEST_WHOLE_STRUCT:
+                    words |= {(index, offset): 0 for offset in range(0, sizes[index], 8)}
+                for kind, half in ((0, value), (OTHER_WORD, value >> 32)):
+                    places = [(index, 8 * (32 * masks[index] + bit)) for bit in range(32) if half >> bit & 1]
+                    words |= zip(places, pending[kind], strict=False)
+                    pending[kind] = []
+                masks[index] += 1
+        return words
+
+    def is_same_as(self, other: Launch) -> bool:
+        """But for the padding of structs."""
+        return (self.signature, self.dimensions, self.arguments) == (other.signature, other.dimensions, other.arguments)
 
     def describe(self) -> str:
         name = self.signature.kernel.short_name

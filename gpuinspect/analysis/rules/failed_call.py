@@ -4,7 +4,7 @@ from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.probes import IF_UNEXPECTED, is_probe
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace import cuda_errors
-from gpuinspect.trace.events import Event, Flag, Op
+from gpuinspect.trace.events import Event, Flag, Op, Origin
 from gpuinspect.wording import format_bytes
 
 _MOST_THREADS, _MOST_BLOCKS_Y_Z, _DEFAULT_SHARED_BYTES = 1024, 65535, 48 * 1024
@@ -63,7 +63,7 @@ class FailedCall(Rule):
             detail = f"is asked to run {self.state.launch(event).describe()}"
             cause, fix = self._launch_advice(event) or (cause, fix)
             cause += " A launch returns no error by itself, so the program carries on with unchanged data."
-        elif event.op in (Op.COPY, Op.MEMSET, Op.ALLOCATE):
+        elif event.op in (Op.COPY, Op.MEMSET) or (event.op == Op.ALLOCATE and event.value != Origin.IMPORTED):
             detail = f"is asked for {format_bytes(event.size)}"
         if probing := is_probe(self.state, event):
             cause, fix = cause or "That may be the answer that the program asked for.", f"{IF_UNEXPECTED}{fix}"

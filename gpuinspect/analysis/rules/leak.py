@@ -2,6 +2,7 @@ from collections import Counter
 from collections.abc import Hashable
 from itertools import pairwise
 
+from gpuinspect.analysis.explain.handle_piles import FEWEST_HANDLES, fix_for, severity_of
 from gpuinspect.analysis.explain.story_builder import free_call
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.growth import LEAST_BYTES, WARM_UP, Growth, GrowthFinder, Holder, bytes_a_step, size_of
@@ -17,6 +18,7 @@ _ABANDONED_AT_EXIT = 3
 _ABANDONED_WHILE_RUNNING = 16
 _REVIEW_PERIOD = 1_000_000_000
 _PAUSE_PER_BUFFER = 100_000  # a review walks whole piles, and must not take ever more of the time as they grow
+_HANDLES_FOR_A_BUFFER = 20  # the core walks those itself
 _WORTH_SAYING = 64 << 20
 _LINES_SHOWN = 3
 _CAUSES_AND_FIXES = {
@@ -67,6 +69,9 @@ class Leak(Rule):
     Python's collector frees. Arrays that are read again later are a note, from 64 MiB on. Warm-up, a queue of the
     latest results, and a cache that is released are no leak.
 
+    Streams, events and graphs pile up in the same way. That is a warning if sixteen are left at exit, or a thousand
+    while the program runs. In Python, where one lives as long as its object, it is a note from 256 on.
+
     What a library or pool keeps for itself is no leak, and neither is what a crash, a stop or a kernel fault leaves.
     """
 
@@ -87,11 +92,12 @@ class Leak(Rule):
         super().__init__(state, findings)
         self._versions: dict[int, int] = {}  # of each stack's pile of allocations, when it was last judged
         self._next_review = 0
+        self._told_handles: list[Hashable] = []
         self._collections: Counter[int] = Counter()  # by stack
 
     def review(self, time: int, final: bool) -> None:
         if final or time >= self._next_review:
-            walked = self._review_allocations(final) + self._review_blocks(final)
+            walked = self._review_allocations(final) + self._review_blocks(final) + self._review_handles(final)
             self._next_review = time + max(_REVIEW_PERIOD, walked * _PAUSE_PER_BUFFER)
 
     def _review_allocations(self, final: bool) -> int:
@@ -105,7 +111,7 @@ class Leak(Rule):
         unfreed = state.memory.piled_buffers(False, (stack for stack, key in keys.items() if key in by_line))
         for buffer in unfreed:
             by_line[keys[buffer.allocated.stack]].append(buffer)
-        ended_well = final and state.exit is not None and not (state.stopped or state.context_lost)
+        ended_well = self._has_ended_well(final)
         explained = self.findings.explained_buffers
         for key, all_buffers in by_line.items():
             # A reset at the end tidies up, but the buffers have piled up all the same.
@@ -114,6 +120,29 @@ class Leak(Rule):
             ]
             self.findings.put(key, self._judge(buffers, ended_well) if buffers and self.is_active else None)
         return len(unfreed)
+
+    def _has_ended_well(self, final: bool) -> bool:
+        return final and self.state.exit is not None and not (self.state.stopped or self.state.context_lost)
+
+    def _review_handles(self, final: bool) -> int:
+        piles, told = (
+            self.state.handle_piles(FEWEST_HANDLES),
+            dict[Hashable, Finding | None].fromkeys(self._told_handles),
+        )
+        for pile in piles if self.is_active else ():
+            if severity := severity_of(self.state, pile, self._has_ended_well(final)):
+                amount, first = counted(pile.handles, pile.kind.label), pile.first
+                told[self.key(first.stack, pile.kind)] = self.finding(
+                    severity,
+                    f"{pile.kind.label}s from one line pile up: {amount}",
+                    [self.tell.step(first, f"{self.tell.api(first)} here made {amount}, never destroyed")],
+                    "Each is dropped for the next and not used again, and each holds memory in the driver.",
+                    fix_for(self.state, pile),
+                )
+        for key, finding in told.items():
+            self.findings.put(key, finding)
+        self._told_handles = [key for key, finding in told.items() if finding]
+        return sum(pile.handles for pile in piles) // _HANDLES_FOR_A_BUFFER
 
     def _review_blocks(self, final: bool) -> int:
         finder = GrowthFinder(self.state, final)

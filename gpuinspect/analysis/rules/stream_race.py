@@ -1,12 +1,18 @@
 from dataclasses import replace
 
 from gpuinspect.analysis.explain.advice import noun, stream_wait, why_unordered
+from gpuinspect.analysis.kernel_code.conflicts import Conflict, find_conflict, use_by_copy
+from gpuinspect.analysis.kernel_code.knowledge import CHANGES, TOUCHES, UNKNOWN_USE, KernelUse
 from gpuinspect.analysis.model import Access, Stream, Work
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.trace.events import Flag, Op, Origin
 from gpuinspect.trace.schema import Kind
 
 _LARGEST_FLAG = 16
+_FROM_THE_CODE = (
+    " The bytes follow from the machine code and the arguments. Whether the two overlapped in this run is unknown."
+)
+_WITHOUT_ITS_BYTES = " One of them uses the whole buffer. Which bytes the other touches, if any, is unknown."
 
 
 def _may_conflict(kernel: Access, copy: Access) -> bool:
@@ -23,7 +29,9 @@ def _verb(access: Access) -> str:
 
 def _changes_nothing(first: Work, second: Work) -> bool:
     """The same bytes written twice, as bandwidth tests do."""
-    fields = [(w.event.op, w.event.address, w.event.source, w.launch) for w in (first, second)]
+    if first.launch and second.launch:
+        return first.launch.is_same_as(second.launch)
+    fields = [(w.event.op, w.event.address, w.event.source) for w in (first, second)]
     return fields[0] == fields[1] and (first.event.op == Op.COPY or first.event.handle == second.event.handle)
 
 
@@ -45,10 +53,12 @@ class StreamRace(Rule):
     Work on different streams may run in any order. The legacy default stream is ordered with ordinary streams, but not
     with non-blocking ones; and an event only stands for the work that was queued before it was recorded.
 
-    Between copies and memsets this is an error. A launch shows only pointers, so a kernel is compared with a copy only
-    when that copy covers the whole buffer, which gives a warning, and never with another kernel. With `--deep`, kernels
-    are compared by the bytes that they really touched, and atomics do not race with each other. The tail of a blocking
-    upload from pageable memory, which a non-blocking stream does not wait for, is a note.
+    Between copies and memsets this is an error. With a kernel it is a warning, since its bytes are worked out from its
+    machine code and its arguments, and not seen. Kernels that work on separate parts of a buffer or only read it are
+    quiet, and so are those whose code does not tell, unless a copy uses the whole buffer. With `--deep`, kernels are
+    compared by the bytes that they really touched, and it is an error. Atomics do not race with each other. Kernels
+    that seem to synchronize by hand draw a note, as does the tail of a blocking upload from pageable memory, which a
+    non-blocking stream does not wait for.
 
     Also reported are stream-ordered memory used on another stream with no wait for its allocation, and a block that
     CuPy's or PyTorch's pool hands on while another stream still has it.
@@ -67,20 +77,61 @@ class StreamRace(Rule):
         cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, transfer);
     """
 
+    _has_remarked = False
+
     def on_unordered_access(self, earlier: Access, later: Access) -> None:
-        if earlier.parameter or later.parameter:
-            is_race = _may_conflict(earlier, later) or _may_conflict(later, earlier)
-        else:
-            is_race = not self._is_librarys_own(earlier, later)
-        if is_race:
+        if not (earlier.parameter or later.parameter):
+            if not self._is_librarys_own(earlier, later):
+                self._report_race(earlier, later)
+            return
+        kernel, copy = (earlier, later) if earlier.parameter else (later, earlier)
+        is_librarys = self.state.is_library_state(later.buffer)
+        use = UNKNOWN_USE if is_librarys else self.state.use_by_kernel(kernel.work, kernel.buffer)
+        if conflict := not is_librarys and self._find_conflict(earlier, later):
+            self._report_race(earlier, later, conflict)
+        elif _may_conflict(kernel, copy) and use.may(TOUCHES if copy.writes else CHANGES):
             self._report_race(earlier, later)
+
+    def on_possible_race(self, earlier: Access, later: Access) -> None:
+        if conflict := self._find_conflict(earlier, later):
+            self._report_race(earlier, later, conflict)
+            return
+        state, buffer = self.state, later.buffer
+        for access in (earlier, later) if earlier.extent.begin == later.extent.begin else ():
+            work = access.work
+            is_pointer = (
+                access.parameter and access.parameter.is_pointer and state.kernel_code.was_read(work.event.handle)
+            )
+            if is_pointer and not self._has_remarked and not state.use_by_kernel(work, buffer).is_known:
+                self._has_remarked = True
+                text = (
+                    f"work at {self.tell.line(earlier.work.event)} and {self.tell.line(later.work.event)} has "
+                    f"{buffer.describe()} on two streams, in no fixed order. The machine code of "
+                    f"{self.tell.name(work)} does not tell whether that is a race; --deep would"
+                )
+                self.findings.remark((state.process, "unjudged pair"), later.work.event.start, text)
+
+    def _use(self, access: Access) -> KernelUse:
+        return self.state.use_by_kernel(access.work, access.buffer) if access.parameter else use_by_copy(access)
+
+    def _find_conflict(self, earlier: Access, later: Access) -> Conflict | None:
+        first, second = (access.extent.begin == access.buffer.address for access in (earlier, later))
+        return find_conflict(self._use(earlier), self._use(later), later.buffer, (first, second))
+
+    def _hand_over_by_hand(self, earlier: Access, later: Access) -> bool:
+        """Two kernels both take part in that. A copy cannot, but may set or fetch the flag of a running kernel."""
+        kernels = [access for access in (earlier, later) if access.parameter]
+        is_flag = len(kernels) == 2 or any(
+            not a.parameter and a.extent.width <= _LARGEST_FLAG for a in (earlier, later)
+        )
+        return any(use.signals for use in kernels) or (is_flag and all(self._use(use).synchronizes for use in kernels))
 
     def _is_librarys_own(self, earlier: Access, later: Access) -> bool:
         if later.buffer.origin == Origin.SYMBOL:  # a library's kernel knows only that library's variables
             return any(self.state.is_framework_kernel(use.work) and not use.given_as for use in (earlier, later))
         return earlier.work.launch is not None and self.state.is_library_state(later.buffer)
 
-    def _report_race(self, earlier: Access, later: Access) -> None:
+    def _report_race(self, earlier: Access, later: Access, conflict: Conflict | None = None) -> None:
         first, second, buffer = earlier.work, later.work, later.buffer
         first, second = (replace(a, stream=a.stream.beside(b.stream)) for a, b in ((first, second), (second, first)))
         in_one_graph = (
@@ -89,7 +140,15 @@ class StreamRace(Rule):
         )
         reason = why_unordered(self.state, first, second.event, second.stream)
         severity, cause = "error", reason.cause
-        if earlier.parameter or later.parameter:
+        verbs = conflict.verbs if conflict else (_verb(earlier), _verb(later))
+        if conflict and self._hand_over_by_hand(earlier, later):
+            severity, cause = "note", f"{cause} They seem to synchronize by hand, which cannot be checked."
+        elif conflict and verbs == ("writes", "writes") and _changes_nothing(first, second):
+            severity, cause = "note", f"{cause} Both write the same bytes, so the order may not matter."
+        elif conflict:
+            severity = "warning"
+            cause += _FROM_THE_CODE if conflict.address is not None else _WITHOUT_ITS_BYTES
+        elif earlier.parameter or later.parameter:
             severity = "warning"
             cause += " Which bytes the kernel touches is unknown: a launch shows pointers, not their use."
         elif _synchronize_by_hand(first, second):
@@ -99,13 +158,12 @@ class StreamRace(Rule):
         if _is_staged_upload(first):
             severity, cause = "note", f"{reason.cause} Only the last staged piece can be late, by microseconds."
         what, shared = buffer.describe(), later.extent.first_shared_byte(earlier.extent)
-        if shared is not None and (first.is_observed or second.is_observed):
+        shared = conflict.address if conflict else shared
+        if shared is not None and (conflict or first.is_observed or second.is_observed):
             what = f"byte {shared - buffer.address:,} of {what}"
         places = [
-            self.tell.work(second, f"{_verb(later)} {what} on {second.stream.phrase}", in_one_graph),
-            self.tell.work(
-                first, f"{_verb(earlier)} it on {first.stream.phrase}, and may still be running", in_one_graph
-            ),
+            self.tell.work(second, f"{verbs[1]} {what} on {second.stream.phrase}", in_one_graph),
+            self.tell.work(first, f"{verbs[0]} it on {first.stream.phrase}, and may still be running", in_one_graph),
             *([self.tell.step(second.event, "the graph is launched here")] if in_one_graph else []),
             *reason.places,
             self.tell.allocated(buffer),
@@ -134,6 +192,8 @@ class StreamRace(Rule):
         """A block's first use fills it, so that is a write even if the launch does not say so."""
         first, previous, work, block = earlier.work, earlier.buffer, later.work, later.buffer
         if first.event.flags & Flag.NODE or (earlier.parameter and not earlier.parameter.is_exact):
+            return
+        if earlier.parameter and not self.state.use_by_kernel(first, previous).may(TOUCHES):
             return
         is_torch = self.state.catalog.name(block.pool) == "PyTorch"
         self.report(

@@ -13,8 +13,8 @@ class UnsynchronizedHostRead(HostRace):
     result stays 0, or is right only sometimes. The race is reported even when the answer came out right.
 
     Against a copy this is an error. Against a kernel it is an error if the bytes changed between the launch and the
-    wait, and nothing if they stayed the same. If that cannot be known, it is a warning when the launch looks sized for
-    the whole buffer and a note otherwise.
+    wait, and nothing if they stayed the same or the kernel's machine code never writes there. Otherwise it is a warning
+    if that code writes these bytes or the launch looks sized for the whole buffer, and else a note.
     Polling one word is synchronization by hand: a note. A loop that ends on its first read is known by its machine
     code or an atomic load, or by two of these: the word had changed, the line is a `while` condition, and the kernel's
     parameter is `volatile` or atomic. A value that goes straight into a product or a sum is not being polled.

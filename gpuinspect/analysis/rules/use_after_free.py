@@ -1,7 +1,9 @@
 from gpuinspect.analysis.explain.advice import host_wait, noun, stream_wait, why_unordered
+from gpuinspect.analysis.explain.graph_memory import is_real_pointer
 from gpuinspect.analysis.explain.stale_pointer import StalePointer
 from gpuinspect.analysis.explain.story_builder import PUT_INTO_GRAPH
-from gpuinspect.analysis.model import Access, Buffer, Stream
+from gpuinspect.analysis.kernel_code.knowledge import TOUCHES
+from gpuinspect.analysis.model import Access, Buffer, Operand, StaleArgument, Stream, Work
 from gpuinspect.analysis.rule import Needs
 from gpuinspect.trace.events import Event, Origin
 from gpuinspect.trace.findings import Place
@@ -14,9 +16,13 @@ class UseAfterFree(StalePointer):
     With stream-ordered memory it also happens when one stream frees what another is still using. And
     neither `cudaFree` of such memory nor `cuMemUnmap` waits for the GPU.
 
-    A kernel that is only given such a pointer draws a warning, which becomes an error if the GPU then faults. With
-    `--deep` the access itself is seen, however the kernel came by the pointer. Once another allocation has taken the
-    same address, a stale pointer cannot be told from a good one.
+    A kernel that is given such a pointer draws a warning, unless its machine code leaves the pointer alone. That
+    becomes an error if the GPU then faults. With `--deep` the access itself is seen, however the kernel came by the
+    pointer. Once another allocation has taken the same address, a stale pointer cannot be told from a good one.
+
+    A graph's replay is also checked against its capture. It must not use a pool's array that was alive then and has
+    since been dropped, even if another has its memory now, nor copy heap memory that has been freed. Arrays that were
+    made during the capture are the graph's own.
 
     A pool's freed blocks are not reported for libraries' kernels, nor in the private pool of a graph, where
     `torch.compile` keeps its outputs. In Python, the kernels of your own C++ extension are told from a library's only
@@ -63,9 +69,55 @@ class UseAfterFree(StalePointer):
             root=buffer,
         )
 
+    def on_lost_block(self, node: Work, argument: StaleArgument, address: int, present: Buffer | None) -> None:
+        state, block = self.state, argument.buffer
+        if state.is_graph_memory(block) or state.is_library_state(block) or not block.freed:
+            return
+        use = state.use_by_kernel(node, block)
+        if not is_real_pointer(node, argument.parameter, address, block, use):
+            return
+        is_certain = not node.launch or use.does(TOUCHES)
+        heir = [self.tell.step(present.allocated, f"{present.describe()} now has that memory")] if present else []
+        self.report(
+            "error" if is_certain else "warning",
+            "a graph replay uses an array that was "
+            + ("replaced by another" if present else "freed")
+            + " after the capture",
+            [
+                self.tell.work(node, f"in the graph {use.verb or 'is given'} {block.describe()}"),
+                *self.tell.life(block),
+                *heir,
+                *self.tell.node(node),
+            ],
+            "A graph keeps the addresses that it was captured with, but does not keep their arrays alive. Binding the "
+            "name to another array changes nothing in the graph."
+            + " Whether the kernel uses this pointer is unknown."
+            * (not is_certain),
+            "keep the captured array for as long as the graph, and put new values into it (tensor.copy_(new), or "
+            "array[...] = new); or capture again",
+            block,
+            root=("captured", state.line_of(block.freed.stack)),
+        )
+
+    def on_freed_host_operand(self, node: Work, operand: Operand, free: Event) -> None:
+        self.report(
+            "error",
+            f"a graph replay {'reads' if operand.role == 'source' else 'writes'} host memory that has been freed",
+            [
+                self.tell.work(node, f"has {operand.extent.begin:#x} as its {operand.role}"),
+                self.tell.step(free, f"{self.tell.api(free)} is given that memory here"),
+                *self.tell.node(node),
+            ],
+            "A captured copy keeps only the address, and takes the bytes anew on every replay.",
+            "keep the host buffer alive for as long as the graph, or do the copy once before the capture",
+            root=("captured", self.state.line_of(free.stack)),
+        )
+
     def on_free_in_flight(self, use: Access, free: Event) -> None:
         state, work, buffer = self.state, use.work, use.buffer
-        if use.parameter and use.parameter.is_struct:
+        if use.parameter and (
+            use.parameter.is_struct or not self.state.use_by_kernel(use.work, use.buffer).may(TOUCHES)
+        ):
             return
         if state.is_library_cache(buffer) or state.is_cache_call(free.stack):
             return
@@ -89,7 +141,9 @@ class UseAfterFree(StalePointer):
         )
 
     def on_free_in_use(self, use: Access, free: Event, stream: Stream) -> None:
-        if use.parameter and use.parameter.is_struct:
+        if use.parameter and (
+            use.parameter.is_struct or not self.state.use_by_kernel(use.work, use.buffer).may(TOUCHES)
+        ):
             return
         work, buffer = use.work, use.buffer
         reason = why_unordered(self.state, work, free, stream)

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "cuda/calls.h"
+#include "cuda/late_calls.h"
 #include "guard/guard.h"
 #include "intern.h"
 #include "spool.h"
@@ -89,7 +90,12 @@ bool start_once() {
     if (!shim && !getenv("GPUINSPECT_NO_HOST_GUARD"))
         spool::write_gap("host accesses were not watched: LD_PRELOAD did not reach the process");
     pthread_atfork(nullptr, nullptr, after_fork_in_child);
-    on_exit([](int status, void*) { exit_with(status); }, nullptr);
+    on_exit(
+        [](int status, void*) {
+            late_calls::watch();
+            exit_with(status);
+        },
+        nullptr);
     at_quick_exit([] { record_exit(0); });
     return true;
 }

@@ -65,6 +65,13 @@ enum class Op : uint8_t {
     STREAM_STEP = 56,
     TENSOR = 57,
     BACKWARD_END = 58,
+    HANDLE_CREATE = 59,
+    HANDLE_DESTROY = 60,
+    DESTROYED_HANDLE = 61,
+    CAPTURE_BEGIN = 62,
+    CAPTURE_END = 63,
+    HOST_CAPTURE = 64,
+    HOST_FREE = 65,
 };
 
 enum Flag : uint16_t {
@@ -96,6 +103,7 @@ enum Flag : uint16_t {
     FAULTED = 1 << 9,        // footprints of launches that were in flight when the context was lost
     DOUBTFUL = 1 << 9,       // host accesses whose baseline something other than the kernel may have outdated;
                              // kernel accesses to an address that the driver could not be asked about
+    CAPTURED = 1 << 9,       // void launches, copies and memsets that became nodes of a graph
     FORKED = 1 << 8,         // calls in a child that was forked after CUDA had started
 };
 
@@ -111,6 +119,13 @@ enum class Origin : uint8_t {
     IMPORTED = 8,
     SYMBOL = 9,
     BLOCK = 10,
+};
+
+enum class HandleKind : uint8_t {
+    STREAM = 0,
+    EVENT = 1,
+    GRAPH = 2,
+    EXECUTABLE = 3,
 };
 
 // What a block of PyTorch's is for.
@@ -183,6 +198,10 @@ struct __attribute__((packed)) Argument {
     uint64_t value;
     uint16_t parameter;
 };
+// Set in `parameter` for the rest of a struct: a word of a small one that is neither zero nor like a pointer, and for
+// every 32 words a mask of those that are given. Its low half is for the pointers, and its high half for the others.
+constexpr uint16_t OTHER_WORD = 1 << 15, WORD_MASK = 1 << 14;
+constexpr unsigned LARGEST_WHOLE_STRUCT = 128;
 
 // The payload of a footprint is a run of these: evenly spaced rows of bytes.
 struct AccessedExtent {

@@ -31,6 +31,7 @@ struct Thread {
     uint64_t written_address;  // of the store being stepped over
     uint8_t bytes_before_store[EVIDENCE_BYTES];
     uint64_t retried_epoch;
+    size_t breakpoint;  // of a late call
 
     uint64_t frames[2 * MOST_FRAMES];  // scratch: a handler may be on a small alternate stack
 };

@@ -21,7 +21,9 @@
 #include "driver.h"
 #include "fingerprint.h"
 #include "guard/guard.h"
+#include "guard/host_frees.h"
 #include "guard/in_flight.h"
+#include "handles.h"
 #include "stacks/stacks.h"
 
 namespace gpuinspect::calls {
@@ -74,7 +76,7 @@ struct Level {
     Call call{};
     Record common{};  // what all the call's records share
     in_flight::VectorClock awaited;
-    bool announced = false;
+    bool announced = false, has_destroyed_handle = false;
 };
 
 struct Calls {
@@ -120,7 +122,7 @@ void begin(Level& level, const Site& site) {
     level.call.raw_parameters = site.parameters;
     level.call.kernel_name = site.kernel_name;
     level.call.operations.clear();
-    level.announced = false;
+    level.announced = level.has_destroyed_handle = false;
     level.common = threads::record(Op::OTHER_CALL);
     level.common.correlation = site.correlation;
     level.common.flags = (site.api->runtime ? RUNTIME : 0) | (forked ? FORKED : 0);
@@ -193,6 +195,7 @@ void enter_runtime(Calls& calls, const Site& site) {
     calls.has_nested_failure = false;
     forget_last_symbol();
     Record& open = calls.runtime.common;
+    calls.runtime.has_destroyed_handle = handles::check(calls.runtime.call, open);
     // A garbage out-parameter can crash the runtime outside any driver call.
     if (site.api->allocates && site.api->decoder.enter && site.parameters) {
         site.api->decoder.enter(calls.runtime.call);
@@ -223,10 +226,14 @@ void enter_driver(Calls& calls, const Site& site) {
     begin(level, site);
     level.awaited.clear();
     if (site.api->decoder.enter) site.api->decoder.enter(level.call);
+    if ((level.has_destroyed_handle = handles::has_destroyed(level.call))) {
+        identify(calls, level);
+        if (!calls.runtime_depth || !calls.runtime.has_destroyed_handle) handles::check(level.call, level.common);
+    }
     if (level.call.operations.empty()) return;
 
     Record& first = level.call.first();
-    const bool captured = first.flags & ASYNC && is_capturing(first.stream);
+    const bool captured = first.flags & ASYNC && !level.has_destroyed_handle && is_capturing(first.stream);
     if (!is_query(first) && !(first.flags & VOID)) identify(calls, level);
     for (Operation& operation : level.call.operations) {
         stamp(operation.record, level.common);
@@ -236,6 +243,7 @@ void enter_driver(Calls& calls, const Site& site) {
             prepare_guard(operation);
     }
     if (first.flags & VOID) return;
+    handles::destroying(first);
     if (first.op != Op::HOST_FUNCTION) level.awaited = in_flight::awaited_by(first);
     if (is_query(first)) return;
     if (deep::hooks) deep::hooks->before(level.call, site.context);
@@ -253,12 +261,25 @@ void fail_driver_call(Calls& calls, int result) {
     identify(calls, level);
     Operation& operation = *level.call.operations.begin();
     stamp(operation.record, level.common);
+    if ((operation.record.op == Op::STREAM_DESTROY || operation.record.op == Op::HANDLE_DESTROY) &&
+        !level.has_destroyed_handle)
+        handles::exists(operation.record);
     if (!calls.runtime_depth) return write_failure(operation, result);
     // The runtime may recover, or return another code.
     if (!calls.has_nested_failure || operation.record.op != Op::OTHER_CALL) calls.nested_failure = operation;
     calls.has_nested_failure = true;
     operation.record.flags |= VOID;
     if (level.announced) spool::write(operation.record);
+}
+
+// A graph's nodes are read when it is instantiated. What their pointers stood for is known only now.
+void write_captured(Level& level) {
+    for (Operation& operation : level.call.operations) {
+        stamp(operation.record, level.common);
+        operation.record.flags |= CAPTURED;
+        write(operation);
+        host_frees::watch_captured(operation.record);
+    }
 }
 
 void leave_driver(Calls& calls, const Site& site, int result) {
@@ -280,6 +301,7 @@ void leave_driver(Calls& calls, const Site& site, int result) {
     if (const Record& first = level.call.first(); first.flags & VOID && !level.announced) {
         if (first.op != Op::COPY && first.op != Op::MEMSET && first.op != Op::LAUNCH) return;
         identify(calls, level);
+        write_captured(level);
         return remember_captured_node(first.stream, level.common.stack);
     }
 
@@ -289,6 +311,8 @@ void leave_driver(Calls& calls, const Site& site, int result) {
         stamp(record, level.common);
         if (record.op == Op::COPY && !(record.flags & (NODE | VOID)) && operation.payload.empty())
             record.handle = upload_fingerprint(record);
+        if (record.op == Op::STREAM_CREATE || record.op == Op::EVENT_RESET || record.op == Op::HANDLE_CREATE)
+            handles::exists(record);
         if (!operation.is_for_guard_only) write(operation);
     }
     // Only now: a trap must come after the record of the work that it hit, and a lift after that of the wait.
@@ -336,7 +360,8 @@ const Api* describe(bool runtime, const char* listed_name) {
                    allocates,
                    has("LaunchKernel"),
                    name.rfind("cuGraphAdd", 0) == 0 && has("Node"),
-                   has("cuPointerGet") || has("GetAddressRange") || has("cuTensorMap")};
+                   has("cuPointerGet") || has("GetAddressRange") || has("cuTensorMap"),
+                   handles::parameters_of(name)};
 }
 
 void enter(const Site& site) {

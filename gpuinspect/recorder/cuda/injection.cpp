@@ -5,6 +5,7 @@
 #include "calls.h"
 #include "core/process.h"
 #include "core/spool.h"
+#include "cubins.h"
 #include "cupti_library.h"
 #include "deep/deep.h"
 #include "gpu_times.h"
@@ -21,6 +22,11 @@ std::atomic<bool> failed;
 
 void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
     if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) return calls::context_destroying(resource.context);
+    if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED) {
+        const auto* module = static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor);
+        const calls::OwnCalls own;
+        return module && module->pCubin ? keep_cubin({module->pCubin, module->cubinSize}) : void();
+    }
     uint32_t device = 0;
     cupti->cuptiGetDeviceId(resource.context, &device);
     calls::context_created(resource.context, device);
@@ -39,7 +45,9 @@ void on_call(const Api* api, const CUpti_CallbackData& data) {
 }
 
 void on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-    if (failed.load(std::memory_order_relaxed) || calls::OwnCalls::active()) return;
+    // A question about a kernel's parameters may be what loads its module.
+    const bool is_module = domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED;
+    if (failed.load(std::memory_order_relaxed) || (calls::OwnCalls::active() && !is_module)) return;
     try {
         if (domain == CUPTI_CB_DOMAIN_RESOURCE) return on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
         if (const Api* api = id < CALLBACK_IDS ? apis[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id] : nullptr)
@@ -60,7 +68,8 @@ void enable_callbacks() {
                 cupti->cuptiEnableCallback(1, cupti->subscriber, domain, id);
         }
     }
-    for (const auto id : {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING})
+    for (const auto id : {CUPTI_CBID_RESOURCE_CONTEXT_CREATED, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING,
+                          CUPTI_CBID_RESOURCE_MODULE_LOADED})
         cupti->cuptiEnableCallback(1, cupti->subscriber, CUPTI_CB_DOMAIN_RESOURCE, id);
 }
 

@@ -10,6 +10,7 @@
 #include "core/intern.h"
 #include "core/readable.h"
 #include "core/spool.h"
+#include "cuda/late_calls.h"
 #include "guard.h"
 #include "libc.h"
 #include "stacks/stacks.h"
@@ -138,6 +139,7 @@ void write_segfault(Thread& thread, uint64_t address, bool writes, bool fatal, c
 bool on_segv(siginfo_t* info, ucontext_t* context, bool fatal) {
     Thread& thread = threads::current();
     if (thread.unwinding_escape) __builtin_longjmp(thread.unwinding_escape, 1);
+    if (late_calls::divert(context)) return true;
     const auto address = reinterpret_cast<uint64_t>(info->si_addr);
     const bool writes = context->uc_mcontext.gregs[REG_ERR] & WRITE_FAULT;
     const bool forbidden = info->si_code == SEGV_ACCERR || info->si_code == SEGV_PKUERR;

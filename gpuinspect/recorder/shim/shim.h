@@ -26,6 +26,9 @@ struct ShimHooks {
     void (*on_exit)(int status);
 };
 
+// A size of 0 stands for a whole block of the heap. Returns that size if some of the memory is watched, or else 0.
+using FreeWatcher = size_t(void* memory, size_t size, const char* call, bool is_freed);
+
 constexpr size_t THREAD_SLOT_BYTES = 2560;
 
 struct Shim {

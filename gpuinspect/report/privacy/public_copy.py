@@ -23,7 +23,17 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x
 _QUOTED_IN_TRACEBACK = re.compile(r'^(.*?)(  File ".*", line \d+.*\n)(?:\1    .*\n)+', re.MULTILINE)
 _QUOTED_IN_ASSERTION = re.compile(r"(?<=^assertion failed): .*")
 _TEXT, _WORDS = pa.string(), pa.list_(pa.string())
-_OWN_COLUMNS = {"owner", "state", "rule", "severity", "uuid", "remark", "kind", "basis"}  # gpuinspect's own words
+_OWN_COLUMNS = {
+    "owner",
+    "state",
+    "rule",
+    "severity",
+    "uuid",
+    "remark",
+    "kind",
+    "basis",
+    "facts",
+}  # gpuinspect's own words
 _TABLES_WITH_TEXT = [
     name
     for name, spec in TABLES.items()

@@ -50,6 +50,8 @@ class Operations {
     bool empty() const { return count_ == 0; }
     Operation* begin() { return items_.data(); }
     Operation* end() { return items_.data() + count_; }
+    const Operation* begin() const { return items_.data(); }
+    const Operation* end() const { return items_.data() + count_; }
 
   private:
     std::vector<Operation> items_;
@@ -62,11 +64,17 @@ struct Decoder {
 };
 using Decoders = std::unordered_map<std::string, Decoder>;  // by name, less any suffix for the default stream
 
+struct HandleParameter {
+    HandleKind kind;
+    size_t offset;
+};
+
 struct Api {
     std::string name;
     Decoder decoder;
     bool runtime, per_thread_default, allocates, launches, adds_node;
     bool may_fail;  // programs call it to find something out
+    std::vector<HandleParameter> handles;
 };
 
 struct Call {
@@ -97,6 +105,12 @@ struct Call {
 
 inline uint64_t word(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 inline uint64_t word(CUdeviceptr pointer) { return pointer; }
+
+// The same in every process that holds a copy of the IPC handle.
+template <typename Handle>
+uint64_t ipc_key(const Handle& handle) {
+    return std::hash<std::string_view>()({handle.reserved, sizeof handle.reserved});
+}
 
 void add_memory_decoders(Decoders& decoders);
 void add_mapping_decoders(Decoders& decoders);

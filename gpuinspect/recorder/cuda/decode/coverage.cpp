@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "core/spool.h"
+#include "cuda/handles.h"
 
 namespace gpuinspect::coverage {
 namespace {
@@ -29,7 +30,7 @@ constexpr const char* HARMLESS[] = {
     "cuCtxAttach", "cuCtxDetach", "cuDevicePrimaryCtxRe[ls]*", "cuCtxFromGreenCtx", "cuGreenCtxCreate",
     "cuGreenCtxDestroy", "cuDevResourceGenerateDesc", "cuDevSmResourceSplit*",
     // Handles. A kernel that is given one counts as able to reach any buffer.
-    "cuEventDestroy", "cuTexObject*", "cuTexRef*", "cuSurfObject*", "cuSurfRef*", "cuUserObject*",
+    "cuTexObject*", "cuTexRef*", "cuSurfObject*", "cuSurfRef*", "cuUserObject*",
     "cuImportExternal*", "cuDestroyExternal*", "cuTensorMapSetAllocationClass",
     // Pools and address ranges: memory counts when it is allocated or mapped.
     "cuMemPoolCreate", "cuMemPoolDestroy", "cuMemPoolSet*", "cuMemPoolTrimTo", "cuMemPool*ShareableHandle",
@@ -37,7 +38,7 @@ constexpr const char* HARMLESS[] = {
     "cuMemRelease", "cuMemRetainAllocationHandle", "cuMemImportFromShareableHandle", "cuMulticastCreate",
     "cuMulticastAddDevice", "cuMulticastUnbind",
     // A graph is read when it is instantiated. Its host functions and semaphores are taken on trust.
-    "cuGraphCreate", "cuGraphClone", "cuGraphDestroy", "cuGraphDestroyNode", "cuGraphAdd*", "cuGraphRemoveDependencies",
+    "cuGraphDestroyNode", "cuGraphAdd*", "cuGraphRemoveDependencies",
     "cuGraph[!E]*NodeSet*", "cuGraphNodeSetParams", "cuGraphEvent*NodeSetEvent", "cuGraphExternalSemaphores*",
     "cuGraphKernelNodeCopyAttributes", "cuGraphConditionalHandleCreate", "cuGraphRe*UserObject",
     "cuStreamUpdateCaptureDependencies", "cuGraphExecHostNodeSetParams", "cuGraphExecExternalSemaphores*",
@@ -62,7 +63,7 @@ const Decoders& all_decoders() {
     static const Decoders& decoders = *[] {
         auto* table = new Decoders;
         for (auto add : {add_memory_decoders, add_mapping_decoders, add_copy_decoders, add_order_decoders,
-                         add_launch_decoders, add_graph_decoders, add_runtime_decoders})
+                         add_launch_decoders, add_graph_decoders, add_runtime_decoders, handles::add_decoders})
             add(*table);
         return table;
     }();

@@ -12,7 +12,9 @@
 #include "copies.h"
 #include "cuda/driver.h"
 #include "cuda/gpu_times.h"
+#include "cuda/handles.h"
 #include "graph_launch.h"
+#include "guard/host_frees.h"
 #include "kernels.h"
 
 namespace gpuinspect {
@@ -242,6 +244,7 @@ std::vector<Node> read_graph(CUgraph graph, size_t& chains) {
 
 void instantiating(Call& call) {
     size_t nodes = 0;
+    if (handles::has_destroyed(call)) return;
     QUERY(cuGraphGetNodes, call.parameters<cuGraphInstantiateWithFlags_params>().hGraph, nullptr, &nodes);
     gpu_times::choose_graph_timing(nodes);
 }
@@ -252,6 +255,7 @@ void instantiated(Call& call) {
     std::vector<Node> nodes = read_graph(p.hGraph, chains);
     const std::lock_guard held(state.mutex);
     state.executables.insert_or_assign(*p.phGraphExec, Executable(++state.last_serial, std::move(nodes), chains));
+    handles::add_creation(call, HandleKind::EXECUTABLE, *p.phGraphExec, state.last_serial);
 }
 
 template <typename Action>
@@ -288,8 +292,26 @@ void set_steps(const Parameters& p, const std::vector<Operation>& steps) {
     });
 }
 
+void watch_copy(const CUDA_MEMCPY3D& copy) { host_frees::watch_captured(copy_steps(copy).front().record); }
+
+void watch_node(const CUgraphNodeParams& node) {
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) watch_copy(node.memcpy.copyParams);
+}
+
+void began_capture(Call& call) {
+    captures++;
+    call.add_to(call.parameters<cuStreamBeginCapture_v2_params>().hStream, Op::CAPTURE_BEGIN);  // all begin alike
+}
+
+void ended_capture(Call& call) {
+    captures--;
+    if (const CUgraph* graph = call.parameters<cuStreamEndCapture_params>().phGraph)
+        handles::add_creation(call, HandleKind::GRAPH, *graph);
+}
+
 void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
     const CUgraphNodeParams& node = *p.nodeParams;
+    watch_node(node);
     if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) set_steps(p, kernel_steps(node.kernel, node.kernel.kern));
     if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) set_steps(p, copy_steps(node.memcpy.copyParams));
     if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) set_steps(p, memset_steps(node.memset));
@@ -302,6 +324,7 @@ void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
 }
 
 void destroy(Call& call, CUgraphExec handle) {
+    handles::add_destruction(call, HandleKind::EXECUTABLE, handle);
     const std::lock_guard held(state.mutex);
     if (const auto entry = state.executables.extract(handle)) entry.mapped().add_destruction(call);
 }
@@ -344,9 +367,9 @@ void remember_captured_node(uint64_t stream, uint32_t stack) {
 void add_graph_decoders(Decoders& decoders) {
     for (const char* name : {"cuStreamBeginCapture", "cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph",
                              "cuStreamBeginRecaptureToGraph"})
-        decoders[name].succeeded = [](Call&) { captures++; };
+        decoders[name].succeeded = began_capture;
     // A capture that ends in an error stays counted, which only costs a query per call.
-    decoders["cuStreamEndCapture"].succeeded = [](Call&) { captures--; };
+    decoders["cuStreamEndCapture"] = {WITH(cuStreamEndCapture, call.add_to(p.hStream, Op::CAPTURE_END)), ended_capture};
     for (const char* name :
          {"cuGraphInstantiate", "cuGraphInstantiate_v2", "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithParams"})
         decoders[name] = {instantiating, instantiated};
@@ -356,9 +379,14 @@ void add_graph_decoders(Decoders& decoders) {
     ON_SUCCESS(cuGraphLaunch, with_executable(p.hGraph, [&](Executable& graph) { graph.launched(call); }));
     DECODE(cuGraphExecDestroy, destroy(call, p.hGraphExec));
 
+    ON_SUCCESS(cuGraphAddMemcpyNode, watch_copy(*p.copyParams));
+    ON_SUCCESS(cuGraphMemcpyNodeSetParams, watch_copy(*p.nodeParams));
+    ON_SUCCESS(cuGraphAddNode_v2, watch_node(*p.nodeParams));
+    ON_SUCCESS(cuGraphNodeSetParams, watch_node(*p.nodeParams));
+
     ON_SUCCESS(cuGraphExecKernelNodeSetParams, set_steps(p, kernel_steps(*p.nodeParams, nullptr)));
     ON_SUCCESS(cuGraphExecKernelNodeSetParams_v2, set_steps(p, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
-    ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, set_steps(p, copy_steps(*p.copyParams)));
+    ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, watch_copy(*p.copyParams); set_steps(p, copy_steps(*p.copyParams)));
     ON_SUCCESS(cuGraphExecMemsetNodeSetParams, set_steps(p, memset_steps(*p.memsetParams)));
     ON_SUCCESS(cuGraphExecChildGraphNodeSetParams, set_steps(p, child_steps(p.childGraph)));
     ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(p.event))}));

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "core/intern.h"
 #include "core/spool.h"
@@ -83,13 +84,15 @@ const Kernel* describe(CUfunction function, const char* mangled) {
         description += "\n" + std::to_string(kernel.parameters[i].size) + " " + types[i];
     }
 
+    description += '\0' + std::string(mangled && function ? mangled : "");
+
     const std::lock_guard held(state.mutex);
     auto [entry, added] = state.by_description.try_emplace(description, std::move(kernel));
     if (added) {
         Record record{};
         record.op = Op::DEFINE_KERNEL;
         record.handle = entry->second.id = intern::next_id();
-        spool::write_text(record, description.c_str());
+        spool::write(record, description.data(), description.size());
     }
     if (function) state.by_handle[function] = &entry->second;
     return &entry->second;
@@ -117,9 +120,19 @@ void append_argument(Operation& operation, uint16_t index, const char* bytes, si
         memcpy(&value, bytes, size);
         return operation.append(Argument{value, index});
     }
-    for (size_t offset = 0; offset + sizeof value <= size; offset += sizeof value) {
-        memcpy(&value, bytes + offset, sizeof value);
-        if (value >= LOWEST_ADDRESS && value < HIGHEST_ADDRESS) operation.append(Argument{value, index});
+    // The machine code of a kernel says what it does with each word. A deep run sees that for itself.
+    const bool has_masks = !deep::hooks, is_whole = has_masks && size <= LARGEST_WHOLE_STRUCT;
+    uint64_t mask = 0;
+    for (size_t offset = 0, place = 0; offset < size; offset += sizeof value, place = (place + 1) % 32) {
+        const bool is_full = offset + sizeof value <= size;
+        memcpy(&(value = 0), bytes + offset, is_full ? sizeof value : size - offset);
+        const bool is_address = is_full && value >= LOWEST_ADDRESS && value < HIGHEST_ADDRESS;
+        if (is_address || (is_whole && value)) {
+            operation.append(Argument{value, uint16_t(is_address ? index : index | OTHER_WORD)});
+            mask |= 1ull << (is_address ? place : 32 + place);
+        }
+        if (has_masks && (place == 31 || offset + sizeof value >= size))
+            operation.append(Argument{std::exchange(mask, 0), uint16_t(index | WORD_MASK)});
     }
 }
 
@@ -142,6 +155,7 @@ void for_each_pointer(const Operation& launch, Visit visit) {
     for (size_t at = sizeof(Dimensions); at < launch.payload.size(); at += sizeof(Argument)) {
         Argument argument;
         memcpy(&argument, launch.payload.data() + at, sizeof argument);
+        if (argument.parameter & (OTHER_WORD | WORD_MASK)) continue;
         const Kernel::Parameter& parameter = launch.kernel->parameters[argument.parameter];
         if (!parameter.plain_number) visit(argument.value, !parameter.read_only);
     }

@@ -11,6 +11,7 @@
 #include "cuda/driver.h"
 #include "deep/deep.h"
 #include "guard/guard.h"
+#include "guard/host_frees.h"
 
 namespace gpuinspect {
 namespace {
@@ -43,6 +44,7 @@ void add_pinned(Call& call, void** out, size_t& size, unsigned flags) {
 void registered(Call& call, void* address, unsigned flags) {
     const bool special = flags & (CU_MEMHOSTREGISTER_IOMEMORY | CU_MEMHOSTREGISTER_READ_ONLY);
     allocated_on_host(call, word(address), special ? guard::Memory::UNGUARDED : guard::Memory::REGISTERED);
+    host_frees::watch_registered(word(address), call.first().size);
 }
 
 void add_stream_ordered(Call& call, CUdeviceptr* out, size_t size, CUstream stream) {
@@ -74,9 +76,9 @@ void add_array(Call& call, const void* out, const CUDA_ARRAY3D_DESCRIPTOR& shape
 }
 
 void imported(Call& call, CUdeviceptr address) {
-    size_t size = 0;
-    QUERY(cuPointerGetAttribute, &size, CU_POINTER_ATTRIBUTE_RANGE_SIZE, address);
-    add_allocation(call, Origin::IMPORTED, nullptr, size).address = address;
+    Record& record = call.operations.empty() ? add_allocation(call, Origin::IMPORTED, nullptr, 0) : call.first();
+    QUERY(cuPointerGetAttribute, &record.size, CU_POINTER_ATTRIBUTE_RANGE_SIZE, address);
+    record.address = address;
 }
 
 void add_allocators(Decoders& decoders) {
@@ -112,7 +114,8 @@ void add_allocators(Decoders& decoders) {
 void add_frees(Decoders& decoders) {
     DECODE(cuMemFree_v2, add_free(call, Origin::DEVICE, p.dptr); guard::remove_allocation(p.dptr));
     DECODE(cuMemFreeHost, add_free(call, Origin::PINNED, word(p.p)); guard::remove_allocation(word(p.p)));
-    DECODE(cuMemHostUnregister, add_free(call, Origin::REGISTERED, word(p.p)); guard::remove_allocation(word(p.p)));
+    DECODE(cuMemHostUnregister, add_free(call, Origin::REGISTERED, word(p.p)); guard::remove_allocation(word(p.p));
+           host_frees::forget_registered(word(p.p)));
     DECODE(cuMemFreeAsync, Record& record = add_free(call, Origin::STREAM_ORDERED, p.dptr); record.flags |= ASYNC;
            record.stream = call.stream_id(p.hStream); guard::remove_allocation(p.dptr));
     DECODE(cuArrayDestroy, add_free(call, Origin::ARRAY, word(p.hArray)));
@@ -121,11 +124,13 @@ void add_frees(Decoders& decoders) {
 }
 
 void add_other_addresses(Decoders& decoders) {
+    DECODE(cuIpcOpenMemHandle_v2, add_allocation(call, Origin::IMPORTED, p.pdptr, 0).handle = ipc_key(p.handle));
     ON_SUCCESS(cuIpcOpenMemHandle_v2, imported(call, *p.pdptr));
     ON_SUCCESS(cuMemPoolImportPointer, imported(call, *p.ptr_out));
     ON_SUCCESS(cuExternalMemoryGetMappedBuffer, imported(call, *p.devPtr));
     ON_SUCCESS(cuGraphicsResourceGetMappedPointer_v2, if (p.pDevPtr) imported(call, *p.pDevPtr));
-    ON_SUCCESS(cuIpcGetMemHandle, call.add(Op::EXPORT).address = p.dptr);
+    ON_SUCCESS(cuIpcGetMemHandle, Record& record = call.add(Op::EXPORT); record.address = p.dptr;
+               record.handle = ipc_key(*p.pHandle));
     // What a tensor copy writes is as invisible to a deep run as another process's writes are.
     ON_SUCCESS(cuTensorMapEncodeTiled, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));
     ON_SUCCESS(cuTensorMapEncodeIm2col, if (deep::hooks) call.add(Op::EXPORT).address = word(p.globalAddress));

@@ -166,8 +166,10 @@ void add_context_decoders(Decoders& decoders) {
 
 void add_event_decoders(Decoders& decoders) {
     ON_SUCCESS(cuEventCreate, if (p.phEvent) call.add(Op::EVENT_RESET).handle = word(*p.phEvent));
-    ON_SUCCESS(cuIpcOpenEventHandle, call.add(Op::EVENT_RESET, INTERPROCESS).handle = word(*p.phEvent));
-    ON_SUCCESS(cuIpcGetEventHandle, call.add(Op::EVENT_RESET, INTERPROCESS).handle = word(p.event));
+    DECODE(cuIpcOpenEventHandle, call.add(Op::EVENT_RESET, INTERPROCESS).source = ipc_key(p.handle));
+    ON_SUCCESS(cuIpcOpenEventHandle, call.first().handle = word(*p.phEvent));
+    ON_SUCCESS(cuIpcGetEventHandle, Record& record = call.add(Op::EVENT_RESET, INTERPROCESS);
+               record.handle = word(p.event); record.address = ipc_key(*p.pHandle));
     DECODE(cuEventRecord, add_event_step(call, Op::EVENT_RECORD, p.hStream, p.hEvent));
     DECODE(cuEventRecordWithFlags, add_event_step(call, Op::EVENT_RECORD, p.hStream, p.hEvent));
     DECODE(cuStreamWaitEvent, add_event_step(call, Op::STREAM_WAIT_EVENT, p.hStream, p.hEvent));

@@ -36,6 +36,7 @@ _FIELDS: dict[int, tuple[tuple[str, str, int], ...]] = {
     Op.CONTEXT_SET: (("context", "handle", _NUMBER),),
     Op.SET_DEVICE: (("device", "value", _NUMBER),),
     Op.SET_DEVICE_FLAGS: (("flags", "value", _HANDLE),),
+    **dict.fromkeys((Op.HANDLE_CREATE, Op.HANDLE_DESTROY), (("handle", "handle", _HANDLE),)),
     Op.GRAPH_LAUNCH: (("graph", "handle", _NUMBER),),
     **dict.fromkeys(
         (Op.EVENT_RECORD, Op.EVENT_RESET, Op.STREAM_WAIT_EVENT, Op.SYNC_EVENT), (("event", "handle", _HANDLE),)

@@ -1,0 +1,52 @@
+from gpuinspect.analysis.explain.advice import is_python, noun
+from gpuinspect.analysis.model import Access
+from gpuinspect.analysis.rule import Needs, Rule
+from gpuinspect.trace.events import Event
+
+
+class LaunchEscapesCapture(Rule):
+    """During a stream capture, the capturing thread queued work on the graph's buffers on another stream.
+
+    A capture records only its own stream, and those that join it through an event. Other work runs once, there and
+    then, and every replay silently leaves it out. The usual cause is a helper or an extension that launches on the
+    default stream.
+
+    It may be meant as a set-up that runs once, so it is a warning; for a copy or memset that fills a buffer which was
+    allocated during the capture, a note. What CUDA's libraries do with their own buffers is left out.
+    """
+
+    name = "launch-escapes-capture"
+    needs = Needs.HISTORY | Needs.FULL_SIGHT
+    faulty = """
+        cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+        scale<<<grid, block, 0, stream>>>(data);
+        add_bias<<<grid, block>>>(data);
+    """
+    fixed = """
+        cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+        scale<<<grid, block, 0, stream>>>(data);
+        add_bias<<<grid, block, 0, stream>>>(data);
+    """
+
+    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event) -> None:
+        state, work, buffer = self.state, access.work, access.buffer
+        if state.is_library_state(buffer):
+            return
+        stream = state.known_stream(begin)
+        captured_stream = stream.phrase if stream else "another stream"
+        is_set_up = not work.launch and access.writes and buffer.allocated.seq > begin.seq
+        self.report(
+            "note" if is_set_up else "warning",
+            f"a {noun(work)} ran during a capture, and is missing from the graph",
+            [
+                self.tell.work(work, f"has {buffer.describe()} on {work.stream.phrase}, which is not being captured"),
+                self.tell.step(captured, "this call has the same buffer, and is captured"),
+                self.tell.step(begin, f"the capture of {captured_stream} begins here"),
+            ],
+            f"A capture records only {captured_stream} and the streams that wait for its events. This {noun(work)} ran "
+            "once, at once, and no replay repeats it. Whether that is meant is unknown.",
+            "queue it on the capturing stream"
+            + (", which an extension gets from at::cuda::getCurrentCUDAStream()" * is_python(state, work.event))
+            + "; if it should run only once, move it before the capture",
+            buffer,
+        )
