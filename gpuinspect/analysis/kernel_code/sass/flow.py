@@ -9,6 +9,7 @@ from gpuinspect.analysis.kernel_code.sass.elf import INSTRUCTION_SIZE, KernelIma
 from gpuinspect.analysis.kernel_code.sass.instructions import NUMBER, PREDICATE, REGISTER, Instruction
 from gpuinspect.analysis.kernel_code.sass.limits import Deadline, Unanalysable
 from gpuinspect.analysis.kernel_code.sass.opcodes import Kind
+from gpuinspect.analysis.kernel_code.sass.spills import spill_replacements
 
 _MOST_INSTRUCTIONS = 100_000
 _DEEPEST_CALLS = 24
@@ -46,6 +47,7 @@ class _Builder:
             for instruction in code
             if instruction.name in ("MOV", "IMAD", "LEPC") and NUMBER.fullmatch("".join(instruction.sources[-1:]))
         }
+        self._replacements = spill_replacements(image, code)
         self.places = [_Place(0)]
         self._numbers = {_Place(0): 0}
 
@@ -71,7 +73,8 @@ class _Builder:
             return True
         start = max(start for start in self._image.functions.values() if start <= at)
         addresses = {(at + 1) * INSTRUCTION_SIZE, (at + 1 - start) * INSTRUCTION_SIZE}
-        return target != at + 2 and not addresses.isdisjoint(self._loaded_numbers)
+        skips_a_branch = target == at + 2 and self._code[at].guard and self._code[at + 1].name == "BRA"
+        return not skips_a_branch and not addresses.isdisjoint(self._loaded_numbers)
 
     def _number(self, place: _Place) -> int:
         if place not in self._numbers:
@@ -109,7 +112,7 @@ class _Builder:
                     block.next = self._number(_Place(at + 1, returns))
                 return block
             if instruction.guard not in ("!PT", "!UPT"):
-                block.instructions.append(instruction)
+                block.instructions += self._replacements.get(at, (instruction,))
             at += 1
             if at in self._leaders:
                 block.targets = [self._number(_Place(at, returns))]

@@ -49,6 +49,8 @@ class Operands:
             return self.build.inverted(self.half(operand[1:]))
         if operand in ("RZ", "URZ", "SRZ"):
             return ZERO
+        if operand == "SR_LMEMHIOFF":  # the stack's limit, which -G checks; assume that it does not overflow
+            return ZERO
         if operand in _SPECIAL:
             return self.build.leaf(Op.GEOMETRY, _SPECIAL.index(operand))
         return self._register(operand) if REGISTER.fullmatch(operand) else self.from_bank(operand, 4)

@@ -24,6 +24,19 @@ _ANY_PARAMETER, _FROM_MEMORY = 1, 2  # the bits above these stand for four bytes
 _ADDRESS_OF_PARAMETERS = {7: 0x40, 8: 0x40, 9: 0x198, 10: 0x348, 11: 0x348, 12: 0x348}  # where the driver puts it
 _ACCESSES = {Kind.LOAD: Use.READ, Kind.STORE: Use.WRITE, Kind.ATOMIC: Use.ATOMIC}
 _ARGUMENT_REGISTERS = {"vprintf": 4, "malloc": 2, "free": 2, "__assertfail": 0}  # of the driver's own functions
+_ROUNDING_OPCODES = (
+    "FADD",
+    "FMUL",
+    "FFMA",
+    "DADD",
+    "DMUL",
+    "DFMA",
+    "HADD2",
+    "HMUL2",
+    "HFMA2",
+    "MUFU",
+)  # no pointer survives
+_SETS_LOWER_16_BITS = "0x7610"
 _ORDERING_OPCODES = ("ACQBULK", "PREEXIT", "UTMAREDG", "UBLKRED")
 
 
@@ -156,7 +169,11 @@ class _Analysis:
             self._read(operand, instruction.source_width(position), instruction.guard)
             for position, operand in enumerate(instruction.sources)
         ]
-        if instruction.name == "BMOV":  # barrier registers are not followed
+        if instruction.name in _ROUNDING_OPCODES:
+            sources = []
+        elif instruction.name == "PRMT" and instruction.sources[1] == _SETS_LOWER_16_BITS:
+            sources = sources[:1]  # the rest is whatever the register held before
+        elif instruction.name == "BMOV":  # barrier registers are not followed
             self._stored |= _union(map(_union, sources))
         # Operands as wide as the result keep their halves apart.
         width = len(instruction.written)
