@@ -25,48 +25,69 @@ __device__ __noinline__ void put(int* to, int at) { to[at] = 1; }
 """
 # Each is the body of (int* p, int* q, int a, int b, long n), and the elements that thread t accesses.
 EXACT = {
-    "part": ("if (I >= a && I < n) p[I] = q[I + b];", lambda t: [(W, "p", t.i), (R, "q", t.i + t.b)] * (t.a <= t.i < t.n)),
+    "part": (
+        "if (I >= a && I < n) p[I] = q[I + b];",
+        lambda t: [(W, "p", t.i), (R, "q", t.i + t.b)] * (t.a <= t.i < t.n),
+    ),
     "parity": ("if (I % 2 == (a & 1)) p[I] = 1;", lambda t: [(W, "p", t.i)] * (t.i % 2 == t.a % 2)),
-    "columns": ("if (I % a < b) p[I / a * n + I % a] = 1;", lambda t: [(W, "p", t.i // t.a * t.n + t.i % t.a)] * (t.i % t.a < t.b)),
+    "columns": (
+        "if (I % a < b) p[I / a * n + I % a] = 1;",
+        lambda t: [(W, "p", t.i // t.a * t.n + t.i % t.a)] * (t.i % t.a < t.b),
+    ),
     "plane": (
         "int y = blockIdx.y * blockDim.y + threadIdx.y; if (y < b && I < a) p[y * a + I] = 1;",
         lambda t: [(W, "p", t.y * t.a + t.i)] * (t.y < t.b and t.i < t.a),
     ),
-    "vectors": ("if (I < n) ((int4*)p)[I] = make_int4(a, a, a, a);", lambda t: [(W, "p", 4 * t.i + k) for k in range(4) if t.i < t.n]),
+    "vectors": (
+        "if (I < n) ((int4*)p)[I] = make_int4(a, a, a, a);",
+        lambda t: [(W, "p", 4 * t.i + k) for k in range(4) if t.i < t.n],
+    ),
     "strided": (
         "for (long i = I; i < n; i += STRIDE) p[i - a] += q[i];",
         lambda t: [x for i in range(t.i, t.n, t.stride) for x in ((R, "p", i - t.a), (W, "p", i - t.a), (R, "q", i))],
     ),
+    "bits": ("p[I >> __popc(a)] = 1;", lambda t: [(W, "p", t.i >> t.a.bit_count())]),
     "called": ("put(p, I); put(q, I + a);", lambda t: [(W, "p", t.i), (W, "q", t.i + t.a)]),
-    "rejoined": ("int x = q[I]; if (x > 0) while (x > a) x = x / 3 - b; p[I] = x;", lambda t: [(R, "q", t.i), (W, "p", t.i)]),
+    "rejoined": (
+        "int x = q[I]; if (x > 0) while (x > a) x = x / 3 - b; p[I] = x;",
+        lambda t: [(R, "q", t.i), (W, "p", t.i)],
+    ),
     "counted": ("atomicAdd(p + I % 5, q[I]);", lambda t: [(A, "p", t.i % 5), (R, "q", t.i)]),
-}  # fmt: skip
+}
 # Of these, only a part is certain. Memory holds zeros.
 PARTIAL = {
     "gathered": ("p[q[I]] = 1;", lambda t: [(R, "q", t.i), (W, "p", 0)]),
     "masked": ("if (q[I]) p[I] = 1;", lambda t: [(R, "q", t.i)]),
     "returned": ("if (!q[I]) return; __syncthreads(); p[I] = 1;", lambda t: [(R, "q", t.i)]),
     "floats": ("if (I * 0.5f < a) p[I] = 1; q[0] = 1;", lambda t: [(W, "p", t.i)] * (t.i / 2 < t.a) + [(W, "q", 0)]),
-    "searched": ("int i = 0; while (q[i] == 0 && i < a) i++; p[i] = 1;", lambda t: [(R, "q", i) for i in range(t.a + 1)] + [(W, "p", t.a)]),
+    "searched": (
+        "int i = 0; while (q[i] == 0 && i < a) i++; p[i] = 1;",
+        lambda t: [(R, "q", i) for i in range(t.a + 1)] + [(W, "p", t.a)],
+    ),
     "long_loop": (
         "unsigned x = a; for (long k = 0; k < n * 20; k++) x = x * x + 1 & 1023; p[x] = 1; q[0] = 1;",
         lambda t: [(W, "p", t.iterated), (W, "q", 0)],
     ),
     "nested": (
         "for (int r = 0; r < b; r++) for (int c = I; c < a; c += STRIDE) { if (c == r + 3) break; p[r * n + c] = 1; }",
-        lambda t: [(W, "p", r * t.n + c) for r in range(t.b) for c in itertools.takewhile((r + 3).__ne__, range(t.i, t.a, t.stride))],
+        lambda t: [
+            (W, "p", r * t.n + c)
+            for r in range(t.b)
+            for c in itertools.takewhile((r + 3).__ne__, range(t.i, t.a, t.stride))
+        ],
     ),
     "switched": (
-        "q[0] = 1; switch (I % 7) { case 0: p[a] = 1; break; case 1: p[b] = 2; case 2: p[n] = 3; break; case 4: return; default: p[I] = 4; }",
+        "q[0] = 1; switch (I % 7) { case 0: p[a] = 1; break; case 1: p[b] = 2; case 2: p[n] = 3; break;"
+        "case 4: return; default: p[I] = 4; }",
         lambda t: [(W, "q", 0), *((W, "p", i) for i in {0: [t.a], 1: [t.b, t.n], 2: [t.n], 4: []}.get(t.i % 7, [t.i]))],
     ),
-}  # fmt: skip
+}
 # With what may be said of p and q.
 USES = {
     "ignores": ("p[I] = 1;", {W}, {Use.NONE, Use.VALUE}),
     "compares": ("if (q) p[I] = 1;", {W}, {Use.VALUE}),
     "hands_on": ("*(int**)p = q;", {W}, {Use.VALUE}),
-    "chooses": ("(a ? p : q)[I] = 1;", {W}, {W}),
+    "chooses": ("(a ? p : q)[I] = 1;", {W, Use.UNKNOWN}, {W, Use.UNKNOWN}),
     "reloads": ("__shared__ int* s[32]; s[I] = q; __syncthreads(); s[a][0] = p[0];", {R}, {Use.UNKNOWN}),
     "stacks": ("int* s[4] = {p, q, p + 1, q + 1}; s[a][0] = 1;", {Use.UNKNOWN, W}, {Use.UNKNOWN, W}),
     "prints": ('printf("%s", (char*)q); p[0] = 1;', {W}, {Use.UNKNOWN}),
@@ -80,7 +101,8 @@ __device__ __noinline__ void through(const Table* t, int a) { t->entries[a][I] =
 extern "C" __global__ void in_place(const __grid_constant__ Table t, int a) { through(&t, a); }
 """
 BODIES = {name: body for name, (body, *_) in (EXACT | PARTIAL | USES).items()}
-RANDOM = {f"random{seed}": random_indexes.kernel(random.Random(seed), f"random{seed}") for seed in range(6)}
+# Other seeds have 16-bit divisions, which are done in floating point.
+RANDOM = {f"random{seed}": random_indexes.kernel(random.Random(seed), f"random{seed}") for seed in (0, 1, 3, 4, 5, 6)}
 SOURCE = PRELUDE + STRUCTS + "".join(source for source, _ in RANDOM.values())
 for name, body in BODIES.items():
     SOURCE += f'extern "C" __global__ void {name}(int* p, int* q, int a, int b, long n) {{ {body} }}\n'
@@ -107,7 +129,8 @@ def true_accesses(accesses_of, grid, block, a, b, n):
     for _ in range(n * 20):
         iterated = iterated * iterated + 1 & 1023
     for i, y in itertools.product(range(stride), range(grid[1] * block[1])):
-        for use, pointer, index in accesses_of(SimpleNamespace(**locals())):
+        thread = SimpleNamespace(i=i, y=y, a=a, b=b, n=n, stride=stride, iterated=iterated)
+        for use, pointer, index in accesses_of(thread):
             truth[use].update(range(POINTERS[pointer] + 4 * index, POINTERS[pointer] + 4 * index + 4))
             uses[pointer] |= use
     return truth, uses

@@ -61,6 +61,7 @@ _ARITHMETIC: dict[Op, Callable[..., NDArray[Any]]] = {
     Op.HIGH: lambda a: a >> _HALF,
     Op.PAIR: lambda low, high: low | high << _HALF,
     Op.SIGN_EXTEND: lambda a: a.astype(np.int32),
+    Op.COUNT_BITS: np.bitwise_count,
     Op.LESS: np.less,
     Op.LESS_SIGNED: lambda a, b: a.view(np.int64) < b.view(np.int64),
     Op.EQUAL: np.equal,

@@ -35,6 +35,7 @@ class Op(enum.Enum):
     HIGH = "H"
     PAIR = "P"  # of a low and a high half
     SIGN_EXTEND = "x"  # of the low half
+    COUNT_BITS = "n"
     LESS = "<"
     LESS_SIGNED = "("
     EQUAL = "="
@@ -66,7 +67,7 @@ _SHAPES: dict[Op, tuple[int, tuple[int, ...]]] = {
     Op.GEOMETRY: (0, (12,)),
     Op.SELECT: (3, ()),
     Op.RECIPROCAL: (1, (65,)),
-    **dict.fromkeys((Op.LOW, Op.HIGH, Op.SIGN_EXTEND, Op.NOT, Op.CARRIED), (1, ())),
+    **dict.fromkeys((Op.LOW, Op.HIGH, Op.SIGN_EXTEND, Op.COUNT_BITS, Op.NOT, Op.CARRIED), (1, ())),
     **dict.fromkeys(ACCESSES, (2, (2**64, LARGEST_ACCESS + 1))),
 }
 MOST_LOOP_VARIABLES = 64

@@ -92,6 +92,11 @@ def absolute(read: Operands, instruction: Instruction) -> Results:
     return [build.select(is_positive, value, build.low(build.apply(Op.SUBTRACT, ZERO, value)))], []
 
 
+def count_bits(read: Operands, instruction: Instruction) -> Results:
+    (operand,) = instruction.sources
+    return [read.build.apply(Op.COUNT_BITS, read.half(operand))], []
+
+
 # Integer division starts from an estimate in floating point: I2F.RP, MUFU.RCP, an addition and F2I. Only that whole
 # sequence is followed. Its first two results are steps that evaluate as unknown, and remember the divisor.
 _ROUNDED_UP, _INVERSE = (1,), (2,)

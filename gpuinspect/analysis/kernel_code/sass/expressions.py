@@ -101,6 +101,8 @@ class Expressions:
         match op:
             case Op.LOW:
                 return 32
+            case Op.COUNT_BITS:
+                return 7
             case Op.HIGH:
                 return bits[0] - 32
             case Op.AND:

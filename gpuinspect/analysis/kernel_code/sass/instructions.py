@@ -22,7 +22,7 @@ _VECTOR_TYPE = re.compile(r"B?F(16|32)x(\d)")
 
 class BankOperand(NamedTuple):
     bank: int
-    index: str | None  # a register
+    register: str | None  # is added to the offset
     offset: int
 
 
@@ -99,6 +99,8 @@ class Instruction:
                 return 2 if self.has("S64", "U64") else 1
         if self.kind in (Kind.MATRIX, Kind.TEXTURE):
             return 2 if self.kind is Kind.MATRIX else 1
+        if self.has("CAST"):  # it says only whether it swapped
+            return 1
         return 2 if self.has("WIDE") else max(1, self.size // 4)
 
     def source_width(self, position: int) -> int:
@@ -106,11 +108,13 @@ class Instruction:
             case "IMAD" | "IMUL":
                 return 2 if position == 2 and self.has("WIDE", "HI") else 1
             case "F2F" | "F2I" | "I2F":
-                return 2 if _PAIRS.intersection(self.modifiers[-1:] if self.name == "F2F" else self.modifiers) else 1
+                return 2 if self.has(*_PAIRS) else 1
             case "DSETP":
                 return 2
             case "STSM":
                 return 4
+            case "ATOM" | "ATOMG" | "ATOMS":
+                return max(1, self.size // 4)
         return self.result_width
 
     @functools.cached_property
@@ -129,8 +133,10 @@ class Instruction:
             changed = registers(self.result, int(shape[1]) // 2 if shape else 128 if "G" in self.name else 8)
         elif self.kind is Kind.TEXTURE:
             changed = registers(self.result, 4) + registers(self.sources[0], 4)
-        elif self.name == "SYNCS":
+        elif self.name == "SYNCS" or self.has("CAST"):
             changed = registers(self.result, 2)
+        elif self.name == "LDSM" and not self.has("M88", "MT88"):
+            changed = registers(self.result, 4)
         elif self.name == "R2P":
             changed = tuple(f"{self.sources[0].removesuffix('R')}{index}" for index in range(7))
         return changed + tuple(flag for flag in self.flags if not flag.endswith("T"))
@@ -149,7 +155,7 @@ def parse(guard: str, opcode: str, operand_text: str, symbol: str | None = None)
     name, kind = classify(first)
     operands = [operand.strip() for operand in operand_text.replace(".reuse", "").split(",") if operand.strip()]
     result, flags = "", []
-    if kind not in (Kind.CONTROL, Kind.UNKNOWN):
+    if kind not in (Kind.CONTROL, Kind.UNKNOWN) and name != "BREAK":
         # A vote's last predicate is its input.
         flags = _take_predicates(operands, 1 if name == "VOTE" else 2)
         writes_register = kind not in _WITHOUT_REGISTER_RESULT

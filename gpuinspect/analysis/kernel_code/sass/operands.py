@@ -81,7 +81,7 @@ class Operands:
     def from_bank(self, operand: str, size: int, skip: int = 0) -> Value:
         """Up to four bytes of constant memory."""
         bank = bank_operand(operand) if operand.startswith("c[") and operand.endswith("]") else None
-        index = self.build.number(self.half(bank.index or "RZ")) if bank else None
+        index = self.build.number(self.half(bank.register or "RZ")) if bank else None
         if not bank or bank.bank != 0 or index is None:
             return UNKNOWN
         key = index + bank.offset + skip, size

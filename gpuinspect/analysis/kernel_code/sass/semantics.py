@@ -123,15 +123,16 @@ def _select(read: Operands, instruction: Instruction) -> Results:
 
 def _extreme(read: Operands, instruction: Instruction) -> Results:
     build, operands = read.build, list(instruction.sources)
-    if instruction.name != "VIADDMNMX" and len(operands) == 4 and operands[-1] in ("!PT", "!UPT"):
+    if instruction.name == "IMNMX" and len(operands) == 4 and operands[-1] in ("!PT", "!UPT"):
         operands.pop()
     wants_least = read.predicate(operands.pop())
     values = [*map(read.whole if instruction.size == 8 else read.half, operands)]
     if instruction.name == "VIADDMNMX":
         values[:2] = [build.low(build.sum(*values[:2]))]
-    first, second = values
-    is_less = _less(build, instruction, first, second)
-    value = build.select(wants_least, build.select(is_less, first, second), build.select(is_less, second, first))
+    value, *others = values
+    for other in others:
+        is_less = _less(build, instruction, value, other)
+        value = build.select(wants_least, build.select(is_less, value, other), build.select(is_less, other, value))
     return halves(read, value) if instruction.size == 8 else [value], []
 
 
@@ -181,6 +182,7 @@ _MEANINGS: dict[str, tuple[Callable[[Operands, Instruction], Results], set[str]]
         ("IMAD IMUL", arithmetic.multiply_add, "MOV SHL IADD U32 WIDE HI X"),
         ("LEA", arithmetic.shift_add, "HI X SX32"),
         ("IABS", arithmetic.absolute, ""),
+        ("POPC", arithmetic.count_bits, ""),
         ("I2F", arithmetic.to_float, "RP U32 U64"),
         ("MUFU", arithmetic.inverse, "RCP"),
         ("F2I", arithmetic.to_integer, "FTZ NTZ TRUNC U32 U64"),
@@ -189,7 +191,7 @@ _MEANINGS: dict[str, tuple[Callable[[Operands, Instruction], Results], set[str]]
         ("PLOP3", _predicate_logic, "LUT"),
         ("ISETP", _compare, "LT LE GT GE EQ NE AND OR XOR EX U32 S32 U64 S64"),
         ("SEL", _select, "64"),
-        ("IMNMX VIMNMX VIADDMNMX", _extreme, "U32 S32 U64 S64"),
+        ("IMNMX VIMNMX VIMNMX3 VIADDMNMX", _extreme, "U32 S32 U64 S64"),
         ("PRMT", _permute, ""),
         ("SGXT", _extend, "U32"),
         ("P2R", _save_predicates, ""),

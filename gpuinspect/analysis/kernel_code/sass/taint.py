@@ -24,18 +24,8 @@ _ANY_PARAMETER, _FROM_MEMORY = 1, 2  # the bits above these stand for four bytes
 _ADDRESS_OF_PARAMETERS = {7: 0x40, 8: 0x40, 9: 0x198, 10: 0x348, 11: 0x348, 12: 0x348}  # where the driver puts it
 _ACCESSES = {Kind.LOAD: Use.READ, Kind.STORE: Use.WRITE, Kind.ATOMIC: Use.ATOMIC}
 _ARGUMENT_REGISTERS = {"vprintf": 4, "malloc": 2, "free": 2, "__assertfail": 0}  # of the driver's own functions
-_ROUNDING_OPCODES = (
-    "FADD",
-    "FMUL",
-    "FFMA",
-    "DADD",
-    "DMUL",
-    "DFMA",
-    "HADD2",
-    "HMUL2",
-    "HFMA2",
-    "MUFU",
-)  # no pointer survives
+# No pointer survives these.
+_ROUNDING_OPCODES = ("FADD", "FMUL", "FFMA", "DADD", "DMUL", "DFMA", "HADD2", "HMUL2", "HFMA2", "MUFU")
 _SETS_LOWER_16_BITS = "0x7610"
 _ORDERING_OPCODES = ("ACQBULK", "PREEXIT", "UTMAREDG", "UBLKRED")
 
@@ -46,8 +36,10 @@ def _union(taints: Iterable[Taint]) -> Taint:
 
 def _orders_memory(instruction: Instruction) -> bool:
     """Narrower scopes reach no other kernel, and -G ends every kernel with a fence of scope VC."""
-    if instruction.name == "MEMBAR" or instruction.kind in (Kind.LOAD, Kind.STORE):
-        return instruction.has("GPU", "SYS", "MMIO") and (instruction.name == "MEMBAR" or not instruction.has("WEAK"))
+    if instruction.name == "MEMBAR":
+        return not instruction.has("CTA", "SM", "VC")
+    if instruction.kind in (Kind.LOAD, Kind.STORE):
+        return instruction.has("STRONG", "MMIO") and not instruction.has("CTA", "SM")
     return instruction.kind in (Kind.ATOMIC, Kind.UNKNOWN) or instruction.name in _ORDERING_OPCODES
 
 
@@ -110,7 +102,7 @@ class _Analysis:
         if bank := bank_operand(operand):
             if bank.bank != 0:
                 return [0] * width
-            index = self._state.constants.get(bank.index) if bank.index else 0
+            index = self._state.constants.get(bank.register) if bank.register else 0
             if isinstance(index, int):
                 taints = [self._bytes((index + bank.offset) // 4 * 4 + 4 * lane, 4) for lane in range(width)]
             else:
@@ -144,7 +136,7 @@ class _Analysis:
         elif kind in _ACCESSES and addresses:
             self._access(_ACCESSES[kind], addresses[-1], guard)
             if kind is not Kind.LOAD:
-                self._stored |= self._everything_in(data, min(instruction.result_width, 4), guard)
+                self._stored |= self._everything_in(data, min(instruction.source_width(0), 4), guard)
         elif kind in (Kind.ON_CHIP_LOAD, Kind.ON_CHIP_STORE, Kind.TEXTURE):
             self._stored |= self._everything_in(data, instruction.source_width(0), guard)
             if kind is Kind.TEXTURE or instruction.name.startswith("SU"):
@@ -190,7 +182,7 @@ class _Analysis:
         if not values or NUMBER.fullmatch(values[0]):
             return int(values[0], 16) if values else 0
         if (bank := bank_operand(values[0])) and bank.bank == 4:
-            index = self._state.constants.get(bank.index) if bank.index else 0
+            index = self._state.constants.get(bank.register) if bank.register else 0
             return self._image.imports.get(index + bank.offset) if isinstance(index, int) else None
         return self._state.constants.get(values[0])
 
