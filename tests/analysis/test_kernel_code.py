@@ -95,7 +95,7 @@ USES = {
     "polls": ("while (!*(volatile int*)q); p[0] = 1;", {W}, {R}),
 }
 STRUCTS = """
-extern "C" __global__ void pair(char c, Pair s) { s.first[I + c] = s.second[I]; }
+extern "C" __global__ void pair(char c, Pair s, int* p) { s.first[I + c] = s.second[I] + *p; }
 extern "C" __global__ void indexed(Table t, int a) { t.entries[a][I] = 1; }
 __device__ __noinline__ void through(const Table* t, int a) { t->entries[a][I] = 1; }
 extern "C" __global__ void in_place(const __grid_constant__ Table t, int a) { through(&t, a); }
@@ -179,6 +179,7 @@ def test_pointers_in_structs(kernels, is_debug_build):
         *members,
         Use.UNKNOWN,
     ]
+    assert kernels["pair"].use(2) == R
     assert {kernels[name].use(0, 24) for name in ("indexed", "in_place")} == {Use.UNKNOWN}
 
 

@@ -20,6 +20,7 @@ __all__ = ["CubinFolder", "NoDisassembler"]
 _SECONDS_FOR_A_NAME = 8.0
 _MOST_VARIANTS = 4
 _MOST_COPIES = 64
+_GIVING_UP = (Unanalysable, LookupError, ValueError)  # the last two for operands of a form never seen
 
 
 def _analyse(image: KernelImage, deadline: Deadline) -> KernelFacts:
@@ -27,7 +28,7 @@ def _analyse(image: KernelImage, deadline: Deadline) -> KernelFacts:
     uses, synchronizes = possible_uses(image, flow, deadline)
     try:
         return KernelFacts(uses, synchronizes, certain_accesses(image, flow, deadline))
-    except Unanalysable:
+    except _GIVING_UP:
         return KernelFacts(uses, synchronizes)
 
 
@@ -55,7 +56,7 @@ class CubinFolder:
             if key not in self._answers:
                 try:
                     self._answers[key] = self._common_facts(mangled_name, files)
-                except Unanalysable:
+                except _GIVING_UP:
                     self._answers[key] = None
             return self._answers[key]
 

@@ -104,7 +104,7 @@ class _Analysis:
                 return [0] * width
             index = self._state.constants.get(bank.register) if bank.register else 0
             if isinstance(index, int):
-                taints = [self._bytes((index + bank.offset) // 4 * 4 + 4 * lane, 4) for lane in range(width)]
+                taints = [self._bytes((index + bank.offset) % 2**16 // 4 * 4 + 4 * lane, 4) for lane in range(width)]
             else:
                 taints = [_ANY_PARAMETER] * width
             self._loaded |= _union(taints)
@@ -174,17 +174,23 @@ class _Analysis:
 
     def _constant(self, instruction: Instruction) -> int | str | None:
         """-G reads each parameter through an index register, and calls go through bank 4."""
-        values = [operand for operand in instruction.sources if operand not in ("RZ", "URZ")]
-        is_move = instruction.name in ("MOV", "LDC") or (instruction.name == "IADD3" and not instruction.modifiers)
-        is_move |= instruction.has("MOV") and instruction.sources[0] == "RZ"
-        if not is_move or len(values) > 1 or instruction.symbol:
+        is_sum = instruction.name in ("IADD", "IADD3", "VIADD") and not instruction.modifiers
+        is_move = instruction.name in ("MOV", "LDC") or (instruction.has("MOV") and instruction.sources[0] == "RZ")
+        if not (is_sum or is_move) or instruction.symbol:
             return None
-        if not values or NUMBER.fullmatch(values[0]):
-            return int(values[0], 16) if values else 0
-        if (bank := bank_operand(values[0])) and bank.bank == 4:
+        values = [self._constant_in(operand) for operand in instruction.sources if operand not in ("RZ", "URZ")]
+        if len(values) == 1:
+            return values[0]
+        numbers = [value for value in values if isinstance(value, int)]
+        return sum(numbers) % 2**32 if len(numbers) == len(values) and (is_sum or not values) else None
+
+    def _constant_in(self, operand: str) -> int | str | None:
+        if NUMBER.fullmatch(operand):
+            return int(operand, 16) % 2**32
+        if (bank := bank_operand(operand)) and bank.bank == 4:
             index = self._state.constants.get(bank.register) if bank.register else 0
             return self._image.imports.get(index + bank.offset) if isinstance(index, int) else None
-        return self._state.constants.get(values[0])
+        return self._state.constants.get(operand)
 
     def _foreign_call(self, instruction: Instruction) -> None:
         callee = instruction.symbol or self._state.constants.get(instruction.sources[0].split()[0])
