@@ -52,12 +52,17 @@ EXACT = {
         "int x = q[I]; if (x > 0) while (x > a) x = x / 3 - b; p[I] = x;",
         lambda t: [(R, "q", t.i), (W, "p", t.i)],
     ),
+    "either_way": (
+        "if (I >= n) return; if (q[I] > a) p[I] = q[I] / b; else p[I] = 0;",
+        lambda t: [(R, "q", t.i), (W, "p", t.i)] * (t.i < t.n),
+    ),
     "counted": ("atomicAdd(p + I % 5, q[I]);", lambda t: [(A, "p", t.i % 5), (R, "q", t.i)]),
 }
 # Of these, only a part is certain. Memory holds zeros.
 PARTIAL = {
     "gathered": ("p[q[I]] = 1;", lambda t: [(R, "q", t.i), (W, "p", 0)]),
     "masked": ("if (q[I]) p[I] = 1;", lambda t: [(R, "q", t.i)]),
+    "one_way": ("if (q[I]) p[I] = 1; else p[I + 999] = 2;", lambda t: [(R, "q", t.i), (W, "p", t.i + 999)]),
     "returned": ("if (!q[I]) return; __syncthreads(); p[I] = 1;", lambda t: [(R, "q", t.i)]),
     "floats": ("if (I * 0.5f < a) p[I] = 1; q[0] = 1;", lambda t: [(W, "p", t.i)] * (t.i / 2 < t.a) + [(W, "q", 0)]),
     "searched": (

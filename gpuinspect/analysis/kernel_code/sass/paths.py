@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from gpuinspect.analysis.kernel_code.sass.either_way import Access, BlockAccesses, accesses_either_way
 from gpuinspect.analysis.kernel_code.sass.elf import KernelImage
 from gpuinspect.analysis.kernel_code.sass.expressions import FALSE, TRUE, UNKNOWN, Expressions, Value
 from gpuinspect.analysis.kernel_code.sass.flow import Block, Flow
@@ -44,14 +45,17 @@ class _Executor:
         self._may_end = 0  # the blocks after which the thread may have ended, or been lost sight of
 
     def run(self, order: list[int | Loop]) -> None:
+        executed: dict[int, BlockAccesses] = {}
         for item in order:
             self._deadline.check()
             if arrivals := self._waiting.pop(item.head if isinstance(item, Loop) else item, None):
                 path = self._reconverged(self._joined(arrivals))
                 if isinstance(item, Loop):
                     self._run_loop(item, path)
-                else:
-                    self._run_block(self._flow[item], path)
+                elif made := self._run_block(self._flow[item], path):
+                    executed[item] = made
+        for step in accesses_either_way(executed):
+            self.build.append(step)
 
     def _joined(self, paths: list[_Path]) -> _Path:
         if len(paths) == 1:
@@ -88,20 +92,23 @@ class _Executor:
         condition, choice = self._entries[(origins & -origins).bit_length() - 1]
         return replace(path, condition=condition, choice=choice)
 
-    def _run_block(self, block: Block, path: _Path) -> None:
+    def _run_block(self, block: Block, path: _Path) -> BlockAccesses | None:
         build, read, bit = self.build, self._read, 1 << len(self._entries)
         self._entries.append((path.condition, path.choice))
         always, perhaps = path.passed_always | bit, path.passed_perhaps | bit
         read.registers, condition = dict(path.registers), path.condition
+        made = BlockAccesses(block, condition)
         for instruction in block.instructions:
             read.guard = TRUE
             read.guard = read.predicate(instruction.guard or "PT")
             if instruction.kind in (Kind.UNKNOWN, Kind.CONTROL):  # it may change anything, or never come back
                 self._may_end |= perhaps
-                return
+                return None
             if instruction.kind in _ACCESSES:
-                self._record_access(instruction, build.both(condition, read.guard))
+                self._record_access(instruction, made)
             execute(read, instruction)
+            for name in instruction.clobbered:
+                made.forget_guard(name)
         read.guard = TRUE
         jumps = UNKNOWN if block.conditions is None else TRUE
         for predicate in block.conditions or ():
@@ -115,22 +122,27 @@ class _Executor:
                 self._waiting[target].append(
                     _Path(build.both(condition, choice), read.registers, latest, always, perhaps)
                 )
+        return made
 
-    def _record_access(self, instruction: Instruction, condition: Value) -> None:
+    def _record_access(self, instruction: Instruction, made: BlockAccesses) -> None:
         addresses = [operand for operand in instruction.sources if "[" in operand]
         predicates = [operand for operand in instruction.sources if PREDICATE.fullmatch(operand)]
         # A further predicate, or zero filling, may keep a load from reading.
         is_partial = instruction.has("ZFILL") or (instruction.flags and instruction.kind is Kind.LOAD)
         if not addresses or is_partial or instruction.symbol or not instruction.has("E"):
             return
+        base, offset = self._read.address(addresses[-1])
+        if base == UNKNOWN or self.build.number(base) is not None:
+            return
+        access = Access(_ACCESSES[instruction.kind], base, offset & ALL_BITS, instruction.size)
+        condition = self.build.both(made.condition, self._read.guard)
         for predicate in predicates:
             holds = self._read.predicate(predicate) if instruction.name == "LDGSTS" else UNKNOWN
             condition = self.build.both(condition, holds)
-        base, offset = self._read.address(addresses[-1])
-        if base != UNKNOWN and self.build.number(base) is None:
-            self.build.append(
-                Step(_ACCESSES[instruction.kind], (condition, base), (offset & ALL_BITS, instruction.size))
-            )
+        self.build.append(access.step(condition))
+        # Under a guard that may be known, the address was simplified by assuming it.
+        if not predicates and self._read.guard in (TRUE, UNKNOWN):
+            made.add(instruction.guard, access)
 
     def _run_loop(self, loop: Loop, path: _Path) -> None:
         build, first_block = self.build, len(self._entries)
@@ -150,8 +162,8 @@ class _Executor:
             if name in changed
         }
         waiting_before = {target: len(paths) for target, paths in self._waiting.items()}
-        self._run_block(self._flow[loop.head], replace(path, registers=path.registers | variables))
-        self.run(loop.body[1:])
+        self._waiting[loop.head].append(replace(path, registers=path.registers | variables))
+        self.run(loop.body)
 
         turns = self._waiting.pop(loop.head, [])
         if turns and variables:
