@@ -11,6 +11,7 @@ import random_indexes
 from compiled_kernels import bytes_in, compile_to, facts_of_all, needs_compiler
 
 from gpuinspect.analysis.kernel_code.facts import KernelFacts, LaunchValues, Use
+from gpuinspect.analysis.kernel_code.sass.instructions import parse
 
 pytestmark = needs_compiler
 R, W, A = Use.READ, Use.WRITE, Use.ATOMIC
@@ -201,3 +202,15 @@ def test_a_large_grid_is_sampled_from_end_to_end(kernels):
     written = kernels["part"].touches(launch_of(grid, block, [*POINTERS.values(), 3, 0, count]))[W]
     assert (written.starts[0], written.ends[-1]) == (POINTERS["p"] + 12, POINTERS["p"] + 4 * count)
     assert 8 <= len(written.starts) <= 64
+
+
+@pytest.mark.parametrize(
+    ("opcode", "older", "newer"),
+    [
+        ("LDG.E", "R2[R14.64]", "R2,[R14.64]"),
+        ("LDGSTS.E.128", "desc[UR16][R20.64],!P0[R59+0x7800]", "[R59+0x7800],desc[UR16][R20.64],!P0"),
+        ("LDGSTS.E.128", "[R20.64][R59]", "[R59],[R20.64]"),
+    ],
+)
+def test_an_older_disassembler_means_the_same(opcode, older, newer):
+    assert parse("", opcode, older) == parse("", opcode, newer)

@@ -14,6 +14,7 @@ REGISTER = re.compile(r"(?<![A-Za-z_])(U?R)(\d+)")
 NUMBER = re.compile(r"-?0x[0-9a-f]+")
 _BANK = re.compile(r"c\[(0x\w+)\]\[(U?R\w+)?\+?(-?0x\w+)?\]")
 _ADDRESS = re.compile(r"\[(?:(R\w+)(\.64|\.U32)?)?\+?(?:(UR\w+)(?:\.64)?)?\+?(-?0x\w+)?\]$")
+_MISSING_COMMA = re.compile(r"\b(U?[RP](?:\d+|Z|T))\[")
 _WITHOUT_REGISTER_RESULT = (Kind.COMPARISON, Kind.ON_CHIP_STORE, Kind.STORE, Kind.INERT, Kind.CONTROL)
 _PAIRS = frozenset({"64", "U64", "S64", "F64"})
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, **dict.fromkeys(_PAIRS, 8), "128": 16, "256": 32}
@@ -149,11 +150,21 @@ def _take_predicates(operands: list[str], most: int) -> list[str]:
     return taken
 
 
+def _operands(name: str, text: str) -> list[str]:
+    """nvdisasm 13.1 leaves out the comma before a load's address, and puts LDGSTS's first operand last."""
+    text = text.replace(".reuse", "")
+    if name == "LDGSTS" and sum("[" in operand for operand in _MISSING_COMMA.sub("", text).split(",")) < 2:
+        rest, _, shared_address = text.rpartition("[")
+        text = f"[{shared_address},{rest}"
+    operands = [operand.strip() for operand in _MISSING_COMMA.sub(r"\1,[", text).split(",")]
+    return [operand for operand in operands if operand]
+
+
 @functools.lru_cache(maxsize=8192)
 def parse(guard: str, opcode: str, operand_text: str, symbol: str | None = None) -> Instruction:
     first, *modifiers = opcode.split(".")
     name, kind = classify(first)
-    operands = [operand.strip() for operand in operand_text.replace(".reuse", "").split(",") if operand.strip()]
+    operands = _operands(name, operand_text)
     result, flags = "", []
     if kind not in (Kind.CONTROL, Kind.UNKNOWN) and name != "BREAK":
         # A vote's last predicate is its input.
@@ -164,6 +175,8 @@ def parse(guard: str, opcode: str, operand_text: str, symbol: str | None = None)
             flags += _take_predicates(operands, 1 if name == "VOTE" else 2)
     if kind in (Kind.TEXTURE, Kind.LOAD, Kind.STORE, Kind.ATOMIC, Kind.CONTROL) and name != "EXIT" and not operands:
         kind = kind if name == "BPT" else Kind.UNKNOWN
+    if name in ("LD", "LDG", "LDS", "LDL", "LDSM") and not (result and operands):
+        kind = Kind.UNKNOWN
     guard = guard.removeprefix("@")
     guard = "" if guard in ("PT", "UPT") else guard
     return Instruction(guard, name, kind, tuple(modifiers), result, tuple(flags), tuple(operands), symbol)

@@ -141,7 +141,11 @@ class _Analysis:
             self._stored |= self._everything_in(data, instruction.source_width(0), guard)
             if kind is Kind.TEXTURE or instruction.name.startswith("SU"):
                 self._loaded |= _ANY_PARAMETER  # the handle may be named by its place
-        elif instruction.name == "UBLKCP" and instruction.modifiers[:2] in (("G", "S"), ("S", "G")):
+        elif (
+            instruction.name == "UBLKCP"
+            and len(addresses) == 2
+            and instruction.modifiers[:2] in (("G", "S"), ("S", "G"))
+        ):
             stores = instruction.modifiers[0] == "G"
             self._access(Use.WRITE if stores else Use.READ, addresses[0 if stores else 1], guard)
         elif instruction.name == "CALL":
