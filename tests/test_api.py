@@ -90,7 +90,7 @@ def test_mistakes_raise_the_public_error(tmp_path):
     with pytest.raises(gpuinspect.GpuInspectError, match="missing"):
         gpuinspect.open_trace(tmp_path / "missing")
     with pytest.raises(gpuinspect.GpuInspectError, match="the tables are allocations"):
-        opened("pipeline").table("events")
+        opened("pipeline").table("nothing")
 
 
 def test_importing_the_package_loads_nothing_heavy():

@@ -73,6 +73,8 @@ class Kernel:
     @property
     def short_name(self) -> str:
         """Without return type, namespaces and template arguments."""
+        if wrapped := re.match(r"void cutlass::Kernel2?<(\w+)>", self.name):  # the same for all of its kernels
+            return wrapped[1]
         depth, plain = 0, ""
         for letter in re.sub(r"\[abi:[^]]*]", "", self.name):
             depth += letter in "<("

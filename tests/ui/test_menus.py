@@ -79,10 +79,10 @@ def test_comparing_with_another_tab_or_a_file(user, up_to_date, entry):
 
 def test_the_toolbar_filters_the_tables_of_its_own_tab(user, qtbot):
     user.open("null_out_parameter")
-    workspace, box = user.open("pipeline"), user.window.menus.filter
+    workspace, box = user.open("pipeline"), user.window.menus.search.text
     qtbot.keyClicks(box, "mapped")
     user.wait(lambda: workspace.allocations.model.rowCount() == 2)
-    assert workspace.transfers.filter.text() == "mapped"
+    user.wait(lambda: workspace.transfers.filter.text() == "mapped")
     user.click_recording(1)
     assert not box.text() and not user.window.workspace.allocations.filter.text()
 

@@ -17,6 +17,8 @@ _IN_PANES = {
         ("Drag", "Measure a stretch of time"),
         ("Middle drag", "Zoom to a stretch"),
         ("Click on the ruler", "Turn every pane back to that moment"),
+        ("P", "Turn every pane back to the peak of memory"),
+        ("Click a name, a pin", "Fold lanes; keep one at the top"),
         ("F", "Fit all the activity"),
         ("Z", "Zoom to what is selected"),
         ("L", "Follow a running program"),

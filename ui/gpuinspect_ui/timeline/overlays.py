@@ -102,7 +102,6 @@ class Overlays:
         painter.restore()
 
     def paint_arrows(self, painter: QPainter) -> None:
-        self.paint_matches(painter)  # beneath them
         colours = theme.colours
         for arrow in self.call_arrows():
             self._paint_arrow(painter, arrow, QPen(faded(colours.muted, 0.75), 1))

@@ -264,6 +264,7 @@ class TimelineView(QAbstractScrollArea):
             painter.setPen(QPen(QColor(theme.colours.tone(finding.severity)), 1, Qt.PenStyle.DashLine))
             painter.drawLine(QLineF(scale.x(finding.time), 0, scale.x(finding.time), self.height()))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        overlays.paint_matches(painter)
         overlays.paint_arrows(painter)
         if finding:
             overlays.paint_race(painter, finding)
