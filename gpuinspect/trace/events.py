@@ -116,6 +116,8 @@ class ProbeKind(IntEnum):
     EARLY_READ = 2
     SPILL_UP = 3
     SPILL_DOWN = 4
+    OUTSIDE_SHARED = 5
+    OUTSIDE_LOCAL = 6
 
 
 class Flag:
@@ -149,6 +151,8 @@ class Flag:
     FORKED = 1 << 8
     DOUBTFUL = 1 << 9
     FAULTED = 1 << 9
+    SAMPLED = 1 << 9
+    MISSED = 1 << 7
 
 
 FIRST_EVENT = Op.CONTEXT_CREATE
@@ -168,6 +172,7 @@ ARGUMENT = struct.Struct("<QH")
 ACCESSED_EXTENT = struct.Struct("<3QIHH")
 SHORTAGE = struct.Struct("<3Q")  # a pool's refusal: free and total bytes, and its limit or 0
 POSITION = struct.Struct("<6I")
+ON_CHIP_BOUNDS = struct.Struct("<3I")
 
 
 def names_a_module(ops: Any) -> Any:

@@ -96,6 +96,8 @@ enum Flag : uint16_t {
     FAULTED = 1 << 9,        // footprints of launches that were in flight when the context was lost
     DOUBTFUL = 1 << 9,       // host accesses whose baseline something other than the kernel may have outdated;
                              // kernel accesses to an address that the driver could not be asked about
+    SAMPLED = 1 << 9,        // launches under --deep-first, checked inside or not
+    MISSED = 1 << 7,         // those of them that were due for a check, when the patch could not be put back
     FORKED = 1 << 8,         // calls in a child that was forked after CUDA had started
 };
 
@@ -199,10 +201,17 @@ enum class ProbeKind : uint8_t {
     EARLY_READ = 2,  // of bytes that neither the launch nor, it seems, anything before it has written
     SPILL_UP = 3,    // to the first byte of a buffer, by a launch that also touched the last byte of the one below
     SPILL_DOWN = 4,
+    OUTSIDE_SHARED = 5,  // the block's shared memory
+    OUTSIDE_LOCAL = 6,   // the thread's stack
 };
 // Its payload.
 struct Position {
     uint32_t block[3], thread[3];
+};
+// For shared and local memory these follow. Like the access's address, they are offsets in the GPU's window for it.
+struct OnChipBounds {
+    uint32_t begin, end;
+    uint32_t reach;  // where the launch's furthest access to shared memory ended, or 0
 };
 
 struct AccessPayload {

@@ -19,6 +19,7 @@ struct Operation {
     Record record{};
     std::vector<uint8_t> payload;
     const Kernel* kernel = nullptr;
+    CUfunction function = nullptr;  // of a launch; it may be a CUkernel
     CUgraphNode node = nullptr;
     std::vector<guard::Claim> claims;
     bool is_for_guard_only = false;  // a step of a graph's replay, which is not written

@@ -177,6 +177,7 @@ void add_configured_launch(Call& call) {
 void describe_launch(Operation& operation, CUfunction function, const char* mangled_name, const Dimensions& dimensions,
                      void** arguments, void** extra) {
     const Kernel& kernel = *(operation.kernel = find(function, mangled_name));
+    operation.function = function;
     operation.record.handle = kernel.id;
     operation.append(dimensions);
     if (!kernel.layout_known) operation.record.flags |= UNSEEN;
