@@ -250,6 +250,11 @@ class Access(NamedTuple):
     atomic: bool = False
 
     @property
+    def is_recalled(self) -> bool:
+        """Under `--deep-first`: these are the bytes that earlier launches like this one used."""
+        return bool(self.work.signature and not self.parameter and not self.work.event.value)
+
+    @property
     def signals(self) -> bool:
         """Whether the bytes are meant to be shared while the kernel runs."""
         parameter = self.given_as or self.parameter

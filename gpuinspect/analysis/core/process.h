@@ -9,6 +9,7 @@
 
 #include "address_space.h"
 #include "incidents.h"
+#include "lessons.h"
 #include "table.h"
 
 namespace gpuinspect::core {
@@ -241,6 +242,7 @@ class Process {
     bool has_pointers_in_symbols_ = false, is_deep_ = false, blocking_calls_finish_ = false;
     Work* observed_ = nullptr;  // while Python looks at its footprint
     uint64_t opaque_before_observed_ = 0;
+    Lessons lessons_;
     std::vector<Access> scratch_accesses_;
     std::vector<uint64_t> scratch_ids_;
 

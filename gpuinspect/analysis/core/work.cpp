@@ -58,9 +58,13 @@ void Process::queue_launch(const Event& event) {
     resolve_arguments(*work, kernel);
     if (event.value) {
         is_deep_ = true;
+        const std::vector<Access> given = work->accesses;
         observed_ = work.get();
         incidents_.send("footprint", work);  // Python replies with `observe`
         observed_ = nullptr;
+        if (event.flags & SAMPLED) lessons_.learn(*work, given);
+    } else if (event.flags & SAMPLED) {
+        lessons_.recall(*work, kernel);
     }
     check(work);
     write_row(*work);

@@ -96,6 +96,9 @@ class StreamRace(Rule):
             severity, cause = "note", f"{cause} They seem to synchronize through a flag, which cannot be checked."
         elif earlier.writes and later.writes and _changes_nothing(first, second):
             severity, cause = "note", f"{cause} Both write the same bytes, so the order may not matter."
+        elif earlier.is_recalled or later.is_recalled:
+            severity = "warning"
+            cause += " The bytes are those of earlier launches like it: --deep-first no longer checked the kernel."
         if _is_staged_upload(first):
             severity, cause = "note", f"{reason.cause} Only the last staged piece can be late, by microseconds."
         what, shared = buffer.describe(), later.extent.first_shared_byte(earlier.extent)
@@ -137,7 +140,7 @@ class StreamRace(Rule):
             return
         is_torch = self.state.catalog.name(block.pool) == "PyTorch"
         self.report(
-            "warning" if earlier.parameter else "error",
+            "warning" if earlier.parameter or earlier.is_recalled else "error",
             f"a pool reused a block while a {noun(first)} on another stream still had it",
             [
                 self.tell.work(work, f"fills {block.describe()} on {work.stream.phrase}"),
