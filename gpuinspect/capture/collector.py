@@ -80,6 +80,7 @@ def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connec
             driver=nvml.driver,
             host_guard=launch.host_guard,
             deep=launch.deep,
+            deep_first=launch.deep_first,
             analysis_version=ANALYSIS_VERSION,
         )
         symbolizer = stack.enter_context(closing(Symbolizer()))

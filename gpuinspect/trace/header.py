@@ -23,6 +23,7 @@ class Manifest:
     driver: str = ""
     host_guard: bool = True
     deep: bool = False  # accesses inside kernels were checked, so GPU times are absent or not representative
+    deep_first: int = 0  # only so many launches of each kernel and shape were; 0 for all
     source: str = ""  # the kind of file that it was imported from, as "PyTorch memory snapshot"
     # What that file cannot hold, as "topic: reason". The topics are allocations, transfers, kernels, calls, contexts,
     # stacks, output, nvml and checks.

@@ -119,6 +119,8 @@ def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | 
             note = "This file does not say which buffers a kernel used."
         elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
             note = "Only its arguments are known. A deep run shows what it reads and writes."
+        elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and recording.manifest.deep_first:
+            note = "Only its arguments are known: --deep-first checks only a kernel's first launches."
     elif work["op"] == Op.GRAPH_LAUNCH:
         facts, verbs = facts | _graph_facts(recording, work["graph"]), _graph_verbs(recording, work["graph"])
         note = "The replay was timed as a whole, so its nodes have no times of their own."

@@ -44,7 +44,8 @@ class FindingCommands(QObject):
         recording = snapshot.recording
         self._chosen = (recording, finding) if finding else None
         location = recording.catalog.location(finding.places[0].stack) if finding else None
-        can_go_deeper = not recording.manifest.deep and not recording.manifest.source
+        manifest = recording.manifest
+        can_go_deeper = (manifest.deep_first or not manifest.deep) and not manifest.source
         self.copy.setEnabled(bool(finding))
         self.open.setEnabled(bool(location and location.line))
         self.suppress.setEnabled(bool(finding and finding.severity in SEVERITIES))

@@ -30,7 +30,7 @@ class RunCommands(Commands):
             self.shell.run(request.deepened() if deep else request)
         elif document.snapshot:  # nothing that a file says is run unseen
             form = LaunchForm.of_trace(document.snapshot.recording.manifest)
-            self._open_dialog(replace(form, deep=deep or form.deep), _FROM_A_FILE)
+            self._open_dialog(replace(form, deep=True, deep_first="") if deep else form, _FROM_A_FILE)
 
     def change(self) -> None:
         """The command of a run that did not start."""
