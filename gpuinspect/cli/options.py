@@ -47,6 +47,12 @@ def _event_count(text: str) -> int:
     return int(text)
 
 
+def _launch_count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of launches from 1 up")
+    return int(text)
+
+
 def _pattern(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the regular expression is empty; --deep checks every kernel")
@@ -67,6 +73,8 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--deep", action="store_true", help="check every memory access inside kernels; slower")
     help_text = "--deep, for only the kernels whose names match as with `grep -E`"
     parser.add_argument("--deep-kernels", type=_pattern, metavar="REGEX", help=help_text)
+    help_text = "--deep, for only the first N launches of each kernel with each shape and set of buffer sizes"
+    parser.add_argument("--deep-first", type=_launch_count, metavar="N", help=help_text)
     help_text = f"keep at most this many events, the most recent; all are checked (default: {DEFAULT_MAX_EVENTS})"
     parser.add_argument("--max-events", type=_event_count, default=DEFAULT_MAX_EVENTS, metavar="N", help=help_text)
     parser.add_argument(
@@ -78,7 +86,7 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
 
 
 def is_deep(options: argparse.Namespace) -> bool:
-    return bool(options.deep or options.deep_kernels)
+    return bool(options.deep or options.deep_kernels or options.deep_first)
 
 
 def launch_flags(options: argparse.Namespace) -> list[str]:
@@ -94,6 +102,7 @@ def launch_flags(options: argparse.Namespace) -> list[str]:
         *option("--python", options.python or ""),
         *(flag for flag, given in switches.items() if given),
         *option("--deep-kernels", options.deep_kernels or ""),
+        *option("--deep-first", str(options.deep_first or "")),
         *option("--timeout", str(options.timeout or "").removesuffix(".0")),
         *option("--max-events", str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else ""),
     ]

@@ -57,6 +57,7 @@ def main(options: argparse.Namespace) -> int:
         supervised=options.supervised,
         deep=shared.is_deep(options),
         deep_kernels=options.deep_kernels or "",
+        deep_first=options.deep_first or 0,
         max_events=options.max_events,
     )
     outcome = record(Job(launch, options.output, partial(_conclude, options, suppressions)), inherited)

@@ -41,3 +41,19 @@ def test_kernels_are_matched_as_by_grep(cli):
         assert request(f"--deep-kernels {pattern} -- ./program").options == ("--deep-kernels", pattern)
     for pattern in (r"add_\d+", "(?i)add", "(add"):
         assert "grep -E" in cli("record", "-o", "out", "--deep-kernels", pattern, "--", "true").refusal()
+
+
+def test_deep_first_takes_a_positive_number_and_implies_deep(cli):
+    sampled = request("--ssh host work.py:step --deep-first=3 --native")
+    assert (sampled.options, sampled.is_deep) == (("--native", "--deep-first", "3"), True)
+    assert sampled.deepened().options == ("--native", "--deep")
+    for count in ("0", "-1", "2.5", "x", "", "9" * 30):
+        assert "number of launches" in cli("record", "-o", "out", f"--deep-first={count}", "--", "true").refusal()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the recorder matches with glibc")
+def test_the_recorder_can_read_the_patterns_for_libraries():
+    from gpuinspect.analysis.libraries import Role
+    from gpuinspect.capture.toolkit.deep import is_pattern, module_pattern
+
+    assert all(is_pattern(module_pattern(roles)) for roles in (Role.OWN_KERNELS, Role.CUDA | Role.TOOL))

@@ -80,6 +80,16 @@ def test_options_that_do_not_apply_are_left_out():
         replace(form, deep=True, deep_kernels="(").request()
 
 
+def test_deep_checks_all_launches_or_the_first():
+    form = LaunchForm("./program", deep=True, deep_first="3")
+    assert form.request().options == ("--deep-first", "3")
+    assert LaunchForm.of_request(form.request()) == form
+    assert replace(form, deep_first="").request().options == ("--deep",)
+    assert replace(form, deep=False).request().options == ()
+    with pytest.raises(GpuInspectError, match="number of launches"):
+        replace(form, deep_first="0").request()
+
+
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(WORDS, max_size=4), WORDS, WORDS)
 def test_a_shell_reads_the_equivalent_command_as_the_same_run(arguments, folder, value):

@@ -6,14 +6,17 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuinspect.analysis.deep.reorder_buffer import Observation
+from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Access, Buffer, Extent, Work
 from gpuinspect.analysis.state import ProcessState
 from gpuinspect.trace import cuda_errors
-from gpuinspect.trace.events import POSITION, Event, Flag, Origin, ProbeKind
+from gpuinspect.trace.events import ON_CHIP_BOUNDS, POSITION, Event, Flag, Origin, ProbeKind
 from gpuinspect.trace.schema import Kind
 
 _ALIGNMENT = 512  # of the driver and of pools: this close to a buffer there is nothing else
 _NEARBY, _VECTOR = 4096, 16
+_WINDOW = 1 << 24
+_ADDRESS_FAULTS = (cuda_errors.ILLEGAL_ADDRESS, 714, 717)  # also a stack error, and an invalid address space
 _ROWS_BY_CHANCE = 16  # small buffers of one size are evenly spaced too
 
 
@@ -24,6 +27,8 @@ class ViolationKind(Enum):
     WILD = auto()
     MISALIGNED = auto()
     UNINITIALIZED = auto()  # unless something else has written there
+    OUTSIDE_SHARED = auto()
+    OUTSIDE_LOCAL = auto()
 
 
 class BadAccess(NamedTuple):
@@ -35,6 +40,23 @@ class BadAccess(NamedTuple):
     faults: bool = False
     neighbour: Buffer | None = None  # the live buffer that an overrun hit
     reach: int = 0  # how far an overrun goes, if that is known
+
+
+class OnChipBounds(NamedTuple):
+    """Of a block's shared memory or a thread's stack. They and the access's address are offsets in one window."""
+
+    begin: int
+    end: int
+    reach: int  # where the launch's furthest access to shared memory ended, or 0
+
+    @staticmethod
+    def of(access: Event) -> OnChipBounds:
+        return OnChipBounds(*ON_CHIP_BOUNDS.unpack_from(access.payload, POSITION.size))
+
+    def offset_of(self, access: Event) -> int:
+        """From `begin`. A negative index wraps around the window."""
+        wraps = access.value == ProbeKind.OUTSIDE_SHARED and access.address >= _WINDOW // 2
+        return access.address - _WINDOW * wraps - self.begin
 
 
 class Footprint(NamedTuple):
@@ -67,10 +89,12 @@ class BadAccesses:
             ProbeKind.EARLY_READ: self._early_read,
             ProbeKind.SPILL_UP: self._spill,
             ProbeKind.SPILL_DOWN: self._spill,
+            ProbeKind.OUTSIDE_SHARED: self._on_chip,
+            ProbeKind.OUTSIDE_LOCAL: self._on_chip,
         }
         found: dict[tuple[ViolationKind, Buffer | None], BadAccess] = {}
         for event in self._observation.accesses:
-            judge = judges.get(event.value) if len(event.payload) == POSITION.size else None  # type: ignore[call-overload]
+            judge = judges.get(event.value) if len(event.payload) >= POSITION.size else None  # type: ignore[call-overload]
             if judge and (bad := judge(event)):
                 known = found.get((bad.kind, bad.buffer))
                 if not known or (event.flags & Flag.WRITE) > (known.event.flags & Flag.WRITE):
@@ -86,6 +110,20 @@ class BadAccesses:
 
     def _misaligned(self, event: Event) -> BadAccess:
         return BadAccess(ViolationKind.MISALIGNED, event, self._state.memory.resolve(event.address)[0], faults=True)
+
+    def _on_chip(self, event: Event) -> BadAccess | None:
+        if len(event.payload) < POSITION.size + ON_CHIP_BOUNDS.size:
+            return None
+        state, work = self._state, self._work
+        faults = self._observation.footprint.value in _ADDRESS_FAULTS
+        # Tiled kernels load whole fragments, and discard what lies outside.
+        is_tiled = state.is_framework_kernel(work) or state.passes_through(work.origin, Role.TILES)
+        if is_tiled and not event.flags & Flag.WRITE and not faults:
+            return None
+        is_shared = event.value == ProbeKind.OUTSIDE_SHARED
+        return BadAccess(
+            ViolationKind.OUTSIDE_SHARED if is_shared else ViolationKind.OUTSIDE_LOCAL, event, None, faults
+        )
 
     def _early_read(self, event: Event) -> BadAccess | None:
         buffer = self._state.memory.resolve(event.address)[0]

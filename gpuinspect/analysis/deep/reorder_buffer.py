@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpuinspect.analysis.deep.coverage import Coverage
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.trace.catalog import Catalog
 from gpuinspect.trace.events import Event, Flag, Op, ProbeKind
@@ -40,9 +41,11 @@ class ReorderBuffer:
         self._accesses: dict[int, list[Event]] = {}
         self._passed: dict[int, Event] = {}  # launches that went ahead without their footprint
         self._last_news = 0
+        self._coverage = Coverage(catalog, findings)
 
     def add(self, events: pa.Table) -> pa.Table:
         """The events that can be checked now."""
+        self._coverage.add(events)
         ops = events["op"].to_numpy()
         is_news = (ops == Op.KERNEL_ACCESS) | (ops == Op.FOOTPRINT)
         is_numbered = (ops == Op.LAUNCH) & (events["value"].to_numpy() != 0)
@@ -67,6 +70,7 @@ class ReorderBuffer:
             self._last_news = time  # those queued behind it get their own time
             return True
 
+        self._coverage.tell()
         return self._release(is_overdue)
 
     def _add_footprint(self, event: Event) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuinspect.analysis.deep.bad_accesses import BadAccess, ViolationKind
+from gpuinspect.analysis.deep.bad_accesses import BadAccess, OnChipBounds, ViolationKind
 from gpuinspect.analysis.kernel_code.signatures import shape
 from gpuinspect.analysis.model import Buffer, Operand, Work
 from gpuinspect.analysis.state import ProcessState
@@ -49,6 +49,17 @@ def _where(event: Event, buffer: Buffer | None) -> str:
         distance = "just" if before == event.size else f"starting {exact_bytes(before)}"
         return f"{distance} before the start of {buffer.describe()}"
     return f"at byte {event.address - buffer.address:,} of {buffer.describe()}"
+
+
+def _where_on_chip(bad: BadAccess) -> str:
+    if bad.kind not in (ViolationKind.OUTSIDE_SHARED, ViolationKind.OUTSIDE_LOCAL):
+        return ""
+    bounds = OnChipBounds.of(bad.event)
+    offset, size = bounds.offset_of(bad.event), bounds.end - bounds.begin
+    if bad.kind is ViolationKind.OUTSIDE_SHARED:
+        return f"at byte {offset:,} of shared memory, of which the block has {exact_bytes(size)}"
+    distance = f"starting {exact_bytes(offset - size)}" if offset > size else "just"
+    return f"{distance} past the end of the thread's local memory"
 
 
 def what_is_at(operand: Operand) -> str:
@@ -116,10 +127,10 @@ class StoryBuilder:
 
     def bad_access(self, work: Work, bad: BadAccess) -> list[Place]:
         """The launch, and the line inside the kernel if it has lines."""
-        event, position = bad.event, POSITION.unpack(bad.event.payload)
+        event, position = bad.event, POSITION.unpack_from(bad.event.payload)
         verb = "writes" if event.flags & Flag.WRITE and bad.kind is not ViolationKind.UNINITIALIZED else "reads"
         who = f"block {shape(position[:3], 0)}, thread {shape(position[3:], 0)}"
-        detail = f"{verb} {exact_bytes(event.size)} {_where(event, bad.buffer)}, in {who}"
+        detail = f"{verb} {exact_bytes(event.size)} {_where_on_chip(bad) or _where(event, bad.buffer)}, in {who}"
         launch = self.work(work, detail + (", and the GPU faults" if bad.faults else ""))
         inside = [replace(launch, label="the access is here, in the kernel", stack=event.node_stack)]
         return [launch, *(inside if event.node_stack else []), *self.node(work)]

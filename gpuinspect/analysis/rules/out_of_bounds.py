@@ -1,6 +1,6 @@
 import math
 
-from gpuinspect.analysis.deep.bad_accesses import BadAccess, Footprint, ViolationKind
+from gpuinspect.analysis.deep.bad_accesses import BadAccess, Footprint, OnChipBounds, ViolationKind
 from gpuinspect.analysis.explain.story_builder import exact_bytes
 from gpuinspect.analysis.libraries import Role
 from gpuinspect.analysis.model import Buffer, Operand, Work
@@ -12,6 +12,10 @@ _OPEN_ENDED = (Origin.VIRTUAL, Origin.REGISTERED, Origin.IMPORTED, Origin.SYMBOL
 _NEARBY = 4096
 
 
+def _verb(access: Event) -> str:
+    return "writes" if access.flags & Flag.WRITE else "reads"
+
+
 class OutOfBounds(Rule):
     """A copy, a memset or a kernel reaches past the end of its buffer.
 
@@ -21,6 +25,9 @@ class OutOfBounds(Rule):
     Accesses inside kernels are seen with `--deep`: usually a grid that was rounded up, with no test of the index. An
     overrun from one pool block into the very next is told from the kernel's arguments. If that neighbour is an argument
     too, it is a warning.
+
+    `--deep` also holds your kernels to the block's shared memory, static and dynamic together, and to the end of the
+    thread's local memory. An overrun from one such array into the next is not seen.
     """
 
     name = "out-of-bounds"
@@ -40,6 +47,10 @@ class OutOfBounds(Rule):
         for bad in footprint.bad_accesses:
             if bad.kind in (ViolationKind.OVERRUN, ViolationKind.LIKELY_OVERRUN) and bad.buffer:
                 self._report_kernel(work, bad, bad.buffer)
+            elif bad.kind is ViolationKind.OUTSIDE_SHARED:
+                self._report_shared(work, bad)
+            elif bad.kind is ViolationKind.OUTSIDE_LOCAL:
+                self._report_local(work, bad)
 
     def on_out_of_range(self, work: Work, operand: Operand) -> None:
         if not (buffer := operand.live) or buffer.origin in _OPEN_ENDED:
@@ -89,11 +100,44 @@ class OutOfBounds(Rule):
             )
         self.report(
             "error" if bad.kind is ViolationKind.OVERRUN else "warning",
-            f"a kernel {'writes' if event.flags & Flag.WRITE else 'reads'} {edge} of a buffer",
+            f"a kernel {_verb(event)} {edge} of a buffer",
             places,
             " ".join(cause),
             fix,
             buffer,
+        )
+
+    def _report_shared(self, work: Work, bad: BadAccess) -> None:
+        assert work.launch is not None
+        event, bounds, dynamic = bad.event, OnChipBounds.of(bad.event), work.launch.shared_bytes
+        offset, size = bounds.offset_of(event), bounds.end - bounds.begin
+        static, reach = max(size - dynamic, 0), max(bounds.reach - bounds.begin, offset + event.size)
+        asked = f"asks for {exact_bytes(dynamic) if dynamic else 'no bytes'} of dynamic shared memory"
+        cause = [f"The launch {asked}" + (f", and the kernel declares {exact_bytes(static)}." if static else ".")]
+        if offset < 0:
+            fix = "check the lowest index that the kernel computes, as for the neighbour of a block's first thread"
+        else:
+            cause.append(f"Its accesses need {'at least ' * (not bounds.reach)}{exact_bytes(reach)} in all.")
+            enough = f"launch it with at least {exact_bytes(reach - static)} of dynamic shared memory"
+            fix = f"{enough}, or check the index in the kernel"
+            if static and not dynamic:
+                fix = f"check the index against the __shared__ array's size; if it is extern, {enough}"
+            elif dynamic and (reach - static) / dynamic in (2, 4, 8, 16):
+                cause.append(f"The dynamic part must be {(reach - static) // dynamic} times as large: is it a count?")
+                fix = f"give its size in bytes, not in elements: {enough}"
+        if not bad.faults:
+            cause.append("The GPU does not fault, since it sets aside more than was asked for.")
+        edge = "before the start" if offset < 0 else "past the end"
+        message = f"a kernel {_verb(event)} {edge} of its shared memory"
+        self.report("error", message, self.tell.bad_access(work, bad), " ".join(cause), fix)
+
+    def _report_local(self, work: Work, bad: BadAccess) -> None:
+        self.report(
+            "error",
+            f"a kernel {_verb(bad.event)} past the end of its local memory",
+            self.tell.bad_access(work, bad),
+            "An array that is declared in a kernel lies on the thread's stack, and this access is beyond all of that.",
+            "check the index against the size of the local array, or make the array larger",
         )
 
     def _report(self, event: Event, operand: Operand, buffer: Buffer) -> bool:

@@ -32,6 +32,7 @@ class Launch:
     supervised: bool = False
     deep: bool = False
     deep_kernels: str = ""  # a regular expression; empty for every kernel
+    deep_first: int = 0  # how many launches of each shape are checked; 0 for all
     max_events: int = 0  # how many the trace keeps; 0 for all
 
 
@@ -53,7 +54,7 @@ def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     }
     environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
     if launch.deep:
-        environment |= deep.environment(spool_folder, launch.deep_kernels)
+        environment |= deep.environment(spool_folder, launch.deep_kernels, launch.deep_first)
     if not launch.pools:
         environment |= _WITHOUT_POOLS
     if launch.native_stacks:

@@ -67,4 +67,10 @@ class RunRequest:
         return any(word.startswith("--deep") for word in self.options)
 
     def deepened(self) -> RunRequest:
-        return self if self.is_deep else replace(self, options=(*self.options, "--deep"))
+        """With every launch checked."""
+        options = self.options
+        if "--deep-first" in options:
+            at = options.index("--deep-first")
+            options = (*options[:at], *options[at + 2 :])
+        request = replace(self, options=options)
+        return request if request.is_deep else replace(self, options=(*options, "--deep"))

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from gpuinspect import recorder
+from gpuinspect.analysis.libraries import LIBRARIES, Role
 from gpuinspect.capture.toolkit.device_code import cubins
 from gpuinspect.capture.toolkit.libraries import library_folders
 from gpuinspect.capture.toolkit.nvml import Nvml
@@ -16,6 +17,7 @@ from gpuinspect.capture.toolkit.versions import DEFAULT_MAJOR, usable_major
 from gpuinspect.errors import GpuInspectError
 
 _OLDEST_ARCHITECTURE = 70  # for __match_any_sync
+_TRITON_LOADER = r"/cuda_utils(\.cpython-[^/]*)?\.so$"  # its compiler lays out shared memory, not its user
 _REG_EXTENDED, _REGEX_BYTES = 1, 256
 
 
@@ -94,7 +96,13 @@ def prepare() -> tuple[Path, dict[str, bytes]]:
     return sanitizer, code
 
 
-def environment(folder: Path, pattern: str) -> dict[str, str]:
+def module_pattern(roles: Role) -> str:
+    """For libc's regular expressions, which have no \\d."""
+    patterns = (library.module for library in LIBRARIES if library.module and library.roles & roles)
+    return "|".join(patterns).replace(r"[.\d]", "[.0-9]")
+
+
+def environment(folder: Path, pattern: str, first: int) -> dict[str, str]:
     """Puts the device code into the folder, where the recorder looks for it."""
     try:
         sanitizer, code = prepare()
@@ -105,5 +113,9 @@ def environment(folder: Path, pattern: str) -> dict[str, str]:
     return {
         "GPUINSPECT_DEEP": str(folder),
         "GPUINSPECT_SANITIZER": str(sanitizer),
+        "GPUINSPECT_DEEP_FIRST": str(first),
+        # Who loads a module decides whether its shared memory is checked.
+        "GPUINSPECT_DEEP_CUDA": module_pattern(Role.CUDA | Role.TOOL),
+        "GPUINSPECT_DEEP_LIBRARIES": f"{module_pattern(Role.OWN_KERNELS)}|{_TRITON_LOADER}",
         **({"GPUINSPECT_DEEP_KERNELS": pattern} if pattern else {}),
     }

@@ -47,12 +47,14 @@ void Footprint::add(const Item& item, bool doubtful) {
     const Kind kind = kind_of(item);
     if (kind == RUN || kind == SCATTERED) runs.push_back(item);
     if (kind == FIRST_BYTE || kind == LAST_BYTE) edges.push_back(item);
+    if (kind == OUTSIDE_SHARED || kind == OUTSIDE_LOCAL) on_chip.push_back(item);
+    if (kind == DONE) shared_reach = item.address;
     if (kind == STRAY) write_access(item, ProbeKind::STRAY, doubtful ? DOUBTFUL : 0);
     if (kind == MISALIGNED) write_access(item, ProbeKind::MISALIGNED);
     if (kind == EARLY_READ) write_access(item, ProbeKind::EARLY_READ);
 }
 
-void Footprint::write_access(const Item& item, ProbeKind kind, uint16_t flags) const {
+void Footprint::write_access(const Item& item, ProbeKind kind, uint16_t flags, const OnChipBounds* bounds) const {
     Record record{};
     record.op = Op::KERNEL_ACCESS;
     record.flags = flags | (mode_of(item) == READ ? 0 : WRITE);
@@ -65,7 +67,25 @@ void Footprint::write_access(const Item& item, ProbeKind kind, uint16_t flags) c
     record.node_stack = code ? modules::stack_at(*code, pc_of(item)) : 0;
     const Position position{{item.block_x, item.block_yz & 0xffff, item.block_yz >> 16},
                             {item.thread_xyz & 1023, item.thread_xyz >> 10 & 1023, item.thread_xyz >> 20}};
-    spool::write(record, &position, sizeof position);
+    const struct {
+        Position position;
+        OnChipBounds bounds;
+    } payload{position, bounds ? *bounds : OnChipBounds{}};
+    spool::write(record, &payload, bounds ? sizeof payload : sizeof position);
+}
+
+void Footprint::write_on_chip(const Item& reported) const {
+    Item item = reported;
+    OnChipBounds bounds{0, u32(item.address >> 32), 0};
+    item.address = u32(item.address);
+    if (kind_of(item) == OUTSIDE_LOCAL) return write_access(item, ProbeKind::OUTSIDE_LOCAL, 0, &bounds);
+    if (!code || !code->shared) return;
+    bounds = {code->shared_begin, bounds.end, shared_reach};
+    // Should the driver give the kernel more than its cubin says, that is no overrun.
+    bounds.end += std::max(0, int(bounds.begin) + code->static_shared_bytes - int(code->shared->static_end));
+    const bool is_before = item.address < bounds.begin && !code->shared->uses_reserved;
+    if (is_before || item.address + (item.detail >> SIZE_SHIFT) > bounds.end)
+        write_access(item, ProbeKind::OUTSIDE_SHARED, 0, &bounds);
 }
 
 bool Footprint::is_argument(const Range& range) const {
@@ -123,6 +143,7 @@ std::vector<AccessedExtent> Footprint::extents() {
 
 void Footprint::finish(uint16_t flags, int fault) {
     write_spills();
+    for (const Item& item : on_chip) write_on_chip(item);
     const std::vector<AccessedExtent> found = extents();
     // What a kernel reached through other memory is in use too.
     for (const AccessedExtent& extent : found)

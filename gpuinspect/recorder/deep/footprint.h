@@ -22,7 +22,8 @@ struct Footprint {
     const Range* table;
     size_t table_size;
     std::shared_ptr<const KernelCode> code = nullptr;  // null unless the launch ran under the patch
-    std::vector<Item> runs = {}, edges = {};
+    std::vector<Item> runs = {}, edges = {}, on_chip = {};
+    u32 shared_reach = 0;
 
     // `doubtful`: a stray access that may be to memory of the driver's.
     void add(const Item& item, bool doubtful);
@@ -30,7 +31,8 @@ struct Footprint {
     void finish(uint16_t flags, int fault);
 
   private:
-    void write_access(const Item& item, ProbeKind kind, uint16_t flags = 0) const;
+    void write_access(const Item& item, ProbeKind kind, uint16_t flags = 0, const OnChipBounds* bounds = nullptr) const;
+    void write_on_chip(const Item& reported) const;
     void write_spills() const;
     bool is_argument(const Range& range) const;
     std::vector<AccessedExtent> extents();

@@ -16,7 +16,9 @@
 #include "cuda/decode/kernels.h"
 #include "cuda/driver.h"
 #include "footprint.h"
+#include "idle.h"
 #include "ranges.h"
+#include "sampling.h"
 #include "workspace.h"
 
 namespace gpuinspect::deep::launches {
@@ -91,10 +93,8 @@ void receive(Held& held, Watched& watched, bool has_stopped = false) {
         const u32 id = item.tag & ID_MASK;
         const auto found = watched.pending.find(id);
         if (found == watched.pending.end()) continue;
-        if (kind_of(item) == DONE)
-            finish(watched, id, item.detail == INCOMPLETE ? PARTIAL : 0);
-        else
-            footprint_of(*found->second, id).add(item, !may_ask);
+        footprint_of(*found->second, id).add(item, !may_ask);
+        if (kind_of(item) == DONE) finish(watched, id, item.detail == INCOMPLETE ? PARTIAL : 0);
     }
 }
 
@@ -308,6 +308,11 @@ void before(Call& call, CUcontext context) {
         if (operation.record.op == Op::COPY || operation.record.op == Op::MEMSET)
             ranges::mark_used(operation.record.address);
         if (is_watched(operation)) launches.push_back(&operation);
+        if (operation.record.op == Op::LAUNCH && sampling::is_on()) operation.record.flags |= SAMPLED;
+    }
+    if (sampling::is_on() && context) {
+        idle::enter(call, context);
+        if (!launches.empty() && !sampling::choose(context, launches)) launches.clear();
     }
     if (!launches.empty() && context) begin_batch(call, context, launches);
     for (const Operation& operation : call.operations)
@@ -318,6 +323,7 @@ void before(Call& call, CUcontext context) {
 void after(Call& call, int result) {
     if (process::is_forked_child()) return;
     if (open_batch) end_batch();
+    idle::leave();
     for (const Operation& operation : call.operations)
         if (const Record& record = operation.record; !result && !(record.flags & VOID))
             if (record.flags & NODE ? record.op == Op::FREE : record.op == Op::ALLOCATE || record.op == Op::ALIAS)
@@ -339,9 +345,11 @@ const void* attach(CUcontext context, CUgraphNode node, std::shared_ptr<const Ke
     const std::lock_guard held(state.mutex);
     Footprint* footprint = context == batch.context ? find_footprint(batch, node, code->readable_name) : nullptr;
     if (!footprint) return nullptr;
+    const uint64_t tag = code->shared ? code->shared->static_end + 1 : 0;
     footprint->code = std::move(code);
     batch.attached = footprint;
-    return batch.staging.device + (footprint - batch.footprints.data()) * sizeof(Launch);
+    const char* header = batch.staging.device + (footprint - batch.footprints.data()) * sizeof(Launch);
+    return reinterpret_cast<const void*>(word(header) | tag << STATIC_END_SHIFT);
 }
 
 void detach() {

@@ -5,8 +5,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "shared_layout.h"
 
 namespace gpuinspect::deep {
 
@@ -17,18 +20,30 @@ struct KernelCode {
     std::string readable_name;
     CUmodule module;
     std::shared_ptr<Cubin> cubin;  // null without line information
+    CUfunction function;
+    std::optional<SharedLayout> shared;  // none if its shared memory is not checked
+    uint32_t shared_begin;
     mutable std::atomic<uint64_t> begin{0}, size{0};
+    mutable std::atomic<int> static_shared_bytes{-1};  // as the driver counts them
 };
 
 namespace modules {
 
-void loaded(CUcontext context, CUmodule module, std::string_view cubin);
+void loaded(CUcontext context, CUmodule module, CUlibrary library, std::string_view cubin);
 void unloading(CUmodule module);
 void forget_context(CUcontext context);
 
+// For --deep-first. Null if the kernel's module is not loaded yet, or cannot be patched.
+CUmodule holder_of(CUcontext context, CUfunction function);
+bool has_patch(CUmodule module);
+// Counts a launch that needs the patch or does not. True once so many in a row have not that it should come off.
+bool has_outlived_patch(CUmodule module, bool is_needed);
+// Only while the context is idle, since the driver would wait for that.
+void set_patch(CUmodule module, bool on);
+
 // Whether --deep-kernels includes it.
 bool is_selected(const std::string& readable_name);
-// Null if it could not be patched. The driver holds locks while it announces a launch, so the rest has to wait.
+// Null without the patch. The driver holds locks while it announces a launch, so the rest has to wait.
 std::shared_ptr<const KernelCode> patched_kernel(CUmodule module, CUfunction function, const char* name);
 void locate(const KernelCode& code);
 // A stack of one frame, which the collector resolves to a line. 0 if it has none.

@@ -4,12 +4,14 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cstring>
 #include <exception>
 
 #include "core/process.h"
 #include "core/spool.h"
 #include "cuda/calls.h"
 #include "deep.h"
+#include "idle.h"
 #include "launches.h"
 #include "modules.h"
 #include "ranges.h"
@@ -24,23 +26,34 @@ constexpr uint32_t CALLBACK_IDS = 2048;
 
 // This API gives a call's name only with its first callback.
 struct Known {
-    std::atomic<bool> described;
+    std::atomic<bool> described, begins_capture, ends_capture;
     std::atomic<const Api*> api;
 } known[2][CALLBACK_IDS];  // driver, runtime
 std::atomic<bool> failed;
 std::atomic<uint32_t> last_correlation;
 thread_local int allocating_calls;
 
+bool has_ended_capture(int result) {
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+           result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+}
+
 void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData& data) {
     if (id >= CALLBACK_IDS || !data.functionName || calls::OwnCalls::active()) return;
     Known& call = known[runtime][id];
     if (!call.described) {
         call.api = calls::describe(runtime, data.functionName);
+        call.begins_capture = strstr(data.functionName, "cuStreamBeginCapture");
+        call.ends_capture = strstr(data.functionName, "cuStreamEndCapture");
         call.described = true;
     }
+    const bool enters = data.callbackSite == SANITIZER_API_ENTER;
+    const int result = !enters && data.functionReturnValue ? *static_cast<const int*>(data.functionReturnValue) : 0;
+    if (call.begins_capture && enters) idle::count_captures(1);
+    if (!enters && (call.begins_capture ? result != CUDA_SUCCESS : call.ends_capture && has_ended_capture(result)))
+        idle::count_captures(-1);
     const Api* api = call.api;
     if (!api) return;
-    const bool enters = data.callbackSite == SANITIZER_API_ENTER;
     // Its `symbolName` is garbage for a kernel of a CUlibrary, so the decoder asks the driver.
     const calls::Site site{api, const_cast<void*>(data.functionParams), data.context, nullptr,
                            enters ? ++last_correlation : 0};
@@ -48,7 +61,7 @@ void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData
     if (enters)
         calls::enter(site);
     else
-        calls::leave(site, data.functionReturnValue ? *static_cast<const int*>(data.functionReturnValue) : 0);
+        calls::leave(site, result);
 }
 
 // Memory that kernels use and no call of the program's allocated: device variables, the heap, printf's buffer.
@@ -70,10 +83,11 @@ void on_resource(Sanitizer_CallbackId id, const void* data) {
         case SANITIZER_CBID_RESOURCE_CONTEXT_DESTROY_STARTING:
             launches::end_context(context->context);
             modules::forget_context(context->context);
+            idle::forget_context(context->context);
             ranges::forget_context(context->context);
             return calls::context_destroying(context->context);
         case SANITIZER_CBID_RESOURCE_MODULE_LOADED:
-            return modules::loaded(module->context, module->module,
+            return modules::loaded(module->context, module->module, module->library,
                                    {module->pCubin, module->pCubin ? module->cubinSize : 0});
         case SANITIZER_CBID_RESOURCE_MODULE_UNLOAD_STARTING:
             return modules::unloading(module->module);

@@ -12,6 +12,7 @@ namespace gpuinspect::deep {
     X(sanitizerAddPatches)           \
     X(sanitizerPatchInstructions)    \
     X(sanitizerPatchModule)          \
+    X(sanitizerUnpatchModule)        \
     X(sanitizerGetFunctionPcAndSize) \
     X(sanitizerSetLaunchCallbackData)
 

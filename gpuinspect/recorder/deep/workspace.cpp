@@ -37,9 +37,12 @@ std::unique_ptr<Workspace> Workspace::create() {
     auto made = std::make_unique<Workspace>();
     const std::string image = modules::device_code("helpers");
     CUmodule module;
-    const bool ready = !image.empty() && QUERY(cuModuleLoadData, &module, image.data()) &&
-                       QUERY(cuModuleGetFunction, &made->prepare_, module, "gpuinspect_prepare") &&
-                       QUERY(cuModuleGetFunction, &made->harvest_, module, "gpuinspect_harvest") && made->allocate();
+    const bool ready =
+        !image.empty() && QUERY(cuModuleLoadData, &module, image.data()) &&
+        QUERY(cuModuleGetFunction, &made->prepare_, module, "gpuinspect_prepare") &&
+        QUERY(cuModuleGetFunction, &made->harvest_, module, "gpuinspect_harvest") &&
+        QUERY(cuFuncGetAttribute, &made->prepare_frame_bytes_, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, made->prepare_) &&
+        made->allocate();
     return ready ? std::move(made) : nullptr;
 }
 
@@ -106,7 +109,8 @@ bool Workspace::queue_upload(const Staging& staging, size_t bytes, Expected expe
     u32 pages = 0;
     for (u32& count : expected.pages)
         pages += count = pages + count <= common_.page_mask / SHARE_EXPECTED + 16 ? count : 0;
-    void* arguments[] = {&target, &source, &units, staging.host, &expected};
+    int frame_bytes = prepare_frame_bytes_;
+    void* arguments[] = {&target, &source, &units, staging.host, &expected, &frame_bytes};
     return QUERY(cuLaunchKernel, prepare_, std::max(units, pages) / HELPER_THREADS + 1, 1, 1, HELPER_THREADS, 1, 1, 0,
                  stream, arguments, nullptr);
 }

@@ -36,6 +36,7 @@ class Workspace {
     bool allocate();
 
     CUfunction prepare_, harvest_;
+    int prepare_frame_bytes_ = 0;
     Launch common_{};
     Queue* queue_;
     Staging unused_;

@@ -20,19 +20,24 @@ USUAL = ("plain", "gpuinspect", "compute-sanitizer")
 WORKLOADS = {
     "training": (20, 2, (*USUAL, "without-roles", "deep", "torch.profiler", "memory-history")),
     "saxpy": (1000, 50, (*USUAL, "deep")),
+    "tiled": (1000, 5, (*USUAL, "deep")),
     "launches": (100_000, 4000, USUAL),
     "launches-8": (100_000, 4000, USUAL),
     "cupy": (20_000, 2000, USUAL),
     "copies-1": (2000, 2000, USUAL),
     "copies-64": (30, 30, USUAL),
 }
+# Under --deep-first these run as one round, so that the checked steps and the start count too.
+WHOLE_LOOPS = {"training": 300, "saxpy": 2000}
 
 
 def start(workload, tool, folder):
     count = WORKLOADS[workload][tool in ("deep", "compute-sanitizer")]
+    count = WHOLE_LOOPS[workload] if tool == "deep-first" else count
     program = [sys.executable, HERE / "frameworks.py"] if workload in ("training", "cupy") else [folder / "native"]
     record = [sys.executable, "-m", "gpuinspect", "record", "-o", folder / f"{workload}.{tool}.gputrace"]
     wrappers = {"gpuinspect": [*record, "--"], "deep": [*record, "--deep", "--"], "compute-sanitizer": [tool]}
+    wrappers["deep-first"] = [*record, "--deep-first", "3", "--"]
     wrappers["without-roles"] = wrappers["gpuinspect"]
     command = [*wrappers.get(tool, []), *program, workload, str(count), tool]
     pipe = subprocess.PIPE
@@ -54,7 +59,7 @@ def compare(workload, processes, rounds, folder):
     times = {tool: [] for tool in processes}
     for _ in range(1 + rounds):
         for tool, process in processes.items():
-            times[tool].append(one_round(process))
+            times[tool].append(times[tool][0] if tool == "deep-first" and times[tool] else one_round(process))
     for process in processes.values():
         process.stdin.close()
     medians = {tool: statistics.median(taken[1:]) for tool, taken in times.items()}
@@ -78,7 +83,8 @@ def main():
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["nvcc", "-arch=native", "-O2", "-g", HERE / "native.cu", "-o", folder / "native"], check=True)
         for workload in options.workloads:
-            tools = [tool for tool in WORKLOADS[workload][2] if tool in ("plain", *(options.tools or [tool]))]
+            known = [*WORKLOADS[workload][2], *["deep-first"] * (workload in WHOLE_LOOPS)]
+            tools = [tool for tool in known if tool in ("plain", *(options.tools or [tool]))]
             compare(workload, {tool: start(workload, tool, folder) for tool in tools}, options.rounds, folder)
 
 

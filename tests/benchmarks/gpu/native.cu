@@ -17,6 +17,22 @@ __global__ void saxpy(int n, float a, const float* x, float* y) {
     if (i < n) y[i] = a * x[i] + y[i];
 }
 
+constexpr int TILE = 16;
+
+__global__ void multiply(int n, const float* a, const float* b, float* c) {
+    __shared__ float left[TILE][TILE], right[TILE][TILE];
+    const int x = threadIdx.x, y = threadIdx.y, column = blockIdx.x * TILE + x, row = blockIdx.y * TILE + y;
+    float sum = 0;
+    for (int first = 0; first < n; first += TILE) {
+        left[y][x] = a[row * n + first + x];
+        right[y][x] = b[(first + y) * n + column];
+        __syncthreads();
+        for (int k = 0; k < TILE; k++) sum += left[y][k] * right[k][x];
+        __syncthreads();
+    }
+    c[row * n + column] = sum;
+}
+
 Round launches(int thread_count, int count) {
     std::vector<cudaStream_t> streams(thread_count);
     for (cudaStream_t& stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
@@ -40,6 +56,20 @@ Round saxpy_round(int count) {
     }
     return [=] {
         for (int i = 0; i < count; i++) saxpy<<<n / 256, 256>>>(n, 2, x, y);
+        return count;
+    };
+}
+
+// A matrix product that lives in shared memory.
+Round tiled_round(int count) {
+    const int n = 1024;
+    float *a, *b, *c;
+    for (float** matrix : {&a, &b, &c}) {
+        cudaMalloc(matrix, n * n * sizeof(float));
+        cudaMemset(*matrix, 0, n * n * sizeof(float));
+    }
+    return [=] {
+        for (int i = 0; i < count; i++) multiply<<<dim3(n / TILE, n / TILE), dim3(TILE, TILE)>>>(n, a, b, c);
         return count;
     };
 }
@@ -74,6 +104,7 @@ int main(int, char** argv) {
                         : name == "launches-8" ? launches(8, count)
                         : name == "copies-1"   ? copies(1 << 20, count)
                         : name == "copies-64"  ? copies(64 << 20, count)
+                        : name == "tiled"      ? tiled_round(count)
                                                : saxpy_round(count);
     for (char line[16]; fgets(line, sizeof line, stdin);) {
         const auto start = std::chrono::steady_clock::now();

@@ -76,8 +76,11 @@ __device__ void harvest_page(Launch& launch, u32 slot, u64 key, bool room) {
 
 // A kernel rather than a copy, which could queue up behind another stream's in the copy engine.
 extern "C" __global__ void gpuinspect_prepare(uint4* target, const uint4* source, u32 count, Launch launch,
-                                              Expected expected) {
+                                              Expected expected, u32 own_frame_bytes) {
     u32 index = blockIdx.x * blockDim.x + threadIdx.x;
+    u32 stack_pointer;
+    asm volatile("stacksave.u32 %0;" : "=r"(stack_pointer));
+    if (!index) launch.shared->stack_top = stack_pointer + own_frame_bytes;
     if (index < count) target[index] = source[index];
     for (u32 i = 0; i < Expected::MOST; index -= expected.pages[i++]) {
         if (index >= expected.pages[i]) continue;
@@ -117,5 +120,6 @@ extern "C" __global__ void gpuinspect_harvest(Launch* launches, u32 count) {
     if (!threadIdx.x) is_last = atomicAdd(&first.finished_blocks, 1) == HARVEST_BLOCKS - 1;
     __syncthreads();
     for (u32 i = threadIdx.x; is_last && i < count; i += HELPER_THREADS)
-        send(launches[i], reserve(launches[i], 1), DONE, 0, 0, latest(launches[i].incomplete) ? INCOMPLETE : 1);
+        send(launches[i], reserve(launches[i], 1), DONE, 0, latest(launches[i].shared_reach),
+             latest(launches[i].incomplete) ? INCOMPLETE : 1);
 }

@@ -33,12 +33,14 @@ enum Kind : u32 {
     EARLY_READ,  // a read of fresh bytes that the launch has not written
     FIRST_BYTE,  // an access to the first or last byte of a range that adjoins another
     LAST_BYTE,
+    OUTSIDE_SHARED,  // these two have an offset for an address, with the end of that memory above it
+    OUTSIDE_LOCAL,
 };
 
 // A message to the host. Each half arrives whole, and neither is all zeros.
 struct alignas(32) Item {
-    u64 address;
-    u64 detail;  // a length; for an access, its size above its program counter; for DONE, 1 or INCOMPLETE
+    u64 address;  // for DONE, the launch's `shared_reach`
+    u64 detail;   // a length; for an access, its size above its program counter; for DONE, 1 or INCOMPLETE
     u32 block_x, block_yz, thread_xyz;
     u32 tag;  // mode, kind and launch id
 };
@@ -55,6 +57,7 @@ struct Queue {
 // One for each context, in device memory.
 struct Shared {
     u64 queued;
+    u32 stack_top;         // where every thread's stack begins, to grow downwards
     u64 seen[SEEN_SLOTS];  // what has been reported once already
 };
 
@@ -70,7 +73,16 @@ struct alignas(16) Launch {
     u32 taken;       // from the queue, when the launch was made
     u32 incomplete;  // the table or the queue was full
     u32 listed_runs, finished_blocks;
+    u32 shared_reach;  // the end of its furthest access past shared memory
 };
+
+// The header is on its way before the driver says which kernel it is for. So the top bits of the pointer to it say
+// where that kernel's static shared memory ends, plus one. They are 0 if shared memory is not to be checked.
+constexpr u32 STATIC_END_SHIFT = 48;
+// From sm_90 on, shared memory begins with this much that belongs to CUDA.
+constexpr u32 RESERVED_SHARED_BYTES = 1024;
+// Above these bits, an address in shared memory names a block of the cluster.
+constexpr u32 WINDOW_BYTES = 1 << 24;
 
 // Large arguments of a launch. Their pages are entered ahead of it, or most warps would be among the first to a page.
 struct Expected {

@@ -1,19 +1,17 @@
-// Runs before each access of a kernel to global memory. It only observes: the access then happens as it would have.
+// Runs before each access of a kernel to memory. It only observes: the access then happens as it would have.
+#include "on_chip.h"
 #include "pages.h"
-#include "queue.h"
+#include "report.h"
 
 using namespace gpuinspect::deep;
 
 namespace {
 
-constexpr u32 MOST_PROBES = 16, NOWHERE = ~0u;
+constexpr u32 NOWHERE = ~0u;
 constexpr u32 READS = 1, WRITES = 2, PREFETCHES = 8;  // Sanitizer_DeviceMemoryFlags
-constexpr u64 DELIVERED = 1;
 
-__device__ __forceinline__ u32 lane() {
-    u32 id;
-    asm("mov.u32 %0, %%laneid;" : "=r"(id));
-    return id;
+__device__ __forceinline__ u32 mode_of(u32 flags) {
+    return !(flags & WRITES) ? READ : flags & READS ? ATOMIC : WRITTEN;
 }
 
 // A page may end up with two slots, when another launch frees one meanwhile. The host joins them.
@@ -47,28 +45,6 @@ __device__ __forceinline__ bool was_written(const Launch& launch, u64 address) {
             return true;
     }
     return false;
-}
-
-// Once for each launch, kind and `subject`.
-__device__ __noinline__ void report(Launch& launch, Kind kind, u32 mode, u32 subject, u64 address, u64 detail) {
-    const u64 key = u64(launch.id) << ID_SHIFT | u64(subject) << 8 | kind << 1;
-    const bool may_fault = kind == STRAY || kind == MISALIGNED;
-#pragma unroll 1
-    for (u32 attempt = 0; attempt < MOST_PROBES; attempt++) {
-        u64& slot = launch.shared->seen[probe(key, attempt) % SEEN_SLOTS];
-        u64 owner = __ldca(&slot);
-        if (!owner && !(owner = atomicCAS(&slot, 0, key))) {
-            if (has_room(launch)) send(launch, reserve(launch, 1), kind, mode, address, detail);
-            if (may_fault) __threadfence_system();
-            atomicOr(&slot, DELIVERED);
-            return;
-        }
-        if ((owner & ~DELIVERED) != key) continue;
-            // A fault here would end the thread that is still telling the host.
-#pragma unroll 1
-        for (u32 tries = 0; may_fault && !(owner & DELIVERED) && tries < 4096; tries++) owner = latest(slot);
-        return;
-    }
 }
 
 // The index of the last range that begins at or below the address. The first range is empty, at 0.
@@ -137,8 +113,7 @@ __device__ __forceinline__ void observe(Launch& launch, u64 pc, u64 address, u32
 
 __device__ __forceinline__ void observe_bulk(void* data, u64 pc, u64 address, u32 units, u32 mode) {
 #pragma unroll 1
-    for (u32 unit = 0; data && unit < units; unit++)
-        observe(*static_cast<Launch*>(data), pc, address + 16 * unit, 16, mode);
+    for (u32 unit = 0; data && unit < units; unit++) observe(launch_of(data), pc, address + 16 * unit, 16, mode);
 }
 
 }  // namespace
@@ -147,8 +122,8 @@ __device__ __forceinline__ void observe_bulk(void* data, u64 pc, u64 address, u3
 
 PATCH gpuinspect_access(void* data, u64 pc, u64 address, u32 size, u32 flags, const u32* used_bytes) {
     if (!data || flags & PREFETCHES) return 0;
-    Launch& launch = *static_cast<Launch*>(data);
-    const u32 mode = !(flags & WRITES) ? READ : flags & READS ? ATOMIC : WRITTEN;
+    Launch& launch = launch_of(data);
+    const u32 mode = mode_of(flags);
     if (address & (size - 1)) {
         report(launch, MISALIGNED, mode, u32(pc), address, u64(size) << SIZE_SHIFT | pc);
         return 0;
@@ -163,23 +138,50 @@ PATCH gpuinspect_access(void* data, u64 pc, u64 address, u32 size, u32 flags, co
     return 0;
 }
 
-PATCH gpuinspect_async_copy(void* data, u64 pc, u64 address, u32, u32 size) {
+PATCH gpuinspect_async_copy(void* data, u64 pc, u64 address, u32 target, u32 size) {
+    check_shared(data, pc, target, size, WRITTEN);
     // At the end of an array it may read less and fill in zeros, which does not show here.
-    if (data && address) observe(*static_cast<Launch*>(data), pc, address, size, READ, true);
+    if (data && address) observe(launch_of(data), pc, address, size, READ, true);
     return 0;
 }
 
-PATCH gpuinspect_bulk_read(void* data, u64 pc, u64 address, u32, u32, u32 units_and_mask, u32) {
+PATCH gpuinspect_bulk_read(void* data, u64 pc, u64 address, u32 target, u32, u32 units_and_mask, u32) {
+    if (units_and_mask & 0xffff) check_shared(data, pc, target, 16 * (units_and_mask & 0xffff), WRITTEN);
     observe_bulk(data, pc, address, units_and_mask & 0xffff, READ);
     return 0;
 }
 
-PATCH gpuinspect_bulk_write(void* data, u64 pc, u64 address, u32, u32 units) {
+PATCH gpuinspect_bulk_write(void* data, u64 pc, u64 address, u32 source, u32 units) {
+    if (units) check_shared(data, pc, source, 16 * units, READ);
     observe_bulk(data, pc, address, units, WRITTEN);
     return 0;
 }
 
-PATCH gpuinspect_bulk_reduction(void* data, u64 pc, u64 address, u32, u32 units) {
+PATCH gpuinspect_bulk_reduction(void* data, u64 pc, u64 address, u32 source, u32 units) {
+    if (units) check_shared(data, pc, source, 16 * units, READ);
     observe_bulk(data, pc, address, units, ATOMIC);
+    return 0;
+}
+
+PATCH gpuinspect_shared_access(void* data, u64 pc, u64 address, u32 size, u32 flags, const u32*) {
+    // The compiler widens loads up to an aligned 16 bytes, so one that starts inside may end outside.
+    const bool may_be_widened = !(flags & WRITES) && size > 4;
+    check_shared(data, pc, address, may_be_widened ? 4 : size, mode_of(flags));
+    return 0;
+}
+
+PATCH gpuinspect_matrix_access(void* data, u64 pc, u32 address, u32 size, u32 flags, u32 matrices, const void*) {
+    // Eight lanes give the rows of each matrix, and the addresses of the others mean nothing.
+    if (lane() < 8 * matrices) check_shared(data, pc, address, size, mode_of(flags));
+    return 0;
+}
+
+PATCH gpuinspect_async_store(void* data, u64 pc, u32 address, u32, const void*, u32 size) {
+    check_shared(data, pc, address, size, WRITTEN);
+    return 0;
+}
+
+PATCH gpuinspect_local_access(void* data, u64 pc, u64 address, u32 size, u32 flags, const u32*) {
+    if (data) check_local(data, pc, address, size, mode_of(flags));
     return 0;
 }

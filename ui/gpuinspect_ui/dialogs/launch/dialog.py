@@ -74,8 +74,10 @@ class LaunchDialog(QDialog):
         self.host_guard = QCheckBox("Watch host reads and writes of memory that the GPU is still using")
         self.native = QCheckBox("Add native frames to Python stacks")
         self.no_pools = QCheckBox("Turn off the caches of PyTorch, CuPy, JAX and TensorFlow")
-        self.deep = QCheckBox("Check every access inside kernels (slower)")
+        self.deep = QCheckBox("Check accesses inside kernels (slower)")
         self.deep_kernels = _line("All kernels, or those that match this regex", "Kernels to check")
+        self.deep_first = _line("all", "Launches to check", 6)
+        self.deep_first.setToolTip("With a number, a loop runs near full speed after its first steps")
         self.timeout = _line("never", "Timeout in seconds", 10)
         self.max_events = _line(str(DEFAULT_MAX_EVENTS), "Most events", 14)
         self.equivalent = _lines("", "Equivalent command", 3)
@@ -121,6 +123,8 @@ class LaunchDialog(QDialog):
         form.setLabelAlignment(Qt.AlignmentFlag.AlignRight)
         form.setVerticalSpacing(6)
         limits = self.timeout, label("seconds      Keep the last"), self.max_events, label("events"), None
+        first_row = row(label("Launches of each kernel and shape:  the first"), self.deep_first, None)
+        first_row.setContentsMargins(self.fontMetrics().height() * 3 // 2, 0, 0, 0)
         sections = {
             "What": {
                 "Program": row(self.program, self.browse_program),
@@ -134,7 +138,7 @@ class LaunchDialog(QDialog):
             },
             "How": {
                 "Checks": column(
-                    self.host_guard, row(self.deep, self.deep_kernels), self.native, self.no_pools, spacing=4
+                    self.host_guard, row(self.deep, self.deep_kernels), first_row, self.native, self.no_pools, spacing=4
                 ),
                 "Stop after": row(*limits),
             },
@@ -169,6 +173,7 @@ class LaunchDialog(QDialog):
             (self.python, form.takes_python),
             (self.threads, is_function(form.target)),
             (self.deep_kernels, form.deep),
+            (self.deep_first, form.deep),
             (self.remote_gpuinspect, is_remote),
             (self.browse_program, not is_remote),
             (self.browse_folder, not is_remote),

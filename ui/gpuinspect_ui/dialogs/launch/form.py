@@ -48,6 +48,7 @@ class LaunchForm:
     no_pools: bool = False
     deep: bool = False
     deep_kernels: str = ""
+    deep_first: str = ""
     timeout: str = ""
     max_events: str = ""
     host: str = ""
@@ -72,6 +73,7 @@ class LaunchForm:
             threads=threads,
             host_guard=manifest.host_guard,
             deep=manifest.deep,
+            deep_first=str(manifest.deep_first or ""),
         )
 
     @staticmethod
@@ -89,6 +91,7 @@ class LaunchForm:
             no_pools=options.no_pools,
             deep=request.is_deep,
             deep_kernels=options.deep_kernels or "",
+            deep_first=str(options.deep_first or ""),
             timeout=f"{options.timeout:g}" if options.timeout else "",
             max_events=str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else "",
             host=request.host,
@@ -112,18 +115,19 @@ class LaunchForm:
         if not self._program_words():
             raise GpuInspectError("name a program, a script or a function")
         command = [*self._program_words(), *_split(self.arguments, "arguments")]
-        host, kernels = self.host.strip(), self.deep_kernels * self.deep
+        host, kernels, first = self.host.strip(), self.deep_kernels * self.deep, self.deep_first.strip() * self.deep
         switches = {
             "--no-host-guard": not self.host_guard,
             "--native": self.native,
             "--no-pools": self.no_pools,
-            "--deep": self.deep and not kernels,
+            "--deep": self.deep and not (kernels or first),
         }
         options = [
             *option("--threads", self.threads.strip() * is_function(self.target)),
             *option("--python", self._expanded(self.python.strip()) * self.takes_python),
             *(flag for flag, given in switches.items() if given),
             *option("--deep-kernels", kernels),
+            *option("--deep-first", first),
             *option("--timeout", self.timeout.strip()),
             *option("--max-events", self.max_events.strip()),
         ]

@@ -1,0 +1,14 @@
+// --deep-first: chooses the launches to check, and keeps the patch on only the modules that need it.
+#pragma once
+
+#include <vector>
+
+#include "cuda/decode/call.h"
+
+namespace gpuinspect::deep::sampling {
+
+bool is_on();
+// Whether to check the call's launches. A graph's are checked all together or not at all.
+bool choose(CUcontext context, const std::vector<Operation*>& launches);
+
+}  // namespace gpuinspect::deep::sampling
