@@ -50,7 +50,7 @@ def test_the_count_of_checked_launches_is_a_gap(loop):
         loop.unchecked("k", data, flags=flags)
     [gap] = loop.analyzed().blind_spots
     assert "checked 1 of 4 launches" in gap
-    assert "1 of them were due" in gap
+    assert "for 1 that needed it" in gap
 
 
 def test_it_is_no_gap_if_all_were_checked(loop):

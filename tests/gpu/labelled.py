@@ -20,12 +20,12 @@ ALSO_DEEP = {
     *("clean_kernel_heap_and_globals", "clean_kernels_hand_over_by_flag", "clean_persistent_kernel_stop_flag"),
     *("clean_torch_many_operators", "cupy_stale_pointer", "mapped_read_before_sync", "misaligned_vector_store"),
     *("null_argument_between_launches", "torch_side_stream_block_reused"),
-    *("clean_loop_beside_waiting_kernel", "clean_shared_memory_to_the_last_byte"),
+    *("clean_graphs_change_in_a_loop", "clean_loop_beside_waiting_kernel", "clean_shared_memory_to_the_last_byte"),
 }
 # Their deep runs check only the first launches.
 DEEP_FIRST = {
     *("clean_loop_beside_waiting_kernel", "graph_made_late_overruns", "last_batch_overruns"),
-    *("triton_overruns_in_last_step", "wait_dropped_after_warm_up"),
+    *("clean_graphs_change_in_a_loop", "triton_overruns_in_last_step", "wait_dropped_after_warm_up"),
 }
 
 

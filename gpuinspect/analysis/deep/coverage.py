@@ -38,5 +38,5 @@ class Coverage:
         if checked < self._launched:
             text += "; the others were judged only by their arguments, and by what earlier launches did"
         if self._missed:
-            text += f". {self._missed:,} of them were due for a check, but the GPU was too busy to put the patch back"
+            text += f"; the patch could not be put back for {self._missed:,} that needed it"
         self._findings.remark((self._process, "deep-first"), self._start, text, gap=checked < self._launched)

@@ -113,7 +113,9 @@ class OutOfBounds(Rule):
         offset, size = bounds.offset_of(event), bounds.end - bounds.begin
         static, reach = max(size - dynamic, 0), max(bounds.reach - bounds.begin, offset + event.size)
         asked = f"asks for {exact_bytes(dynamic) if dynamic else 'no bytes'} of dynamic shared memory"
-        cause = [f"The launch {asked}" + (f", and the kernel declares {exact_bytes(static)}." if static else ".")]
+        cause = [
+            f"The launch {asked}" + (f", and the kernel's static part takes {exact_bytes(static)}." if static else ".")
+        ]
         if offset < 0:
             fix = "check the lowest index that the kernel computes, as for the neighbour of a block's first thread"
         else:
@@ -122,7 +124,7 @@ class OutOfBounds(Rule):
             fix = f"{enough}, or check the index in the kernel"
             if static and not dynamic:
                 fix = f"check the index against the __shared__ array's size; if it is extern, {enough}"
-            elif dynamic and (reach - static) / dynamic in (2, 4, 8, 16):
+            elif dynamic and bounds.reach and (reach - static) / dynamic in (2, 4, 8, 16):
                 cause.append(f"The dynamic part must be {(reach - static) // dynamic} times as large: is it a count?")
                 fix = f"give its size in bytes, not in elements: {enough}"
         if not bad.faults:

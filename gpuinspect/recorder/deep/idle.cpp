@@ -19,7 +19,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // Kernels on one stream that were given no host memory are hardly waiting for the host, however long they take.
-constexpr Clock::duration LONG_PATIENCE = 30s, SHORT_PATIENCE = 1s, GLANCE = 500us, POLL_PERIOD = 50us;
+constexpr Clock::duration LONG_PATIENCE = 30s, SHORT_PATIENCE = 1s, POLL_PERIOD = 50us;
+constexpr Clock::duration GLANCE = 500us, URGENT_GLANCE = 50ms;  // all that a pause allows
 constexpr int FIRST_PAUSE = 4, LONGEST_PAUSE = 256;
 
 struct Gate {
@@ -87,18 +88,24 @@ Outcome poll(Gate& gate, Clock::time_point deadline, const std::function<void()>
 
 }  // namespace
 
+void enter(CUcontext context) {
+    entered = new std::shared_ptr(gate_of(context));
+    Gate& gate = **entered;
+    std::unique_lock held(gate.mutex);
+    gate.changed.wait(held, [&] { return !gate.is_closed; });
+    gate.queuing++;
+}
+
 void enter(Call& call, CUcontext context) {
     if (entered || std::none_of(call.operations.begin(), call.operations.end(), may_hold_up_stream)) return;
-    entered = new std::shared_ptr(gate_of(context));
+    enter(context);
     Gate& gate = **entered;
     const bool may_await_host = std::any_of(call.operations.begin(), call.operations.end(), [](const Operation& next) {
         if (next.record.op == Op::LAUNCH) return kernels::has_host_argument(next);
         return may_hold_up_stream(next) && !(next.record.op == Op::STREAM_WAIT_EVENT && next.record.flags & NODE);
     });
     const uint64_t stream = call.first().stream;
-    std::unique_lock held(gate.mutex);
-    gate.changed.wait(held, [&] { return !gate.is_closed; });
-    gate.queuing++;
+    const std::lock_guard held(gate.mutex);
     gate.may_await_host |= may_await_host || (gate.stream && gate.stream != stream) || stream == PER_THREAD_STREAM;
     gate.stream = stream;
 }
@@ -111,7 +118,7 @@ void leave() {
     if (!--gate.queuing) gate.changed.notify_all();
 }
 
-bool run_when_idle(const std::function<void()>& action) {
+bool run_when_idle(bool is_urgent, const std::function<void()>& action) {
     Gate& gate = **entered;
     std::unique_lock held(gate.mutex);
     if (!--gate.queuing) gate.changed.notify_all();
@@ -119,7 +126,8 @@ bool run_when_idle(const std::function<void()>& action) {
     gate.is_closed = true;
     const Clock::time_point start = Clock::now();
     const bool is_pausing = start < gate.next_wait;
-    const auto deadline = start + (is_pausing ? GLANCE : gate.may_await_host ? gate.patience : LONG_PATIENCE);
+    const Clock::duration glance = is_urgent ? URGENT_GLANCE : GLANCE;
+    const auto deadline = start + (is_pausing ? glance : gate.may_await_host ? gate.patience : LONG_PATIENCE);
     Outcome outcome = Outcome::BUSY;
     if (gate.changed.wait_until(held, deadline, [&] { return !gate.queuing; })) {
         held.unlock();

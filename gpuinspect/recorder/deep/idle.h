@@ -10,9 +10,10 @@ namespace gpuinspect::deep::idle {
 
 // Around each driver call. One that queues work which may wait for something is held back during such a moment.
 void enter(Call& call, CUcontext context);
+void enter(CUcontext context);  // for a call that queues nothing
 void leave();
-// Between those two, for a launch. False if no such moment came in time.
-bool run_when_idle(const std::function<void()>& action);
+// Between those two. False if no such moment came in time. An action that only saves time is not urgent.
+bool run_when_idle(bool is_urgent, const std::function<void()>& action);
 
 // Asking whether a context is idle would break any capture that is under way.
 void count_captures(int change);

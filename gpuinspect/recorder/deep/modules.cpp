@@ -53,7 +53,7 @@ struct Module {
     bool checks_on_chip;
     uint32_t shared_begin;
     std::unordered_map<std::string, SharedLayout> layouts;
-    bool has_patch = true;
+    bool has_patch = true, may_have_patch = true;
     // Launches in a row that did not need it. Each return of the patch doubles how many it takes to remove it.
     uint32_t surplus = 0, allowed_surplus = 1;
     std::shared_ptr<Cubin> cubin;
@@ -66,6 +66,7 @@ struct State {
     std::map<std::pair<CUcontext, CUfunction>, CUmodule> holders;
     std::recursive_timed_mutex patching;  // which may load more
     std::atomic<bool> is_switching{false};
+    std::atomic<int> holds{0};
     std::map<CUcontext, bool> has_patches;
 };
 State& state = *new State;
@@ -144,6 +145,24 @@ Module* find(CUmodule module) {
     return found == state.patched.end() ? nullptr : &found->second;
 }
 
+void switch_patch(CUmodule module, bool on, bool stays_longer) {
+    const std::lock_guard only_one(state.patching);
+    std::unique_lock held(state.mutex);
+    Module* known = find(module);
+    if (!known || known->has_patch == on || !known->may_have_patch || (!on && state.holds)) return;
+    const bool on_chip = known->checks_on_chip;
+    state.is_switching = true;
+    held.unlock();
+    const bool switched =
+        on ? apply_patches(module, on_chip) : sanitizer.sanitizerUnpatchModule(module) == SANITIZER_SUCCESS;
+    held.lock();
+    state.is_switching = false;
+    if (!(known = find(module))) return;
+    if (switched) known->has_patch = on;
+    known->surplus = stays_longer || !on ? 0 : known->allowed_surplus;
+    if (stays_longer || !switched) known->allowed_surplus = std::min(2 * known->allowed_surplus, MOST_SURPLUS_LAUNCHES);
+}
+
 const std::string& written_out(Cubin& cubin) {
     static std::mutex mutex;
     const std::lock_guard held(mutex);
@@ -220,22 +239,30 @@ bool has_outlived_patch(CUmodule module, bool is_needed) {
     return known->surplus == known->allowed_surplus;
 }
 
-void set_patch(CUmodule module, bool on) {
-    const std::lock_guard only_one(state.patching);
-    std::unique_lock held(state.mutex);
-    Module* known = find(module);
-    if (!known || known->has_patch == on) return;
-    const bool on_chip = known->checks_on_chip;
-    state.is_switching = true;
-    held.unlock();
-    const bool switched =
-        on ? apply_patches(module, on_chip) : sanitizer.sanitizerUnpatchModule(module) == SANITIZER_SUCCESS;
-    held.lock();
-    state.is_switching = false;
-    if (!(known = find(module))) return;
-    if (switched) known->has_patch = on;
-    known->surplus = 0;
-    if (on || !switched) known->allowed_surplus = std::min(2 * known->allowed_surplus, MOST_SURPLUS_LAUNCHES);
+void set_patch(CUmodule module, bool on) { switch_patch(module, on, on); }
+
+void lend_patch(CUmodule module) { switch_patch(module, true, false); }
+
+std::map<CUcontext, std::vector<CUmodule>> hold_patches() {
+    const std::scoped_lock held(state.patching, state.mutex);
+    state.holds++;
+    std::map<CUcontext, std::vector<CUmodule>> without;
+    for (const auto& [module, known] : state.patched)
+        if (!known.has_patch && known.may_have_patch) without[known.context].push_back(module);
+    return without;
+}
+
+void release_patches() { state.holds--; }
+
+void forbid_patch(CUmodule module) {
+    const std::scoped_lock held(state.patching, state.mutex);
+    if (Module* known = find(module); known && !known->has_patch) known->may_have_patch = false;
+}
+
+bool may_have_patch(CUmodule module) {
+    const std::lock_guard held(state.mutex);
+    const Module* known = find(module);
+    return known && known->may_have_patch;
 }
 
 bool is_selected(const std::string& readable_name) {

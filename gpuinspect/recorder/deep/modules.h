@@ -4,10 +4,12 @@
 #include <cuda.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "shared_layout.h"
 
@@ -40,6 +42,13 @@ bool has_patch(CUmodule module);
 bool has_outlived_patch(CUmodule module, bool is_needed);
 // Only while the context is idle, since the driver would wait for that.
 void set_patch(CUmodule module, bool on);
+// Until the matching `release_patches`, none comes off. Returns the modules that are without, by context.
+std::map<CUcontext, std::vector<CUmodule>> hold_patches();
+void release_patches();
+// It stays on for the next launch only if that needs it.
+void lend_patch(CUmodule module);
+void forbid_patch(CUmodule module);  // if it is off now, for good
+bool may_have_patch(CUmodule module);
 
 // Whether --deep-kernels includes it.
 bool is_selected(const std::string& readable_name);

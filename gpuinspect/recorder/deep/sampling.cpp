@@ -8,6 +8,7 @@
 
 #include "core/intern.h"
 #include "cuda/decode/kernels.h"
+#include "cuda/driver.h"
 #include "idle.h"
 #include "modules.h"
 #include "ranges.h"
@@ -97,13 +98,28 @@ bool choose(CUcontext context, const std::vector<Operation*>& launches) {
     for (const CUmodule module : holders)
         must_switch |= modules::has_outlived_patch(module, is_due) || (is_due && !modules::has_patch(module));
     if (!must_switch) return is_due;
-    const bool has_switched = idle::run_when_idle([&] {
-        for (const CUmodule module : holders) modules::set_patch(module, is_due);
-    });
-    if (has_switched || !is_due) return is_due;
+    if (!is_due || std::all_of(holders.begin(), holders.end(), modules::may_have_patch))
+        idle::run_when_idle(is_due, [&] {
+            for (const CUmodule module : holders) modules::set_patch(module, is_due);
+        });
+    if (!is_due || std::all_of(holders.begin(), holders.end(), modules::has_patch)) return is_due;
     give_back_turn(shapes);
     for (Operation* launch : launches) launch->record.flags |= MISSED;
     return false;
 }
+
+void begin_graph_change() {
+    for (const auto& [context, without] : modules::hold_patches()) {
+        if (CUcontext pushed; QUERY(cuCtxPushCurrent, context)) {
+            idle::enter(context);
+            idle::run_when_idle(true, [&all = without] { std::for_each(all.begin(), all.end(), modules::lend_patch); });
+            idle::leave();
+            QUERY(cuCtxPopCurrent, &pushed);
+        }
+        std::for_each(without.begin(), without.end(), modules::forbid_patch);
+    }
+}
+
+void end_graph_change() { modules::release_patches(); }
 
 }  // namespace gpuinspect::deep::sampling

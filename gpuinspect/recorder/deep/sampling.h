@@ -11,4 +11,9 @@ bool is_on();
 // Whether to check the call's launches. A graph's are checked all together or not at all.
 bool choose(CUcontext context, const std::vector<Operation*>& launches);
 
+// Around each call that makes or changes an executable graph. That fixes how many registers its kernels get. With
+// enough for the patch they run with it or without, but with fewer they would crash under it.
+void begin_graph_change();
+void end_graph_change();
+
 }  // namespace gpuinspect::deep::sampling

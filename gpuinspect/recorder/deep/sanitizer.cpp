@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <cstring>
 #include <exception>
+#include <string_view>
 
 #include "core/process.h"
 #include "core/spool.h"
@@ -15,6 +15,7 @@
 #include "launches.h"
 #include "modules.h"
 #include "ranges.h"
+#include "sampling.h"
 
 // Tells the collector that this build can do it.
 extern "C" __attribute__((visibility("default"))) void gpuinspect_has_deep() {}
@@ -24,18 +25,37 @@ namespace {
 
 constexpr uint32_t CALLBACK_IDS = 2048;
 
+enum class GraphCall { NONE, BEGINS_CAPTURE, ENDS_CAPTURE, CHANGES_EXECUTABLE };
+
 // This API gives a call's name only with its first callback.
 struct Known {
-    std::atomic<bool> described, begins_capture, ends_capture;
+    std::atomic<bool> described;
+    std::atomic<GraphCall> graph_call;
     std::atomic<const Api*> api;
 } known[2][CALLBACK_IDS];  // driver, runtime
 std::atomic<bool> failed;
 std::atomic<uint32_t> last_correlation;
 thread_local int allocating_calls;
 
-bool has_ended_capture(int result) {
-    return result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
-           result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+GraphCall graph_call_named(std::string_view name) {
+    auto has = [&](const char* part) { return name.find(part) != name.npos; };
+    if (has("cuStreamBeginCapture")) return GraphCall::BEGINS_CAPTURE;
+    if (has("cuStreamEndCapture")) return GraphCall::ENDS_CAPTURE;
+    const bool changes = has("cuGraphInstantiate") || has("cuGraphExecUpdate") || has("cuGraphUpload") ||
+                         has("cuGraphNodeSetEnabled") || (has("cuGraphExec") && has("SetParams"));
+    return changes ? GraphCall::CHANGES_EXECUTABLE : GraphCall::NONE;
+}
+
+// What --deep-first has to know of graphs.
+void on_graph_call(GraphCall call, bool enters, int result) {
+    if (call == GraphCall::NONE || !sampling::is_on() || process::is_forked_child()) return;
+    const calls::OwnCalls own;
+    if (call == GraphCall::CHANGES_EXECUTABLE)
+        return enters ? sampling::begin_graph_change() : sampling::end_graph_change();
+    if (call == GraphCall::BEGINS_CAPTURE) return idle::count_captures(enters ? 1 : result ? -1 : 0);
+    const bool has_ended = result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+                           result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (!enters && has_ended) idle::count_captures(-1);
 }
 
 void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData& data) {
@@ -43,15 +63,12 @@ void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData
     Known& call = known[runtime][id];
     if (!call.described) {
         call.api = calls::describe(runtime, data.functionName);
-        call.begins_capture = strstr(data.functionName, "cuStreamBeginCapture");
-        call.ends_capture = strstr(data.functionName, "cuStreamEndCapture");
+        call.graph_call = graph_call_named(data.functionName);
         call.described = true;
     }
     const bool enters = data.callbackSite == SANITIZER_API_ENTER;
     const int result = !enters && data.functionReturnValue ? *static_cast<const int*>(data.functionReturnValue) : 0;
-    if (call.begins_capture && enters) idle::count_captures(1);
-    if (!enters && (call.begins_capture ? result != CUDA_SUCCESS : call.ends_capture && has_ended_capture(result)))
-        idle::count_captures(-1);
+    on_graph_call(call.graph_call, enters, result);
     const Api* api = call.api;
     if (!api) return;
     // Its `symbolName` is garbage for a kernel of a CUlibrary, so the decoder asks the driver.

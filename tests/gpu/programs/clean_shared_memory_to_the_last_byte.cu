@@ -56,7 +56,7 @@ __global__ void copied(int* out) {
     out[threadIdx.x] = dynamic[0] * 0;
 }
 
-__global__ void groups(int* out) {
+__global__ void __launch_bounds__(1024) groups(int* out) {
 #if __CUDA_ARCH__ >= 800
     const auto tile = cg::tiled_partition<THREADS>(cg::this_thread_block());
     out[threadIdx.x % THREADS] = cg::reduce(tile, int(threadIdx.x), cg::plus<int>());
