@@ -21,6 +21,13 @@ uint64_t shape_of(const Work& launch, const std::vector<Access>& given) {
     return shape;
 }
 
+// Of two pointers into one buffer, it is unknown which one an access went through.
+bool is_only_way_in(const Access& argument, const std::vector<Access>& given) {
+    return std::none_of(given.begin(), given.end(), [&](const Access& other) {
+        return share_buffer(other, argument) && other.extent.begin != argument.extent.begin;
+    });
+}
+
 bool contains(const Extent& whole, const Extent& part) {
     return whole.begin <= part.begin && part.end() <= whole.end();
 }
@@ -51,16 +58,11 @@ void Lessons::learn(const Work& launch, const std::vector<Access>& given) {
     for (size_t pointer = 0; pointer < given.size(); pointer++) {
         const Access& argument = given[pointer];
         auto is_same_buffer = [&](const Access& other) { return share_buffer(other, argument); };
-        auto is_elsewhere = [&](const Access& other) {
-            return is_same_buffer(other) && other.extent.begin != argument.extent.begin;
-        };
         auto is_unclear = [&](const Access& seen) {
             return is_same_buffer(seen) && !(seen.is_certain() && contains(argument.extent, seen.extent));
         };
-        // Of two pointers into one buffer, it is unknown which one an access went through.
         if (argument.traits & LARGE || std::any_of(given.begin(), given.begin() + pointer, is_same_buffer) ||
-            std::any_of(given.begin(), given.end(), is_elsewhere) ||
-            std::any_of(launch.accesses.begin(), launch.accesses.end(), is_unclear))
+            !is_only_way_in(argument, given) || std::any_of(launch.accesses.begin(), launch.accesses.end(), is_unclear))
             continue;
         for (const Access& seen : launch.accesses) {
             if (!is_same_buffer(seen)) continue;
@@ -111,27 +113,25 @@ void Lessons::recall(Work& launch, const Kernel& kernel) const {
                                         [](const Parameter& parameter) { return parameter.traits & STRUCT; });
     const bool is_repeat = !has_struct && example->pointers == arguments.pointers && lesson->second.examples.size() > 1;
 
-    std::vector<Access> recalled;
-    for (const Touch& touch : example->touches) {
-        if (touch.pointer >= given.size()) continue;
-        const Access& argument = given[touch.pointer];
-        const bool is_all = touch.extent.is_one_row() && touch.extent.width == argument.buffer->size;
-        auto is_elsewhere = [&](const Access& other) {
-            return share_buffer(other, argument) && other.extent.begin != argument.extent.begin;
-        };
-        Extent extent = touch.extent;
-        extent.begin += argument.extent.begin;
-        // For host memory, the bytes themselves are better evidence.
-        if (argument.buffer->kind == Kind::DEVICE && (is_all || is_repeat) && contains(argument.extent, extent) &&
-            std::none_of(given.begin(), given.end(), is_elsewhere))
-            recalled.push_back(
-                {argument.buffer, extent, touch.writes, NO_PARAMETER, EXACT, touch.atomic, argument.parameter});
-    }
-    std::vector<Access> accesses = recalled;
-    for (const Access& argument : given) {
+    std::vector<Access> accesses;
+    for (size_t pointer = 0; pointer < given.size(); pointer++) {
+        const Access& argument = given[pointer];
         argument.buffer->may_be_written |= argument.writes;  // whatever the lesson says
-        if (std::none_of(recalled.begin(), recalled.end(), [&](auto& a) { return share_buffer(a, argument); }))
-            accesses.push_back(argument);
+        // For host memory, the bytes themselves are better evidence.
+        const bool may_recall = argument.buffer->kind == Kind::DEVICE && is_only_way_in(argument, given);
+        size_t known = 0, recalled = 0;
+        for (const Touch& touch : example->touches) {
+            if (touch.pointer != pointer) continue;
+            known++;
+            Extent extent = touch.extent;
+            extent.begin += argument.extent.begin;
+            const bool is_all = extent.is_one_row() && extent.width == argument.buffer->size;
+            if (!may_recall || !(is_all || is_repeat) || !contains(argument.extent, extent)) continue;
+            recalled++;
+            accesses.push_back(
+                {argument.buffer, extent, touch.writes, NO_PARAMETER, EXACT, touch.atomic, argument.parameter});
+        }
+        if (!known || recalled < known) accesses.push_back(argument);
     }
     launch.accesses = std::move(accesses);
 }
