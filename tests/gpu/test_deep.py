@@ -20,7 +20,7 @@ def programs(tmp_path_factory):
     "kernel", ["padded", "generic", "neighbours", "large", "copied", "matrix", "bulk", "clustered"]
 )
 def test_each_way_past_shared_memory_is_found(kernel, programs, tmp_path):
-    """Some need an H100 or later."""
+    """`bulk` and `clustered` need compute capability 9.0."""
     report, text = record_on_gpu([*build(LAYOUTS.source, programs), kernel], tmp_path, ["--deep"])
     [finding] = [finding for finding in report["findings"] if finding["severity"] != "note"]
     assert finding["rule"] == "out-of-bounds"

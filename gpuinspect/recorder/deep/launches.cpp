@@ -324,6 +324,10 @@ void after(Call& call, int result) {
     if (process::is_forked_child()) return;
     if (open_batch) end_batch();
     idle::leave();
+    // A launch that failed counts for nothing, and may be written as void, where these bits mean other things.
+    for (Operation& operation : call.operations)
+        if (result && sampling::is_on() && operation.record.op == Op::LAUNCH && !(operation.record.flags & VOID))
+            operation.record.flags &= ~(SAMPLED | MISSED);
     for (const Operation& operation : call.operations)
         if (const Record& record = operation.record; !result && !(record.flags & VOID))
             if (record.flags & NODE ? record.op == Op::FREE : record.op == Op::ALLOCATE || record.op == Op::ALIAS)
