@@ -5,14 +5,17 @@
 
 #include <atomic>
 #include <exception>
+#include <string_view>
 
 #include "core/process.h"
 #include "core/spool.h"
 #include "cuda/calls.h"
 #include "deep.h"
+#include "idle.h"
 #include "launches.h"
 #include "modules.h"
 #include "ranges.h"
+#include "sampling.h"
 
 // Tells the collector that this build can do it.
 extern "C" __attribute__((visibility("default"))) void gpuinspect_has_deep() {}
@@ -22,25 +25,52 @@ namespace {
 
 constexpr uint32_t CALLBACK_IDS = 2048;
 
+enum class GraphCall { NONE, BEGINS_CAPTURE, ENDS_CAPTURE, CHANGES_EXECUTABLE };
+
 // This API gives a call's name only with its first callback.
 struct Known {
     std::atomic<bool> described;
+    std::atomic<GraphCall> graph_call;
     std::atomic<const Api*> api;
 } known[2][CALLBACK_IDS];  // driver, runtime
 std::atomic<bool> failed;
 std::atomic<uint32_t> last_correlation;
 thread_local int allocating_calls;
 
+GraphCall graph_call_named(std::string_view name) {
+    auto has = [&](const char* part) { return name.find(part) != name.npos; };
+    if (has("cuStreamBeginCapture")) return GraphCall::BEGINS_CAPTURE;
+    if (has("cuStreamEndCapture")) return GraphCall::ENDS_CAPTURE;
+    const bool changes = has("cuGraphInstantiate") || has("cuGraphExecUpdate") || has("cuGraphUpload") ||
+                         has("cuGraphNodeSetEnabled") || (has("cuGraphExec") && has("SetParams"));
+    return changes ? GraphCall::CHANGES_EXECUTABLE : GraphCall::NONE;
+}
+
+// What --deep-first has to know of graphs.
+void on_graph_call(GraphCall call, bool enters, int result) {
+    if (call == GraphCall::NONE || !sampling::is_on() || process::is_forked_child()) return;
+    const calls::OwnCalls own;
+    if (call == GraphCall::CHANGES_EXECUTABLE)
+        return enters ? sampling::begin_graph_change() : sampling::end_graph_change();
+    if (call == GraphCall::BEGINS_CAPTURE) return idle::count_captures(enters ? 1 : result ? -1 : 0);
+    const bool has_ended = result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+                           result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (!enters && has_ended) idle::count_captures(-1);
+}
+
 void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData& data) {
     if (id >= CALLBACK_IDS || !data.functionName || calls::OwnCalls::active()) return;
     Known& call = known[runtime][id];
     if (!call.described) {
         call.api = calls::describe(runtime, data.functionName);
+        call.graph_call = graph_call_named(data.functionName);
         call.described = true;
     }
+    const bool enters = data.callbackSite == SANITIZER_API_ENTER;
+    const int result = !enters && data.functionReturnValue ? *static_cast<const int*>(data.functionReturnValue) : 0;
+    on_graph_call(call.graph_call, enters, result);
     const Api* api = call.api;
     if (!api) return;
-    const bool enters = data.callbackSite == SANITIZER_API_ENTER;
     // Its `symbolName` is garbage for a kernel of a CUlibrary, so the decoder asks the driver.
     const calls::Site site{api, const_cast<void*>(data.functionParams), data.context, nullptr,
                            enters ? ++last_correlation : 0};
@@ -48,7 +78,7 @@ void on_call(bool runtime, Sanitizer_CallbackId id, const Sanitizer_CallbackData
     if (enters)
         calls::enter(site);
     else
-        calls::leave(site, data.functionReturnValue ? *static_cast<const int*>(data.functionReturnValue) : 0);
+        calls::leave(site, result);
 }
 
 // Memory that kernels use and no call of the program's allocated: device variables, the heap, printf's buffer.
@@ -70,10 +100,11 @@ void on_resource(Sanitizer_CallbackId id, const void* data) {
         case SANITIZER_CBID_RESOURCE_CONTEXT_DESTROY_STARTING:
             launches::end_context(context->context);
             modules::forget_context(context->context);
+            idle::forget_context(context->context);
             ranges::forget_context(context->context);
             return calls::context_destroying(context->context);
         case SANITIZER_CBID_RESOURCE_MODULE_LOADED:
-            return modules::loaded(module->context, module->module,
+            return modules::loaded(module->context, module->module, module->library,
                                    {module->pCubin, module->pCubin ? module->cubinSize : 0});
         case SANITIZER_CBID_RESOURCE_MODULE_UNLOAD_STARTING:
             return modules::unloading(module->module);
