@@ -19,7 +19,6 @@ from gpuinspect.trace.query.totals import live_bytes
 from gpuinspect_ui.model.lanes import Activity, Spans
 from gpuinspect_ui.model.output import readable_output
 from gpuinspect_ui.model.snapshot import Query, take_snapshot
-from gpuinspect_ui.model.transfers import busy_before
 
 TIMES = st.integers(0, 100)
 EDGES = st.lists(TIMES, min_size=2, max_size=12).map(sorted)
@@ -75,14 +74,6 @@ def test_rows_are_grouped_by_several_columns_of_any_range(rows):
     assert [(key, own.tolist()) for key, own in groups_by(*columns)] == expected
     found, codes = combinations(*columns)
     assert (found, codes.tolist()) == (known, [known.index(row) for row in rows])
-
-
-@given(st.lists(st.tuples(TIMES, st.integers(0, 40)), min_size=1), EDGES)
-def test_time_under_overlapping_kernels_counts_once(stretches, times):
-    starts, lengths = np.array(stretches).T
-    busy = {time for start, length in stretches for time in range(start, start + length)}
-    expected = [sum(tick < time for tick in busy) for time in times]
-    assert busy_before(starts, starts + lengths, np.array(times)).tolist() == expected
 
 
 def test_each_owner_has_its_bytes_at_any_moment(monkeypatch):

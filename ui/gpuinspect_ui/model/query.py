@@ -12,8 +12,9 @@ _UNARRANGED = TableQuery()
 
 
 class Subject(NamedTuple):
-    # "buffer", "work", "call", "event", "range", "line", "context", "holder" or "step"; or the query's "owner" or
-    # "stretch". A call is a span of the timeline, and an event any call or host access in the recorded table.
+    # "buffer", "work", "call", "event", "range", "line", "context", "holder", "step" or "time"; or the query's
+    # "owner" or "stretch". A call is a span of the timeline, an event any call or host access in the recorded table,
+    # and a time a row of the Time pane.
     kind: str
     id: int = 0  # of a call, event, range or step, its row; of a line, one of its stacks; of a holder, its node
 
@@ -50,6 +51,7 @@ class Query:
     event_group: EventGroup | None = None  # whose members are listed
     event_rows: RowsOnScreen | None = None  # only their arguments are read
     other_step: int | None = None  # that the subject is compared with
+    in_steps: bool = False  # where the time went, without the start-up and the warm-up
     at_peak: bool = False  # the holders, even though memory ran out at another moment
     folded: bool = False  # these two shape the call tree
     inverted: bool = False

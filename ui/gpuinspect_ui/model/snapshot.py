@@ -15,6 +15,7 @@ from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Finding
 from gpuinspect.trace.query.breakdown import Breakdown, breakdowns
+from gpuinspect.trace.query.gpu_use import measure_copies
 from gpuinspect.trace.query.graphs import COUNTED, count_work
 from gpuinspect.trace.query.holders import described_buffers
 from gpuinspect.trace.query.owners import ManagedThread, callers, managed_threads
@@ -26,7 +27,7 @@ from gpuinspect_ui.model.allocations import list_allocations
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.contexts import ContextGrid, grid_of_contexts
 from gpuinspect_ui.model.details import Story
-from gpuinspect_ui.model.event_story import event_story, with_launch_facts
+from gpuinspect_ui.model.event_story import event_story, full_work_story
 from gpuinspect_ui.model.event_table import EventTable
 from gpuinspect_ui.model.events import search_and_list
 from gpuinspect_ui.model.holders import Holders, find_holders, holder_story
@@ -42,10 +43,11 @@ from gpuinspect_ui.model.owners import EVERYONE, Owner, OwnerRow, find_owners, l
 from gpuinspect_ui.model.parts import Parts
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
-from gpuinspect_ui.model.steps import list_steps, step_story
+from gpuinspect_ui.model.steps import chosen_stretch, list_steps, step_story
 from gpuinspect_ui.model.table import Table
+from gpuinspect_ui.model.time_use import TimeTree, time_tree
 from gpuinspect_ui.model.timeline import build_timeline, calls_of, stream_layers
-from gpuinspect_ui.model.transfers import list_transfers, measure_copies
+from gpuinspect_ui.model.transfers import list_transfers
 
 __all__ = ["Query", "Snapshot", "first_look", "take_snapshot"]
 
@@ -82,6 +84,7 @@ class Snapshot:
     holders: Holders | None = None
     step_table: StepTable | None = None
     steps: Table | None = None
+    time_use: TimeTree | None = None
     events: EventTable | None = None
     matches: Matches | None = None  # while something is searched for
     is_partial: bool = False  # only the owners and the holders have followed the time cursor
@@ -109,7 +112,7 @@ def take_snapshot(
         return parts.get_paced(recording, name, compute, *choices) if name in query.wanted else None
 
     def transfers() -> Table:
-        return list_transfers(recording, part("copies", lambda: measure_copies(recording)), query)
+        return list_transfers(recording, measure_copies(recording), query)
 
     def memory_map() -> MemoryMap:
         return map_memory(recording, buffers, owner, recording.duration if mapped is None else mapped)
@@ -124,7 +127,13 @@ def take_snapshot(
     ran_out = shortage.time if shortage else None
     held = owner, moment, query.stretch, query.at_peak, query.folded, query.inverted, ran_out
     holders = if_wanted("holders", lambda: find_holders(recording, query, memory.peak_time, ran_out), *held)
-    steps = if_wanted("steps", lambda: step_table(recording, owner.process), owner.process)
+    steps = times = None
+    wants_times = "time_use" in query.wanted or bool(query.subject and query.subject.kind == "time")
+    if wants_times or "steps" in query.wanted:
+        steps = paced("steps", lambda: step_table(recording, owner.process), owner.process)
+    if wants_times:
+        timed = chosen_stretch(query, steps), query.in_steps
+        times = paced("time_use", lambda: time_tree(recording, owner, steps, *timed), owner, *timed)
 
     def tell() -> Story | None:
         match query.subject:
@@ -132,9 +141,12 @@ def take_snapshot(
                 return holder_story(recording, buffers, holders, node)
             case Subject("step", step):
                 return step_story(recording, steps, step, query.other_step)
+            case Subject("time") as subject if times:
+                return times.story(subject)
         return _tell(recording, query, buffers, timeline, snapshot.owners, life)
 
-    story = paced("story", tell, query.subject, query.buffer, query.other_step, *held, bool(holders), bool(steps))
+    told = query.subject, query.buffer, query.other_step, query.in_steps
+    story = paced("story", tell, *told, *held, bool(holders), bool(steps))
     matches, events = search_and_list(recording, query, parts)
     fullest = memory.peak_time if ran_out is None or query.at_peak else ran_out
     mapped = moment if moment is not None or recording.live else _while_alive(fullest, life)
@@ -151,6 +163,7 @@ def take_snapshot(
         steps=parts.get_lasting(recording, "step rows", lambda: list_steps(steps, query.steps), steps, query.steps)
         if "steps" in query.wanted
         else None,
+        time_use=times,
         matches=matches,
         events=events,
         story=story or snapshot.story,
@@ -263,7 +276,9 @@ def _tell(
         case Subject("buffer") if life:
             return details.buffer_story(recording, buffers, life)
         case Subject("work", work):
-            return with_launch_facts(recording, details.work_story(recording, buffers, work))
+            return full_work_story(recording, buffers, work)
+        case Subject("graph", row):
+            return event_story(recording, buffers, timeline, row, in_full=True)
         case Subject("call" | "event" as kind, row) if kind == "event" or timeline.calls.store.name == "events":
             return event_story(recording, buffers, timeline, row)
         case Subject("call", row):

@@ -9,13 +9,14 @@ import numpy as np
 
 from gpuinspect.report.holdings import signed_bytes
 from gpuinspect.trace.call_paths import site_of
+from gpuinspect.trace.intervals import Stretch
 from gpuinspect.trace.query.holders import Holding, held_buffers, live_at
 from gpuinspect.trace.query.step_table import StepTable
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.details import Story
-from gpuinspect_ui.model.query import Subject
+from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.table import Column, Table, TableQuery, in_order
 
 _MOST_LINES = 6
@@ -35,6 +36,26 @@ def list_steps(steps: StepTable | None, arrangement: TableQuery) -> Table:
     ]
     summary = f"{signed_bytes(steps.growth)} kept a step" if steps.growth else "nothing piles up"
     return Table(columns, in_order(columns, numbers, arrangement), "step", numbers, summary, "", len(steps), len(steps))
+
+
+def chosen_stretch(query: Query, steps: StepTable | None) -> Stretch | None:
+    """The selected steps, or else what was measured."""
+    if steps and query.subject and query.subject.kind == "step":
+        first, last = sorted((query.subject.id, query.subject.id if query.other_step is None else query.other_step))
+        if last < len(steps):
+            return int(steps.rows["start"][first]), int(steps.rows["end"][last])
+    return query.stretch
+
+
+def name_stretch(stretch: Stretch, steps: StepTable | None) -> str:
+    if steps:
+        firsts, lasts = (
+            np.flatnonzero(steps.rows[edge] == at) for edge, at in zip(("start", "end"), stretch, strict=True)
+        )
+        if len(firsts) and len(lasts):
+            first, last = int(firsts[0]) + 1, int(lasts[-1]) + 1
+            return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
+    return "the measured range"
 
 
 def _by_site(recording: Recording, steps: StepTable, time: int, stacks: dict[str, int]) -> Counter[str]:

@@ -77,14 +77,19 @@ class Table:
         return int(found[0]) if len(found) else None
 
     def as_text(self, rows: Iterable[int]) -> str:
-        """Tab-separated, and no cell that a spreadsheet would take for a formula."""
+        """Tab-separated."""
 
         def cell(column: Column, row: int) -> str:
-            text = printable(column.text(int(column.values[row]))).replace("\t", " ")
-            return "'" * text.lstrip().startswith(("=", "+", "-", "@", '"')) + text
+            return inert_cell(column.text(int(column.values[row])))
 
         lines = [self.titles, *([cell(column, self.rows[row]) for column in self.columns] for row in rows)]
         return "".join("\t".join(line) + "\n" for line in lines)
+
+
+def inert_cell(text: str) -> str:
+    """For tab-separated text, and not to be taken for a formula by a spreadsheet."""
+    text = printable(text).replace("\t", " ")
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@", '"')) + text
 
 
 def containing(columns: Sequence[Column], word: str) -> Mask:

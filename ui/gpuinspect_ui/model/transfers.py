@@ -4,65 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuinspect.trace.arrays import Integers, Mask, distinct, groups, taken
-from gpuinspect.trace.events import Op
+from gpuinspect.trace.arrays import Integers, Mask, groups
 from gpuinspect.trace.query.event_list.lookups import is_among
 from gpuinspect.trace.query.event_list.search import buffers_named, spelled_out, stacks_matching
-from gpuinspect.trace.query.graphs import work_with_nodes
+from gpuinspect.trace.query.gpu_use import UNKNOWN
 from gpuinspect.trace.query.memory_changes import buffer_lifetimes
-from gpuinspect.trace.recording import NO_TIME, Columns, Recording
+from gpuinspect.trace.recording import Columns, Recording
 from gpuinspect.trace.schema import Direction, Kind
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.owners import thread_label
 from gpuinspect_ui.model.query import Query
 from gpuinspect_ui.model.table import Column, Table, containing, in_order, why_lacking
 
-_UNKNOWN = -1
-
-
-def busy_before(starts: Integers, ends: Integers, times: Integers) -> Integers:
-    """For how long, up to each time, at least one of some stretches was under way."""
-    if not len(starts):
-        return np.zeros(len(times), np.int64)
-    order = np.argsort(starts, kind="stable")
-    starts, reach = starts[order], np.maximum.accumulate(np.maximum(starts, ends)[order])
-    starts = np.maximum(starts, np.concatenate([starts[:1], reach[:-1]]))  # now none overlaps another
-    latest = np.searchsorted(starts, times, "right") - 1
-    return np.where(latest < 0, 0, np.cumsum(reach - starts)[latest] - (reach[latest] - times).clip(min=0))
-
-
-def measure_copies(recording: Recording) -> Columns:
-    """Each copy, with its `duration` and its `overlap` with kernels on its GPU; -1 if unknown, as inside a replay."""
-    work, copies = recording.work, work_with_nodes(recording, Op.COPY)
-    copies = taken(copies, np.argsort(copies["start"], kind="stable"))  # calls on several threads return in any order
-    timed = copies["gpu_end"] != NO_TIME
-    copies["duration"] = np.where(timed, copies["gpu_end"] - copies["gpu_start"], _UNKNOWN)
-    copies["overlap"] = np.where(timed, 0, _UNKNOWN)
-    by_gpu: dict[object, list[int]] = {}
-    for context in recording.contexts.values():
-        device = recording.catalog.devices.get((context.process, context.device))
-        by_gpu.setdefault((device and device.uuid) or (context.process, context.device), []).append(context.id)
-    # When a replay's kernels ran is not known, so all of it counts.
-    nodes = recording.columns("graph_nodes", "graph", "op")
-    kernels = (work["op"] == Op.LAUNCH) | np.isin(work["graph"], distinct(nodes["graph"][nodes["op"] == Op.LAUNCH]))
-    kernels &= work["gpu_end"] != NO_TIME
-    for contexts in by_gpu.values():
-        own, beside = timed & np.isin(copies["context"], contexts), kernels & np.isin(work["context"], contexts)
-        times = np.concatenate([copies["gpu_start"][own], copies["gpu_end"][own]])
-        before, after = np.split(busy_before(work["gpu_start"][beside], work["gpu_end"][beside], times), 2)
-        copies["overlap"][own] = after - before
-    return copies
-
 
 def _ratio(parts: Integers, durations: Integers, factor: float) -> Integers:
-    return np.where(durations > 0, (parts * factor / durations.clip(min=1)).clip(0, 2**62).round(), _UNKNOWN).astype(
-        int
-    )
+    return np.where(durations > 0, (parts * factor / durations.clip(min=1)).clip(0, 2**62).round(), UNKNOWN).astype(int)
 
 
 def _speed_columns(sizes: Integers, durations: Integers, overlaps: Integers) -> list[Column]:
     def unknown_or(text: str, value: int) -> str:
-        return "unknown" if value == _UNKNOWN else text
+        return "unknown" if value == UNKNOWN else text
 
     return [
         Column("Duration", durations, lambda time: unknown_or(format_duration(time), time), True, False),

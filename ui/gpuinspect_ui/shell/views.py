@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 PROBLEMS, MEMORY, TIME = "Problems", "Memory", "Time"
 _MEMORY_RULES = ("out-of-memory", "leak")
+_TIME_RULES = ("hidden-synchronization", "repeated-upload", "pageable-async-copy")
 
 
 class Layout(NamedTuple):
@@ -45,12 +46,12 @@ VIEWS = {
         _STORY,
     ),
     TIME: Layout(
-        "What the threads and the GPU did, and when",
+        "Where the time went, and what ran when",
         {"owners": 45, "steps": 55},
-        {"timeline": 70},
-        ("transfers", "events", "contexts", "output"),
-        30,
-        _STORY,
+        {"timeline": 48},
+        ("time_use", "events", "transfers", "contexts", "output"),
+        52,
+        {"findings": 33, "details": 44, "source": 23},
     ),
 }
 
@@ -63,6 +64,7 @@ def first_view(snapshot: Snapshot) -> str:
         return PROBLEMS
     if rules or snapshot.outcome.tone == "failed":
         return MEMORY if rules and all(rule in _MEMORY_RULES for rule in rules) else PROBLEMS
-    if recording.manifest.why_no("allocations"):
+    notes = [finding.rule for finding in snapshot.outcome.entries]
+    if recording.manifest.why_no("allocations") or (notes and all(rule in _TIME_RULES for rule in notes)):
         return TIME
     return MEMORY if snapshot.summary.blocks else PROBLEMS

@@ -25,6 +25,7 @@ from gpuinspect_ui.panes.owners import OwnersPane
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.panes.source import SourcePane
 from gpuinspect_ui.panes.steps import StepsPane
+from gpuinspect_ui.panes.time_use import TimeUsePane
 from gpuinspect_ui.panes.timeline import TimelinePane
 from gpuinspect_ui.panes.transfers import TransfersPane
 from gpuinspect_ui.preferences import Preferences
@@ -45,6 +46,7 @@ PANES: tuple[tuple[str, str, type[Pane]], ...] = (
     ("source", "Source", SourcePane),
     ("allocations", "Allocations", AllocationsPane),
     ("memory_map", "Memory map", MemoryMapPane),
+    ("time_use", "Time", TimeUsePane),
     ("transfers", "Transfers", TransfersPane),
     ("events", "Events", EventsPane),
     ("contexts", "Contexts", ContextsPane),
