@@ -11,14 +11,25 @@ from typing import Any
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QGuiApplication, QImage, QKeySequence, QShortcut
-from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QProgressBar, QPushButton, QRadioButton, QWidget
+from PySide6.QtWidgets import (
+    QButtonGroup,
+    QCheckBox,
+    QDialog,
+    QFileDialog,
+    QProgressBar,
+    QPushButton,
+    QRadioButton,
+    QWidget,
+)
 
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.privacy.public_copy import Privacy
 from gpuinspect.report.saving import save
+from gpuinspect.report.scope import WHOLE_RUN, Scope
 from gpuinspect.suppressions import Suppression, apply_suppressions
+from gpuinspect.trace.intervals import Stretch
 from gpuinspect.trace.recording import Recording
-from gpuinspect.wording import counted, format_bytes, printable
+from gpuinspect.wording import counted, format_bytes, format_duration, printable
 from gpuinspect_ui.dialogs.reports.preview import POLL_MILLISECONDS, Preview
 from gpuinspect_ui.dialogs.reports.rendering import Rendered, render
 from gpuinspect_ui.style.widgets import column, label, row
@@ -33,8 +44,16 @@ _CHOICES = {  # by the fields of Privacy
 _SIDE_WIDTH = 270
 
 
-def _render(recording: Recording, suppressions: Sequence[Suppression], privacy: Privacy, style: str) -> Rendered:
-    return render(recording, apply_suppressions(recording, suppressions), privacy, style)
+def _render(
+    recording: Recording, suppressions: Sequence[Suppression], privacy: Privacy, style: str, scope: Scope
+) -> Rendered:
+    return render(recording, apply_suppressions(recording, suppressions), privacy, style, scope)
+
+
+def _number_of(finding: int | None, recording: Recording, suppressions: Sequence[Suppression]) -> int | None:
+    """As reports count. The window also lists failures and open calls, which have none."""
+    findings = [] if finding is None else apply_suppressions(recording, suppressions).findings
+    return next((number for number, each in enumerate(findings, 1) if each.id == finding), None)
 
 
 def _picture(png: Callable[[], Rendered]) -> QImage:
@@ -44,7 +63,15 @@ def _picture(png: Callable[[], Rendered]) -> QImage:
 class ReportDialog(QDialog):
     """Every dialog starts masked: a choice to show names is not carried over to the next report."""
 
-    def __init__(self, recording: Recording, suppressions: Sequence[Suppression], parent: QWidget | None) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        suppressions: Sequence[Suppression],
+        parent: QWidget | None,
+        stretch: Stretch | None = None,
+        finding: int | None = None,
+    ) -> None:
+        """It can be limited to the stretch, or to the finding with that id."""
         super().__init__(parent)
         self._render = partial(_render, recording, tuple(suppressions))
         self._worker = ThreadPoolExecutor(1, "gpuinspect report")
@@ -55,6 +82,9 @@ class ReportDialog(QDialog):
 
         self.preview = Preview(self._worker)
         self.styles = {style: QRadioButton(text) for style, text in _STYLES.items()}
+        self.parts: dict[str, QRadioButton] = {}
+        self._scopes: dict[str, Scope] = {}
+        self._offer_parts(recording.duration, stretch, _number_of(finding, recording, suppressions))
         self.choices = {name: QCheckBox(text) for name, text in _CHOICES.items()}
         self.status, self.problem = label(role="muted", wrap=True), label(role="problem", wrap=True)
         self._progress = QProgressBar(maximum=0, textVisible=False)
@@ -64,9 +94,13 @@ class ReportDialog(QDialog):
         )
         self._arrange()
 
-        for button in (self.styles["png"], *self.choices.values()):
+        for alternatives in (self.styles, self.parts):
+            group = QButtonGroup(self)
+            for button in alternatives.values():
+                group.addButton(button)
+        for button in (self.styles["png"], self.parts["run"], *self.choices.values()):
             button.setChecked(True)
-        for button in (*self.styles.values(), *self.choices.values()):
+        for button in (*self.styles.values(), *self.parts.values(), *self.choices.values()):
             button.toggled.connect(self._refresh)
         QShortcut(QKeySequence.StandardKey.Copy, self).activated.connect(self.copy_button.click)
         self.copy_button.clicked.connect(self._copy)
@@ -80,6 +114,21 @@ class ReportDialog(QDialog):
             self._jobs.pop("preview")[0].cancel()
         super().done(result)
 
+    def _offer_parts(self, duration: int, stretch: Stretch | None, number: int | None) -> None:
+        def offer(name: str, text: str, scope: Scope | None, hint: str = "") -> None:
+            self.parts[name] = button = QRadioButton(text)
+            button.setEnabled(scope is not None)
+            button.setToolTip("" if scope else hint)
+            self._scopes[name] = scope or WHOLE_RUN
+
+        begin, end = (max(stretch[0], 0), min(stretch[1], duration)) if stretch else (0, 0)
+        offer("run", "The &whole run", WHOLE_RUN)
+        if begin < end:
+            offer("range", f"The measured &range ({format_duration(end - begin)})", Scope((begin, end)))
+        else:
+            offer("range", "The measured &range", None, "First drag over the timeline, or click a step.")
+        offer("finding", "The selected &finding", Scope(finding=number) if number else None, "First click a finding.")
+
     def _arrange(self) -> None:
         self.setWindowTitle("Report")
         *included, mask = self.choices.values()
@@ -88,6 +137,7 @@ class ReportDialog(QDialog):
         side.setLayout(
             column(
                 column(label("Format", "heading"), *self.styles.values(), spacing=5),
+                column(label("Part", "heading"), *self.parts.values(), spacing=5),
                 column(label("Include", "heading"), *included, spacing=5),
                 column(label("Privacy", "heading"), mask, label(advice, "muted", wrap=True), spacing=5),
                 None,
@@ -105,6 +155,9 @@ class ReportDialog(QDialog):
 
     def _privacy(self) -> Privacy:
         return Privacy(**{name: box.isChecked() for name, box in self.choices.items()})
+
+    def _scope(self) -> Scope:
+        return next(self._scopes[name] for name, button in self.parts.items() if button.isChecked())
 
     def _start(self, job: str, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
         """Supersedes an earlier job of the same name."""
@@ -140,7 +193,7 @@ class ReportDialog(QDialog):
         self.rendered = None
         self.status.clear()
         self.preview.show_pages([], "Making the report…")
-        self._start("preview", partial(self._render, self._privacy(), style), self._show)
+        self._start("preview", partial(self._render, self._privacy(), style, self._scope()), self._show)
 
     def _show(self, rendered: Rendered) -> None:
         self.rendered = rendered
@@ -157,7 +210,7 @@ class ReportDialog(QDialog):
             QGuiApplication.clipboard().setImage(image)
             self.status.setText("The one-page picture is on the clipboard.")
 
-        self._start("copy", partial(_picture, partial(self._render, self._privacy(), "png")), copied)
+        self._start("copy", partial(_picture, partial(self._render, self._privacy(), "png", self._scope())), copied)
 
     def _save(self) -> None:
         if not (rendered := self.rendered):

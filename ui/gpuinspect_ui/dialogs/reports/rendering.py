@@ -15,6 +15,7 @@ from gpuinspect.report.compose import DOCUMENT, ONE_PAGE, compose
 from gpuinspect.report.formats.as_html import render_html
 from gpuinspect.report.model import Report
 from gpuinspect.report.privacy.public_copy import Privacy
+from gpuinspect.report.scope import WHOLE_RUN, Scope
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.recording import Recording
 from gpuinspect.version import VERSION
@@ -66,8 +67,8 @@ def _pdf(pages: Sequence[Drawing], title: str) -> bytes:
     return bytes(buffer.data().data())
 
 
-def render(recording: Recording, verdict: Verdict, privacy: Privacy, style: str) -> Rendered:
-    return render_report(compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT), style)
+def render(recording: Recording, verdict: Verdict, privacy: Privacy, style: str, scope: Scope = WHOLE_RUN) -> Rendered:
+    return render_report(compose(recording, verdict, privacy, ONE_PAGE if style == "png" else DOCUMENT, scope), style)
 
 
 def render_report(report: Report, style: str) -> Rendered:

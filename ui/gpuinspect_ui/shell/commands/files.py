@@ -38,9 +38,12 @@ class FileCommands(Commands):
 
     def report(self) -> None:
         from gpuinspect_ui.dialogs.reports.dialog import ReportDialog
+        from gpuinspect_ui.model.steps import chosen_stretch
 
-        if (document := self.shell.document) and document.snapshot:
-            self.show_dialog(ReportDialog(document.snapshot.recording, document.suppressions, self.window))
+        document, workspace = self.shell.document, self.shell.workspace
+        if document and workspace and (snapshot := document.snapshot):
+            selected = chosen_stretch(workspace.selection.query, snapshot.step_table), workspace.selection.finding
+            self.show_dialog(ReportDialog(snapshot.recording, document.suppressions, self.window, *selected))
 
     def export(self) -> None:
         document, stem = self.shell.document, f"{self.recording_stem()}-export"  # never the name of an imported file
