@@ -205,6 +205,11 @@ def is_about_blocks(ops: Any) -> Any:
     return (ops == Op.BLOCK_ALLOCATE) | (ops == Op.BLOCK_FREE) | (ops == Op.TENSOR) | (ops == Op.BACKWARD_END)
 
 
+def is_observation(ops: Any) -> Any:
+    """Such events are no CUDA calls, though they may have the name of a call."""
+    return (ops == Op.DESTROYED_HANDLE) | (ops == Op.HOST_CAPTURE) | (ops == Op.HOST_FREE)
+
+
 class Event(NamedTuple):
     process: int
     seq: int

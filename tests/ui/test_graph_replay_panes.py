@@ -36,10 +36,10 @@ def test_a_replay_is_one_span_with_its_nodes_in_the_details_and_the_transfers(us
     text = workspace.details.sheet.toPlainText()
     for part in (
         "graph of 3 kernels and 2 copies",
-        "1 × layer2",
-        "1 × D→H (1 KiB)",
-        "uses buffer #1",
-        "uses buffer #2",
+        "layer2\nmain.cu:23",
+        "D→H copy (1 KiB)\nmain.cu:25",
+        "reads and writes buffer #1",
+        "reads and writes buffer #2",
     ):
         assert part in text
 
@@ -59,7 +59,7 @@ def test_whole_replays_count_as_those_that_are_timed_node_by_node():
 
     life = take_snapshot(runs[0], replace(query, subject=Subject("buffer", 1)), (), whole)
     assert life.story.facts["Used by"] == "5 graph replays"
-    assert [step.label for step in life.story.steps[1:]] == ["graph of 3 kernels and 2 copies uses it"] * 5
+    assert [step.label for step in life.story.steps[1:]] == ["graph of 3 kernels and 2 copies reads and writes it"] * 5
 
 
 def test_a_graphs_definition_and_destruction_are_no_calls():

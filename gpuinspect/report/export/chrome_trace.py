@@ -19,7 +19,7 @@ from gpuinspect.report.export import tracks
 from gpuinspect.report.formats.as_json import describe_finding
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.arrays import ColumnsView, groups
-from gpuinspect.trace.events import Flag, Op, is_about_blocks
+from gpuinspect.trace.events import Flag, Op, is_about_blocks, is_observation
 from gpuinspect.trace.query.failures import failures
 from gpuinspect.trace.query.graphs import describes_graph, graph_contents, graph_title
 from gpuinspect.trace.query.totals import live_bytes
@@ -149,7 +149,7 @@ class _Writer:
         catalog, names = self._catalog, ("op", "flags", "thread", "stack", "api", "result", "correlation")
         calls = self._recording.columns("events", *names, "start", "end")
         finished = (calls["api"] != 0) & (calls["flags"] & (Flag.ENTRY | Flag.VOID) == 0)
-        finished &= ~is_about_blocks(calls["op"])
+        finished &= ~is_about_blocks(calls["op"]) & ~is_observation(calls["op"])
         finished &= ~describes_graph(calls["op"]) | (calls["result"] != 0)
         # One call can make many events, as a graph launch does.
         same = np.logical_and.reduce([calls[name][1:] == calls[name][:-1] for name in ("thread", "start", "api")])

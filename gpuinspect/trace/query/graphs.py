@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -72,7 +73,12 @@ def graph_contents(recording: Recording, graph: int) -> WorkCounts:
 def graph_title(recording: Recording, graph: int) -> str:
     """As in "graph of 1,000 kernels and 2 copies"."""
     contents = graph_contents(recording, graph)
-    parts = [counted(count, *nouns) for op, nouns in _NOUNS.items() if (count := contents.total(op)[0])]
+    return title_of_nodes({op: contents.total(op)[0] for op in _NOUNS})
+
+
+def title_of_nodes(counts: Mapping[int, int]) -> str:
+    """From how many there are of each operation."""
+    parts = [counted(counts[op], *nouns) for op, nouns in _NOUNS.items() if counts.get(op)]
     return f"graph of {listed(parts)}" if parts else "graph"
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.arrays import Columns, joined, taken
-from gpuinspect.trace.events import is_about_blocks
+from gpuinspect.trace.events import is_about_blocks, is_observation
 from gpuinspect.trace.intervals import Intervals, Stretch
 from gpuinspect.trace.memo import Seen
 from gpuinspect.trace.query.gpu_use import GpuActivity
@@ -49,6 +49,7 @@ def _calls_during(recording: Recording, gaps: list[Stretch]) -> Columns:
         if idle.within((start, end)):
             rows = events.peek(_CALL, first, last)
             is_call = is_finished_call(rows) & ~is_about_blocks(rows["op"]) & (rows["api"] != 0)
+            is_call &= ~is_observation(rows["op"])
             parts.append(taken(rows, is_call & (idle.covered(rows["start"], rows["end"]) > 0)))
     return joined(*parts)
 

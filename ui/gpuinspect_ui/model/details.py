@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +14,16 @@ from gpuinspect.trace.arrays import ColumnsView, Mask, distinct, groups
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.call_tree import call_tree
-from gpuinspect.trace.query.graphs import count_rows, graph_contents
+from gpuinspect.trace.query.graphs import count_rows
 from gpuinspect.trace.query.holders import Holding, role_of
 from gpuinspect.trace.recording import Recording
-from gpuinspect.trace.schema import Direction, Kind, Mode
+from gpuinspect.trace.schema import Kind, Mode
 from gpuinspect.wording import counted, format_bytes, format_duration
 from gpuinspect_ui.model.allocations import line_of, sum_by_line
 from gpuinspect_ui.model.backward import done_for
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.call_outline import Call, outline
+from gpuinspect_ui.model.kernel_uses import MAYBE, NEVER, Effect, KernelEffects
 from gpuinspect_ui.model.lanes import Timeline, work_times
 from gpuinspect_ui.model.life import Life, describe_use, uses_where, work_place
 from gpuinspect_ui.model.owners import Owner, thread_label
@@ -32,6 +33,19 @@ from gpuinspect_ui.model.spans import call_facts, format_moment, lasted, work_fa
 from gpuinspect_ui.model.table import why_lacking
 
 _MOST_LINKS, _MOST_KERNEL_NAMES, _MOST_THREAD_NAMES, _MOST_PATHS = 30, 8, 4, 5
+
+
+class Link(NamedTuple):
+    before: str
+    text: str = ""  # the link's own words
+    target: Subject | None = None
+    after: str = ""
+
+
+class Section(NamedTuple):
+    heading: str
+    links: list[Link]
+    is_alarming: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,10 @@ class Story:
     extent: tuple[int, int] | None = None
     tree_heading: str = ""
     tree: list[Call] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)  # before the steps
+    step_headings: dict[int, str] = field(default_factory=dict)  # each starts a new count, at the step with that index
+    later_sections: list[Section] = field(default_factory=list)
+    footnote: str = ""
 
 
 def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
@@ -61,6 +79,7 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
         "Extent": f"{buffer['size']:,} bytes" + f" at {buffer['address']:#x}" * (buffer["address"] > 0),
         "Lifetime": unfreed if life.end is None else format_duration(life.end - life.start),
         "Used by": ", ".join(counted(*use) for use in uses if use[0]) or "nothing that was observed",
+        **_kernel_facts(life),
         "Role": role_of(buffer["role"]).label if buffer.get("role") else "",
         "Module": recording.catalog.names.get(buffer.get("module", 0), ""),
         "Remark": buffers.remarks[buffer["remark"]],
@@ -76,33 +95,60 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
         segment = int(blocks["segment"][np.searchsorted(blocks["id"], np.uint64(life.buffer))])
         links = [("a block of", buffers.phrase(segment), Subject("buffer", segment))] if segment else []
         story = replace(story, heading="Pool segment", links=links)
+    notes = [_kernel_note(recording, life)]
     if buffer["kind"] != Kind.DEVICE and not recording.manifest.source:
-        story = replace(story, note="Host accesses are seen only while GPU work has the buffer.")
-    return story
+        notes.append("Host accesses are seen only while GPU work has the buffer.")
+    return replace(story, note=" ".join(filter(None, notes)))
 
 
-def _graph_facts(recording: Recording, graph: int) -> dict[str, str]:
-    nodes, contents = recording.columns("graph_nodes", "graph", "op", "kernel"), graph_contents(recording, graph)
-    names: Counter[str] = Counter()
-    for kernel, own in groups(nodes["kernel"][(nodes["graph"] == graph) & (nodes["op"] == Op.LAUNCH)]):
-        names[recording.catalog.kernel(kernel).short_name] += len(own)
-    commonest = names.most_common(_MOST_KERNEL_NAMES)
-    kernels = [f"{count:,} × {name}" for name, count in commonest]
-    kernels += [f"{others:,} more"] if (others := names.total() - sum(count for _, count in commonest)) else []
-    copies = {direction.label or "other": contents.total(Op.COPY, direction) for direction in Direction}
-    memsets, filled = contents.total(Op.MEMSET)
-    return {
-        "Kernels": ", ".join(kernels),
-        "Copies": ", ".join(
-            f"{count:,} × {name} ({format_bytes(size)})" for name, (count, size) in copies.items() if count
-        ),
-        "Memsets": f"{memsets:,} ({format_bytes(filled)})" if memsets else "",
-    }
+def _kernel_facts(life: Life) -> dict[str, str]:
+    """Nothing unless something is known."""
+    rows: dict[str, list[str]] = {"Read by": [], "Written by": [], "Ignored by": [], "Unknown for": []}
+    for name, effect in life.effects.items():
+        for row, level in zip(("Read by", "Written by"), effect or (), strict=False):
+            rows[row] += [name + " (perhaps)" * (level == MAYBE)] * (level != NEVER)
+        rows["Ignored by"] += [name] * (effect == Effect())
+        rows["Unknown for"] += [name] * (effect is None)
+    if len(rows["Unknown for"]) == len(life.effects):
+        return {}
+    for names in rows.values():
+        if len(names) > _MOST_KERNEL_NAMES:
+            names[_MOST_KERNEL_NAMES:] = [f"{len(names) - _MOST_KERNEL_NAMES:,} more"]
+    return {row: ", ".join(names) for row, names in rows.items()}
 
 
-def _graph_verbs(recording: Recording, graph: int) -> list[tuple[str, int]]:
-    uses = recording.columns("graph_uses")
-    return [("uses", buffer) for buffer in distinct(uses["buffer"][uses["graph"] == graph]).tolist()]
+def _kernel_note(recording: Recording, life: Life) -> str:
+    notes = ["Kernels' reads and writes are from their machine code."] * life.rests_on_code
+    if life.has_unknowns and not recording.manifest.source:
+        if recording.manifest.deep:
+            notes.append("“Is given”: no access by that launch was measured.")
+        else:
+            notes.append("“Is given”: what the kernel does with it is unknown. A deep run measures that.")
+    return " ".join(notes)
+
+
+def _launch_verbs(recording: Recording, buffers: Buffers, row: int) -> tuple[list[tuple[str, int]], str]:
+    """With a note on where they come from."""
+    work, manifest = recording.work_at(row), recording.manifest
+    uses = uses_where(recording, "work", work["id"])
+    verbs = [(describe_use(uses, rows), buffer) for buffer, rows in groups(uses["buffer"])]
+    if manifest.source:
+        return verbs, "This file does not say which buffers a kernel used."
+    if (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any():
+        return verbs, ""
+    effects, is_known = KernelEffects(recording), False
+    for payload in effects.payloads(np.array([row])).values():
+        for index, (_, buffer) in enumerate(verbs[:_MOST_LINKS]):
+            own = buffers.find(buffer)
+            if own and (effect := effects.of_launch(work["kernel"], payload, own["address"], own["size"])):
+                verbs[index], is_known = (effect.verb, buffer), True
+    if is_known:
+        return verbs, "Its reads and writes are from its machine code. A deep run shows which bytes."
+    if not manifest.deep:
+        return verbs, "Only its arguments are known. A deep run shows what it reads and writes."
+    return verbs, "Only its arguments are known: --deep-first checks only a kernel's first launches." * bool(
+        manifest.deep_first
+    )
 
 
 def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | None:
@@ -112,18 +158,8 @@ def work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | 
     facts, title, note = work_facts(recording, work), work_title(recording, row), ""
     verbs = [(verb, work[end]) for verb, end in (("reads", "source"), ("writes", "destination")) if work[end]]
     if work["op"] == Op.LAUNCH:
-        uses = uses_where(recording, "work", work_id)
-        verbs = [(describe_use(uses, rows), buffer) for buffer, rows in groups(uses["buffer"])]
+        verbs, note = _launch_verbs(recording, buffers, row)
         facts["Full name"] = name if (name := catalog.kernel(work["kernel"]).name) != title else ""
-        if recording.manifest.source:
-            note = "This file does not say which buffers a kernel used."
-        elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and not recording.manifest.deep:
-            note = "Only its arguments are known. A deep run shows what it reads and writes."
-        elif not (uses["mode"] & ~np.uint8(Mode.ARGUMENT)).any() and recording.manifest.deep_first:
-            note = "Only its arguments are known: --deep-first checks only a kernel's first launches."
-    elif work["op"] == Op.GRAPH_LAUNCH:
-        facts, verbs = facts | _graph_facts(recording, work["graph"]), _graph_verbs(recording, work["graph"])
-        note = "The replay was timed as a whole, so its nodes have no times of their own."
     elif Kind.PAGEABLE in (work["source_kind"], work["destination_kind"]) and work["op"] == Op.COPY:
         note = "The driver stages pageable memory, so this copy is slower than a pinned one and holds up its thread."
     if len(verbs) > _MOST_LINKS:

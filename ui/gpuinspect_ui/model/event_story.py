@@ -7,13 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.event_list.arguments import read_arguments
 from gpuinspect.trace.query.event_list.origins import NO_ORIGIN, EventReader, origins_of_work
 from gpuinspect.trace.query.event_list.pointers import Pointers, find_pointees
+from gpuinspect.trace.query.graph_replay import replay_event
 from gpuinspect.trace.recording import Recording
 from gpuinspect_ui.model.buffers import Buffers
-from gpuinspect_ui.model.details import Story, call_story
+from gpuinspect_ui.model.details import Link, Section, Story, call_story, work_story
 from gpuinspect_ui.model.event_arguments import LinkedArguments
+from gpuinspect_ui.model.graph_story import graph_story
 from gpuinspect_ui.model.lanes import Timeline
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_row
@@ -27,23 +30,49 @@ def _arguments(recording: Recording, origin: int, is_call: bool, process: int, t
     return LinkedArguments(arguments, find_pointees(recording, [Pointers(process, time, arguments.addresses)])[0])
 
 
-def with_launch_facts(recording: Recording, story: Story | None) -> Story | None:
-    """The story of some work."""
-    if not story or (row := work_row(recording, story.work)) is None or recording.work["op"][row] != Op.LAUNCH:
+def _as_node(recording: Recording, story: Story, work: dict[str, int], origin: int) -> Story:
+    """Work that a replay queued leads to its line in the capture, and to the whole graph."""
+    if (event := replay_event(recording, work["thread"], work["start"])) is None:
         return story
-    work, origin = recording.work_at(row), int(origins_of_work(recording, np.array([row]))[0])
+    stacks = (
+        []
+        if origin == NO_ORIGIN
+        else recording.written("events").peek(["node_stack"], origin, origin + 1)["node_stack"].tolist()
+    )
+    steps = [Place("was put into the graph here", stack) for stack in stacks if stack]
+    link = Link("a node of a", "graph replay", Subject("event", event))
+    return replace(story, steps=story.steps + steps, sections=[Section("Graph", [link])])
+
+
+def full_work_story(recording: Recording, buffers: Buffers, work_id: int) -> Story | None:
+    """With what only the recorded events say: a kernel's arguments, and a graph's nodes."""
+    if not (story := work_story(recording, buffers, work_id)) or (row := work_row(recording, work_id)) is None:
+        return None
+    work = recording.work_at(row)
+    if work["op"] == Op.GRAPH_LAUNCH:
+        return graph_story(recording, buffers, story) or story
+    origin = int(origins_of_work(recording, np.array([row]))[0])
+    story = _as_node(recording, story, work, origin)
+    if work["op"] != Op.LAUNCH:
+        return story
     facts = _arguments(recording, origin, False, work["process"], work["start"]).facts
     last = {name: fact for name, fact in story.facts.items() if name == "Full name"}  # which can fill the pane
     return replace(story, facts={name: fact for name, fact in story.facts.items() if name not in last} | facts | last)
 
 
-def event_story(recording: Recording, buffers: Buffers, timeline: Timeline, row: int) -> Story | None:
+def event_story(
+    recording: Recording, buffers: Buffers, timeline: Timeline, row: int, in_full: bool = False
+) -> Story | None:
+    """`in_full` is for a graph replay, whose nodes and buffers are then listed one by one."""
     events = recording.written("events")
     if not (story := call_story(recording, replace(timeline, calls=events), row)):
         return None
     event = {
         name: int(values[0]) for name, values in events.peek(["process", "op", "flags", "start"], row, row + 1).items()
     }
+    is_replay = event["flags"] & Flag.NODE and event["op"] != Op.HOST_ACCESS
+    if is_replay and (graph := graph_story(recording, buffers, story, in_full)):
+        return graph
     linked = _arguments(
         recording, NO_ORIGIN if recording.manifest.source else row, True, event["process"], event["start"]
     )

@@ -37,7 +37,7 @@ def position_of(index: EventIndex, subject: Subject | None) -> int | None:
             return index.position_of(Source.RANGES, row)
         case Subject("call", row) if calls_of(recording).table == "work":
             return _call_that_queued(index, row)
-        case Subject("call" | "event", row):
+        case Subject("call" | "event" | "graph", row):
             return index.position_of(Source.EVENTS, row)
     return None
 

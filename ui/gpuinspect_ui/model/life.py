@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,12 @@ from gpuinspect.trace.arrays import Rows, distinct, groups
 from gpuinspect.trace.events import Flag, Op
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.buffers import buffer_columns
+from gpuinspect.trace.query.graph_replay import dependencies, find_replay
 from gpuinspect.trace.recording import NO_TIME, Columns, Recording
 from gpuinspect.trace.schema import Mode, from_rows
 from gpuinspect.wording import listed
 from gpuinspect_ui.model.buffers import Buffers
+from gpuinspect_ui.model.kernel_uses import NEVER, SURELY, Effect, KernelEffects
 from gpuinspect_ui.model.lanes import Activity, Spans, work_times
 from gpuinspect_ui.model.scenes import work_rows
 from gpuinspect_ui.model.spans import work_title
@@ -21,6 +24,8 @@ from gpuinspect_ui.model.timeline import calls_of
 
 _STEPS_AT_EACH_END = 25
 _MOST_RANGES = 3
+_MOST_GRAPHS = 4  # whose nodes are read for one life
+_UNKNOWN = "is given"
 _ACCESS_COLUMNS = ("process", "thread", "stack", "flags", "start", "address")
 
 
@@ -38,6 +43,9 @@ class Life:
     host_accesses: int
     on_streams: dict[int, Spans]
     on_threads: dict[int, Spans]
+    effects: dict[str, Effect | None]  # by the name of each kernel; None if unknown
+    rests_on_code: bool  # some are from kernels' machine code
+    has_unknowns: bool  # some step says only "is given"
 
 
 def describe_use(uses: Columns, rows: Rows) -> str:
@@ -49,7 +57,7 @@ def describe_use(uses: Columns, rows: Rows) -> str:
         ranges = [f"{begin:,}–{end - 1:,}" for begin, end in extents[:_MOST_RANGES]]
         ranges += [f"{len(extents) - _MOST_RANGES:,} more ranges"] * (len(extents) > _MOST_RANGES)
         parts += [f"{verb} bytes {listed(ranges)}"] if ranges else []
-    return ", and ".join(parts) + " of" if parts else "is given"
+    return ", and ".join(parts) + " of" if parts else _UNKNOWN
 
 
 def work_place(recording: Recording, row: int, label: str) -> Place:
@@ -81,6 +89,65 @@ def _host_accesses(recording: Recording, buffer: dict[str, int]) -> Columns:
     return {name: values[own] for name, values in found.items()}
 
 
+class _Effects:
+    """What work does with one buffer, besides what a deep run measured."""
+
+    def __init__(self, recording: Recording, buffer: dict[str, int]) -> None:
+        self._recording, self._buffer, self._code = recording, buffer, KernelEffects(recording)
+        self._by_kernel: dict[int, list[Effect | None]] = defaultdict(list)
+        self._by_graph: dict[int, str] = {}
+        self.phrases: dict[int, str] = {}  # by row of `work`, as in "reads it"
+        self.rests_on_code = self.has_unknowns = False
+
+    def add_launches(self, uses: Columns, shown: Rows) -> None:
+        """All that were measured; of the others, those that are shown and the first of each kernel."""
+        kernels, buffer = self._recording.work["kernel"], self._buffer
+        rows = work_rows(self._recording, uses["work"])
+        rows, modes = rows[rows >= 0], uses["mode"][rows >= 0] & (Mode.READ | Mode.WRITTEN)
+        firsts = []
+        for kernel, own in groups(kernels[rows]):
+            if mode := int(np.bitwise_or.reduce(modes[own])):
+                self._by_kernel[kernel].append(
+                    Effect(*(SURELY if mode & bit else NEVER for bit in (Mode.READ, Mode.WRITTEN)))
+                )
+            else:
+                firsts.append(rows[own[0]])
+        asked = np.setdiff1d(np.concatenate([shown, firsts]).astype(np.int64), rows[modes != 0])
+        payloads = self._code.payloads(asked)
+        for row, kernel in zip(asked.tolist(), kernels[asked].tolist(), strict=True):
+            effect = (
+                self._code.of_launch(kernel, payloads[row], buffer["address"], buffer["size"])
+                if row in payloads
+                else None
+            )
+            self.phrases[row] = f"{effect.verb if effect else _UNKNOWN} it"
+            self.has_unknowns |= effect is None
+            self._by_kernel[kernel].append(effect)
+            self.rests_on_code |= effect is not None
+
+    def add_replay(self, row: int) -> None:
+        work = self._recording.work
+        if (graph := int(work["graph"][row])) not in self._by_graph and len(self._by_graph) < _MOST_GRAPHS:
+            replay = find_replay(self._recording, int(work["thread"][row]), int(work["start"][row]))
+            self._by_graph[graph] = "uses it"
+            for memory in dependencies(self._recording, replay) if replay else ():
+                if memory.buffer == self._buffer["id"]:
+                    effect, is_partial = self._code.of_graph(memory)
+                    if effect:
+                        self._by_graph[graph] = f"{effect.verb} it" + ", and gives it to kernels" * is_partial
+                    for node, pointer in (use for use in memory.uses if use[0].op == Op.LAUNCH):
+                        self._by_kernel[node.kernel].append(effect := self._code.of_node(node, pointer, memory))
+                        self.rests_on_code |= effect is not None
+        self.phrases[row] = self._by_graph.get(graph, "uses it")
+
+    def by_name(self) -> dict[str, Effect | None]:
+        """What each kernel is known to do in some launch. It ignores the buffer only if none is unknown."""
+        named = defaultdict(list)
+        for kernel, effects in self._by_kernel.items():
+            named[self._recording.catalog.kernel(kernel).short_name] += effects
+        return {name: Effect.of_all(effects) for name, effects in named.items()}
+
+
 def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life | None:
     if not (buffer := buffers.find(buffer_id)):
         return None
@@ -100,10 +167,10 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
             label = f"the host {verb} byte {access['address'] - buffer['address']:,}"
             return Place(label, access["stack"], access["thread"], time=access["start"])
         row = int(rows[index])
+        if row in effects.phrases:
+            return work_place(recording, row, f"{work_title(recording, row)} {effects.phrases[row]}")
         if index < len(launches):
             verb = describe_use(uses, np.flatnonzero(uses["work"] == work["id"][row]))
-        elif work["op"][row] == Op.GRAPH_LAUNCH:
-            verb = "uses"
         else:
             roles = (("source", "reads"), ("destination", "writes"))
             verb = " and ".join(verb for end, verb in roles if work[end][row] == buffer_id)
@@ -112,6 +179,10 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
     order = np.argsort(np.concatenate([work["start"][rows], accesses["start"]]), kind="stable")
     skipped = max(0, len(order) - 2 * _STEPS_AT_EACH_END)
     shown = np.delete(order, slice(_STEPS_AT_EACH_END, _STEPS_AT_EACH_END + skipped))
+    effects = _Effects(recording, buffer)
+    effects.add_launches(uses, launches[shown[shown < len(launches)]])
+    for row in rows[shown[(shown >= len(rows) - len(replays)) & (shown < len(rows))]].tolist():
+        effects.add_replay(row)
     origin = f"allocated by {catalog.names[buffer['api']]}" if buffer["api"] in catalog.names else "allocated"
     steps = [Place(origin, buffer["stack"], buffer["thread"], buffer["context"], time=buffer["start"])]
     steps += map(step, shown.tolist())
@@ -128,4 +199,6 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
         key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)
     }
     counts = len(copies), len(launches), len(replays), len(accesses["start"])
-    return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, on_streams, on_threads)
+    known = effects.by_name(), effects.rests_on_code, effects.has_unknowns
+    lanes = on_streams, on_threads
+    return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, *lanes, *known)

@@ -14,7 +14,7 @@ _UNARRANGED = TableQuery()
 class Subject(NamedTuple):
     # "buffer", "work", "call", "event", "range", "line", "context", "holder", "step" or "time"; or the query's
     # "owner" or "stretch". A call is a span of the timeline, an event any call or host access in the recorded table,
-    # and a time a row of the Time pane.
+    # and a time a row of the Time pane. A "graph" is the event of a replay, with every node and buffer listed.
     kind: str
     id: int = 0  # of a call, event, range or step, its row; of a line, one of its stacks; of a holder, its node
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuinspect.trace.arrays import Columns, Rows, groups, groups_by
-from gpuinspect.trace.events import Flag, Op, is_about_blocks
+from gpuinspect.trace.events import Flag, Op, is_about_blocks, is_observation
 from gpuinspect.trace.gpu_times import WorkTimes
 from gpuinspect.trace.growing import Revision
 from gpuinspect.trace.memo import Seen
@@ -69,7 +69,7 @@ def _call_activities(recording: Recording, calls: Columns) -> NDArray[np.uint8]:
     # To a query, "not ready" is an answer and no failure.
     is_query = (op >= Op.SYNC_STREAM) & (op <= Op.SYNC_CONTEXT) & (flags & Flag.ASYNC != 0)
     activities[(calls["result"] != 0) & ~is_query] = Activity.FAILED_CALL
-    activities *= named & (flags & (Flag.ENTRY | Flag.VOID) == 0)
+    activities *= named & ~is_observation(op) & (flags & (Flag.ENTRY | Flag.VOID) == 0)
     return activities
 
 

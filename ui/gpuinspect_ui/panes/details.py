@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import PurePosixPath
 
 from PySide6.QtCore import Qt, QUrl
@@ -16,7 +16,7 @@ from gpuinspect.trace.catalog import COMPILED_CODE
 from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.call_outline import Call
-from gpuinspect_ui.model.details import Story
+from gpuinspect_ui.model.details import Link, Section, Story
 from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.scenes import work_span
 from gpuinspect_ui.model.snapshot import Snapshot
@@ -31,8 +31,8 @@ _LONG_FUNCTION, _MOST_LINES, _INDENT = 40, 200, 10
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
-def _heading(text: str) -> str:
-    return f'<p style="margin:10px 0 3px 0"><b>{coloured(text, theme.colours.muted)}</b></p>'
+def _heading(text: str, colour: str = "") -> str:
+    return f'<p style="margin:10px 0 3px 0"><b>{coloured(text, colour or theme.colours.muted)}</b></p>'
 
 
 def _link(target: str, text: str) -> str:
@@ -45,6 +45,21 @@ def _table(rows: list[str], padding: int) -> str:
 
 def _row(cells: str, background: str = "") -> str:
     return f'<tr bgcolor="{background}">{cells}</tr>' if background else f"<tr>{cells}</tr>"
+
+
+def _section(section: Section) -> str:
+    def line(link: Link) -> str:
+        own = _link(f"{link.target.kind}/{link.target.id}", link.text) if link.target else ""
+        return " ".join(filter(None, [escape(link.before), own])) + escape(link.after)
+
+    if not section.links:
+        return ""
+    heading = _heading(section.heading, theme.colours.error * section.is_alarming) if section.heading else ""
+    return heading + _table([_row(f"<td>{line(link)}</td>") for link in section.links], 1)
+
+
+def _note(text: str) -> str:
+    return f'<p style="margin:6px 0 2px 0">{coloured(text, theme.colours.muted)}</p>' if text else ""
 
 
 def _shortened(function: str) -> str:
@@ -145,12 +160,13 @@ class DetailsPane(Pane):
         markup = _title(story.title) + _table(facts, 1) + _verbatim(story.verbatim)
         if story.tree:
             markup += _heading(story.tree_heading) + _table([self._call(story, call) for call in story.tree], 1)
-        links = [f"{escape(words)} {_link(f'{kind}/{key}', text)}" for words, text, (kind, key) in story.links]
-        if links:
-            markup += _heading(story.heading) + _table([_row(f"<td>{link}</td>") for link in links], 1)
-        if story.note:
-            markup += f'<p style="margin:6px 0 2px 0">{coloured(story.note, muted)}</p>'
-        return markup + self._steps(story.steps, story.gap, timed=True) + self._chosen_stack()
+        markup += _section(Section(story.heading, [Link(*link) for link in story.links])) + _note(story.note)
+        markup += "".join(map(_section, story.sections))
+        for first, last in pairwise(sorted({0, *story.step_headings, len(story.steps)})):
+            if part := story.steps[first:last]:
+                markup += _heading(story.step_headings[first]) if first in story.step_headings else ""
+                markup += self._steps(part, story.gap, timed=True, first=first)
+        return markup + "".join(map(_section, story.later_sections)) + _note(story.footnote) + self._chosen_stack()
 
     def _call(self, story: Story, call: Call) -> str:
         """A row of a call tree. A line of the user's leads to its source."""
@@ -166,10 +182,14 @@ class DetailsPane(Pane):
         text = f'<p style="{style}">{"↳ " * bool(call.frame and not size)}{text}</p>'
         return _row(f'<td width="{width}" align="right">{size}</td><td>{text}</td>')
 
-    def _steps(self, places: Sequence[Place], gap: tuple[int, str] | None = None, timed: bool = False) -> str:
+    def _steps(
+        self, places: Sequence[Place], gap: tuple[int, str] | None = None, timed: bool = False, first: int = 0
+    ) -> str:
+        """`first` is the index of the first among all the story's steps."""
         colours, recording, rows = theme.colours, self.snapshot.recording, []
-        chosen = min(self.selection.step, len(places) - 1)
-        for step, place in enumerate(places):
+        chosen = min(self.selection.step, len(self.selection.told_steps(self.snapshot)) - 1)
+        width = max(16 if len(places) < 10 else 24, self.sheet.fontMetrics().horizontalAdvance(f"{len(places)}0"))
+        for step, place in enumerate(places, first):
             where = [_link(f"step/{step}", recording.catalog.place(place.stack))] if place.stack else []
             facts = recording.whereabouts(replace(place, context=0) if timed else place)
             facts = [fact for fact in facts if place.stack or fact not in place.label]
@@ -178,11 +198,8 @@ class DetailsPane(Pane):
                 timed and place.time > 0
             )
             text += f"<br>{coloured(' · ', colours.muted).join(where)}" * bool(where)
-            number = f'<td width="{16 if len(places) < 10 else 24}"><b>{_link(f"step/{step}", str(step + 1))}</b></td>'
-            if len(places) == 1:
-                rows.append(_row(f"<td>{text}</td>", colours.selected))
-            else:
-                rows.append(_row(f"{number}<td>{text}</td>", colours.selected if step == chosen else ""))
+            number = f'<td width="{width}"><b>{_link(f"step/{step}", str(step - first + 1))}</b></td>'
+            rows.append(_row(number * (len(places) > 1) + f"<td>{text}</td>", colours.selected * (step == chosen)))
             if gap and gap[0] == step:
                 rows.append(_row(f"<td></td><td>{coloured(f'… {gap[1]}', colours.muted)}</td>"))
         return _table(rows, 3) if rows else ""
@@ -218,4 +235,7 @@ class DetailsPane(Pane):
                 text = coloured(frame.place, colours.text if frame.owner == "user" else colours.muted)
             rows.append(_row(f"<td>{text}</td>", colours.selected if frame is chosen else ""))
         several = len(self.selection.told_steps(self.snapshot)) > 1
-        return _heading(f"Stack of step {step + 1}" if several else "Stack") + _table(rows, 1) if rows else ""
+        heading = f"Stack of step {step + 1}" if several else "Stack"
+        if not self.selection.told_finding(self.snapshot) and self.snapshot.story.step_headings:
+            heading = "Stack of the marked line"  # whose number is not its index
+        return _heading(heading) + _table(rows, 1) if rows else ""

@@ -132,7 +132,7 @@ class Overlays:
             if arrow := self._call_arrow(row):
                 self._paint_arrow(painter, arrow, pen)
                 outlined.append((arrow.from_lane, int(recording.work["start"][row]), int(recording.work["end"][row])))
-        if subject.kind in ("call", "event") and story.steps and story.extent:
+        if subject.kind in ("call", "event", "graph") and story.steps and story.extent:
             outlined.append((timeline.thread_lanes.get(story.steps[0].thread), *story.extent))
         elif subject.kind == "range" and story.extent:
             outlined.append((self._lane_of_range(subject.id, story.extent[0]), *story.extent))
