@@ -184,7 +184,7 @@ def _steps_of_call(events: Columns, thread: int, start: int) -> Rows:
     rows = np.flatnonzero(events["start"] == start)
     own = taken(events, rows)
     is_step = _is_node(own) | (own["op"] == Op.GRAPH_LAUNCH)
-    return rows[(own["thread"] == thread) & is_step]
+    return rows[np.flatnonzero((own["thread"] == thread) & is_step)]
 
 
 def replay_event(recording: Recording, thread: int, start: int) -> int | None:
@@ -209,7 +209,7 @@ def _definition(events: Columns, launch: int) -> Rows | None:
     is_step = _is_node({name: events[name][rows] for name in ("op", "flags")}) & (
         events["flags"][rows] & Flag.VOID != 0
     )
-    return rows[np.logical_and.accumulate(is_step)]
+    return rows[: np.count_nonzero(np.logical_and.accumulate(is_step))]
 
 
 def find_replay(recording: Recording, thread: int, start: int) -> Replay | None:

@@ -26,7 +26,7 @@ from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.details import Link, Section, Story
 from gpuinspect_ui.model.kernel_uses import SURELY, Effect, KernelEffects
 from gpuinspect_ui.model.query import Subject
-from gpuinspect_ui.model.spans import format_moment
+from gpuinspect_ui.model.spans import format_moment, work_facts
 
 _MOST_SINGLE_NODES, _MOST_GROUPS, _MOST_NAMES, _MOST_BUFFERS = 16, 30, 4, 12
 _MOST_IN_FULL = 2000  # nodes, and buffers of each sort. Qt takes about a second to lay out that many rows
@@ -137,7 +137,7 @@ class _Memory:
 
     def _link(self, memory: Dependency) -> Link:
         effect, is_partial = self._effects.of_graph(memory)
-        self.has_unknowns |= is_partial
+        self.has_unknowns |= effect is None
         verb, after = effect.verb if effect else "uses", ", and gives it to kernels" * bool(effect and is_partial)
         if memory.freed is not None and not memory.is_own:
             after += f"; freed at {format_moment(memory.freed)}"
@@ -192,11 +192,7 @@ def _note(recording: Recording, replay: Replay, memory: _Memory) -> str:
         note = "For nodes that were added or changed outside a capture, these are the buffers at their addresses now."
     else:
         note = ""
-    return (
-        note
-        + " Where it only “uses” a buffer, or “gives it to kernels”, what those do with it is unknown."
-        * memory.has_unknowns
-    ).strip()
+    return (note + " “Uses”: whether its kernels read or write the buffer is unknown." * memory.has_unknowns).strip()
 
 
 def graph_story(recording: Recording, buffers: Buffers, base: Story, in_full: bool = False) -> Story | None:
@@ -208,19 +204,21 @@ def graph_story(recording: Recording, buffers: Buffers, base: Story, in_full: bo
     heading, steps, left_out = _Nodes(recording, replay.nodes).listed(in_full)
     urgent = [memory.section("Already freed at this replay", memory.freed, is_alarming=True)]
     later = [
-        memory.section("Buffers that it depends on", memory.live),
+        memory.section(f"{'Other buffers' if memory.freed else 'Buffers'} that it depends on", memory.live),
         memory.section("Freed, but perhaps never used by the kernels that have its address", memory.perhaps_unused),
         memory.section("Freed, but perhaps the graph's own intermediates", memory.perhaps_own),
     ]
     if in_full:
         later.append(memory.section("Its own intermediates", memory.own))
     elif replay.event is not None and (memory.is_cut or memory.own or len(steps) < len(replay.nodes)):
-        urgent.append(Section("", [Link("", "List every node and buffer", Subject("graph", replay.event))]))
-    facts = {name: fact for name, fact in base.facts.items() if name != "Arguments"} | _facts(replay, memory)
+        urgent.insert(0, Section("", [Link("", "List every node and buffer", Subject("graph", replay.event))]))
     work = recording.work
     queued = np.flatnonzero(work["start"] == call.time)
     queued = queued[work["thread"][queued] == call.thread]
     is_whole = len(queued) and work["op"][queued[0]] == Op.GRAPH_LAUNCH
+    facts = {"The call took" if name == "Took" else name: fact for name, fact in base.facts.items()}
+    if is_whole:
+        facts = work_facts(recording, recording.work_at(int(queued[0]))) | facts
     notes = [
         _note(recording, replay, memory),
         "The replay was timed as a whole, so its nodes have no times." * bool(is_whole),
@@ -229,9 +227,9 @@ def graph_story(recording: Recording, buffers: Buffers, base: Story, in_full: bo
         base,
         topic="graph replay",
         title=title_of_nodes(Counter(node.op for node in replay.nodes)),
-        facts=facts,
+        facts=facts | _facts(replay, memory),
         steps=[call if base.topic != "call" else replace(call, label=f"{base.title} queues it"), *steps],
-        step_headings={1: heading},
+        step_headings={0: "Replayed", 1: heading},
         gap=(len(steps), counted(left_out, "more node")) if left_out else None,
         links=[],
         sections=urgent,

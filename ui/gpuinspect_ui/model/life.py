@@ -142,7 +142,7 @@ class _Effects:
 
     def by_name(self) -> dict[str, Effect | None]:
         """What each kernel is known to do in some launch. It ignores the buffer only if none is unknown."""
-        named = defaultdict(list)
+        named: dict[str, list[Effect | None]] = defaultdict(list)
         for kernel, effects in self._by_kernel.items():
             named[self._recording.catalog.kernel(kernel).short_name] += effects
         return {name: Effect.of_all(effects) for name, effects in named.items()}
@@ -168,7 +168,9 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
             return Place(label, access["stack"], access["thread"], time=access["start"])
         row = int(rows[index])
         if row in effects.phrases:
-            return work_place(recording, row, f"{work_title(recording, row)} {effects.phrases[row]}")
+            is_late = buffer["end"] != NO_TIME and buffer["end"] < work["start"][row]
+            words = effects.phrases[row] + ", after it was freed" * bool(is_late)
+            return work_place(recording, row, f"{work_title(recording, row)} {words}")
         if index < len(launches):
             verb = describe_use(uses, np.flatnonzero(uses["work"] == work["id"][row]))
         else:
@@ -199,6 +201,5 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
         key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)
     }
     counts = len(copies), len(launches), len(replays), len(accesses["start"])
-    known = effects.by_name(), effects.rests_on_code, effects.has_unknowns
-    lanes = on_streams, on_threads
-    return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *counts, *lanes, *known)
+    rest = on_streams, on_threads, effects.by_name(), effects.rests_on_code, effects.has_unknowns
+    return Life(buffer_id, buffer["start"], end, steps, skipped, _STEPS_AT_EACH_END, *(counts + rest))

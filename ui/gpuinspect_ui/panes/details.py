@@ -237,5 +237,5 @@ class DetailsPane(Pane):
         several = len(self.selection.told_steps(self.snapshot)) > 1
         heading = f"Stack of step {step + 1}" if several else "Stack"
         if not self.selection.told_finding(self.snapshot) and self.snapshot.story.step_headings:
-            heading = "Stack of the marked line"  # whose number is not its index
+            heading = "Stack of the selected row"  # whose number is not its index
         return _heading(heading) + _table(rows, 1) if rows else ""
