@@ -234,3 +234,20 @@ def test_observations_of_handles_and_host_memory_are_no_calls():
     rows = [row for lane in timeline.lanes if lane.thread for spans in lane.layers for row in spans.rows]
     names = {run.catalog.name(timeline.call_names[row]) for row in rows}
     assert names & {"cudaEventRecord", "free", "cudaEventDestroy"} == {"cudaEventDestroy"}
+
+
+def test_the_life_of_a_buffer_ends_with_the_replay_that_still_has_its_address():
+    run = open_trace(RECORDINGS / "graph_replayed_after_free.bug.gputrace")
+    buffer = run.findings[0].buffer
+    steps = take_snapshot(run, Query(subject=Subject("buffer", buffer), buffer=buffer)).story.steps
+    assert [step.label for step in steps[-2:]] == ["freed", "accumulate still has its address"]
+
+
+def test_a_free_block_of_a_compiled_graphs_pool_is_its_own():
+    program = CapturingProgram()
+    data = program.block(0, stack=program.stack(("/site-packages/torch/_inductor/cudagraph_trees.py", 1)))
+    program.capture(lambda: program.launch("layer", data, stream=STREAM))
+    program.release(data)
+    program.replay()
+    story = replay_story(program.analyzed())
+    assert linked(story) == {} and story.facts["Its own"].startswith("1 intermediate")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuinspect.analysis.libraries import Role, roles_of_frame
 from gpuinspect.trace.events import Op, Side
 from gpuinspect.trace.findings import Place
 from gpuinspect.trace.query.graph_replay import (
@@ -99,7 +100,7 @@ class _Nodes:
 
 class _Memory:
     def __init__(self, recording: Recording, buffers: Buffers, replay: Replay, in_full: bool) -> None:
-        self._buffers, self._effects = buffers, KernelEffects(recording)
+        self._recording, self._buffers, self._effects = recording, buffers, KernelEffects(recording)
         self._most = _MOST_IN_FULL if in_full else _MOST_BUFFERS
         self._accused = {
             finding.buffer for finding in recording.stored_findings if finding.rule == "use-after-free"
@@ -117,9 +118,20 @@ class _Memory:
             return self.live
         if memory.buffer in self._accused:
             return self.freed
+        if self._is_kept_for_graphs(memory):
+            return self.own
         if memory.may_be_own:
             return self.perhaps_own
         return self.freed if self._is_needed(memory) else self.perhaps_unused
+
+    def _is_kept_for_graphs(self, memory: Dependency) -> bool:
+        """torch.compile's graphs go on using blocks of their private pool that it lists as free."""
+        if not (block := self._buffers.find(memory.buffer)) or not block["is_block"]:
+            return False
+        blocks = self._recording.columns("blocks", "id", "segment")
+        segment = self._buffers.find(int(blocks["segment"][np.searchsorted(blocks["id"], np.uint64(memory.buffer))]))
+        frames = [frame for own in (block, segment) if own for frame in self._recording.catalog.frames(own["stack"])]
+        return any(Role.RECORDS_GRAPHS in roles_of_frame(frame) for frame in frames)
 
     def _is_needed(self, memory: Dependency) -> bool:
         """A struct's unset members may hold the address of any array that was ever in use."""

@@ -18,7 +18,7 @@ from gpuinspect.wording import listed
 from gpuinspect_ui.model.buffers import Buffers
 from gpuinspect_ui.model.kernel_uses import NEVER, SURELY, Effect, KernelEffects
 from gpuinspect_ui.model.lanes import Activity, Spans, work_times
-from gpuinspect_ui.model.scenes import work_rows
+from gpuinspect_ui.model.scenes import work_row, work_rows
 from gpuinspect_ui.model.spans import work_title
 from gpuinspect_ui.model.timeline import calls_of
 
@@ -148,6 +148,14 @@ class _Effects:
         return {name: Effect.of_all(effects) for name, effects in named.items()}
 
 
+def _uses_after_free(recording: Recording, buffer: int, known: Rows) -> list[Place]:
+    """The tables list work only with the buffers that are live, so these come from the findings."""
+    own = (each for each in recording.stored_findings if each.buffer == buffer and each.rule == "use-after-free")
+    ids = [finding.places[0].work for finding in own if finding.places and finding.places[0].work]
+    rows = [row for work in dict.fromkeys(ids) if (row := work_row(recording, work)) is not None and row not in known]
+    return [work_place(recording, row, f"{work_title(recording, row)} still has its address") for row in rows]
+
+
 def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life | None:
     if not (buffer := buffers.find(buffer_id)):
         return None
@@ -196,6 +204,7 @@ def trace_life(recording: Recording, buffers: Buffers, buffer_id: int) -> Life |
     ends = [place for place in steps[:1] + steps[-1:] if not place.work]
     threads = np.concatenate([accesses["thread"], [place.thread for place in ends]]).astype(np.int64)
     times = np.concatenate([accesses["start"], [place.time for place in ends]]).astype(np.int64)
+    steps += _uses_after_free(recording, buffer_id, rows) if end is not None else []
     on_threads = {key: Spans.of(Activity.CALL, times[own], times[own], own) for key, own in groups(threads)}
     on_streams = {
         key: Spans.of(Activity.KERNEL, *work_times(recording, own), own) for key, own in groups(work["stream"], rows)

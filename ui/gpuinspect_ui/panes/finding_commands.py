@@ -51,7 +51,8 @@ class FindingCommands(QObject):
         self.suppress.setEnabled(bool(finding and finding.severity in SEVERITIES))
         # A deep run settles what a kernel did, and has nothing to add to a warning without one.
         doubtful = finding and finding.severity == "warning" and any(place.work for place in finding.places)
-        self.verify.setEnabled(bool(doubtful and can_go_deeper))
+        is_about_intent = finding and finding.rule == "launch-escapes-capture"  # which no run can tell
+        self.verify.setEnabled(bool(doubtful and can_go_deeper and not is_about_intent))
 
     def _action(self, text: str, short_text: str, act: Callable[[], None]) -> QAction:
         action = QAction(text, self, iconText=short_text, toolTip=text)
