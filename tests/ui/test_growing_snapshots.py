@@ -54,6 +54,7 @@ def shown(snapshot):
         ],
         "pixels": [spans.touching(edges).tolist() for lane in snapshot.timeline.lanes for spans in lane.layers],
         "tables": [table.as_text(range(0, len(table.rows), 37)) for table in tables],
+        "times": [row.cells for top in snapshot.time_use.sections for row in top.family()],
         "life": snapshot.life and snapshot.life.steps,
     }
 
@@ -68,7 +69,7 @@ def test_every_snapshot_of_a_growing_trace_is_as_if_made_at_once(tmp_path, monke
     monkeypatch.setattr("gpuinspect.trace.columns._RECENT_ROWS", 200)
     monkeypatch.setattr("gpuinspect.trace.gpu_times._STRIDE", 16)
     whole, path, snapshots = open_trace(find_sample(sample).trace), tmp_path / "run.gputrace", []
-    query = Query(owner, buffer=2, stacking="thread", wanted=frozenset(LAZY_PANES.values()))
+    query = Query(owner, buffer=2, stacking="thread", wanted=frozenset({*LAZY_PANES.values(), "time_use"}))
     with path.open("wb") as file:
         writer = TraceWriter(file, whole.manifest)
         with TraceReader(path, merging=False) as reader:

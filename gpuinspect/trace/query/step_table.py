@@ -78,7 +78,7 @@ def _step_table(recording: Recording, process: int | None) -> StepTable | None:
     held = memory_changes(recording).held
     if process is None:
         by_process = peaks(recording, held, "process")
-        (process,) = max(by_process, key=by_process.__getitem__, default=(0,))
+        (process,) = max(sorted(by_process), key=by_process.__getitem__, default=(0,))  # ranks often tie
     kept = _of_process(recording, "steps", process, *_FIGURES, "basis")  # those whose events were dropped
     earlier = {name: kept[name] for name in _FIGURES}
     series = bytes_over_time(held, lambda account: account.process == process and account.kind == Kind.DEVICE)
