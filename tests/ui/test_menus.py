@@ -53,7 +53,7 @@ def test_an_export_opens_again_as_another_tools_file(user, tmp_path):
     user.open(tmp_path / "out.json", view=None)
     assert user.window.badge.text() == "IMPORTED" and not user.window.menus.run_again.isEnabled()
     workspace = user.window.workspace  # it has no allocations, so the room goes to what it does have
-    user.wait(lambda: not workspace.transfers.visibleRegion().isEmpty())
+    user.wait(lambda: not workspace.time_use.visibleRegion().isEmpty())
     assert workspace.memory.visibleRegion().isEmpty() and not workspace.timeline.visibleRegion().isEmpty()
     user.click_view("Problems")
     assert "“gpuinspect record”" in workspace.findings.empty.text()

@@ -11,7 +11,7 @@ from gpuinspect.trace.findings import Place
 from gpuinspect.trace.intervals import Stretch
 from gpuinspect.trace.query.idle_gaps import IdleGap
 from gpuinspect.trace.query.step_table import StepTable
-from gpuinspect.trace.query.time_use import GpuShare, TimeUse, TransferTotal, WaitTotal, steady_loop
+from gpuinspect.trace.query.time_use import GpuShare, TimeUse, TransferTotal, WaitTotal, active_stretch, steady_loop
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted, format_bytes, format_duration, format_share
 from gpuinspect_ui.model.details import Story
@@ -161,12 +161,17 @@ def _overview(title: str, use: TimeUse) -> list[TimeRow]:
     return _section(title, [*(_gpu_row(use, gpu, title) for gpu in use.gpus), *threads])
 
 
+def _name_whole(recording: Recording) -> str:
+    if not active_stretch(recording):
+        return "the whole run"
+    return "the part whose events were kept" if recording.dropped else "from the first GPU work to the last"
+
+
 def time_tree(
     recording: Recording, owner: Owner, steps: StepTable | None, stretch: Stretch | None, in_steps: bool
 ) -> TimeTree:
     use, loop = TimeUse(recording, stretch, None if owner == EVERYONE else owner.mask), steady_loop(recording, steps)
-    whole = "the part whose events were kept" if recording.dropped else "from the first GPU work to the last"
-    caption, sections = name_stretch(stretch, steps) if stretch else whole, []
+    caption, sections = name_stretch(stretch, steps) if stretch else _name_whole(recording), []
     if loop and not stretch:
         looped, name = replace(use, chosen=loop[1]), f"the {counted(loop[0], 'step')} after the warm-up"
         if in_steps:
@@ -181,6 +186,6 @@ def time_tree(
         *_section("Longest idle gaps", [_gap_row(use, gap) for gap in use.idle_gaps(_MOST_GAPS)]),
     ]
     caption = f"{caption[0].upper()}{caption[1:]}: {format_duration(use.span)}"
-    caption += "" if use.gpus else f"; {words.why_no_gpu_times(recording)}"
+    caption += "" if use.gpus or not sections else f"; {words.why_no_gpu_times(recording)}"
     why_empty = sentence(recording.manifest.why_no("kernels") or "no wait, copy or GPU work was observed")
     return TimeTree(caption, sections, why_empty, stretch, loop[1] if loop else None)

@@ -77,13 +77,15 @@ class TimeUsePane(Pane):
         super().__init__(selection, snapshot)
         self.caption, self.tree = ElidedLabel("muted"), QTreeWidget()
         hint = "Leave out the start-up and the warm-up.\nFor a part of the run, click a step or drag on the timeline."
-        self.in_steps = QCheckBox("Steps only", toolTip=hint)
+        self.in_steps = QCheckBox("Steps only")
+        self.in_steps.setToolTip(hint)
         self.in_steps.toggled.connect(self._limit_to_steps)
         tree = self.tree
         tree.setAccessibleName("Where the time went")
         tree.setHeaderLabels(TITLES)
         tree.setIndentation(10)
         tree.setUniformRowHeights(True)
+        tree.header().setStretchLastSection(False)  # or it would never shrink below its first width
         tree.header().setSectionResizeMode(len(TITLES) - 1, QHeaderView.ResizeMode.Stretch)
         tree.setStyleSheet("QTreeView::item { padding: 1px 3px; } QHeaderView::section { padding: 3px 6px; }")
         tree.setItemDelegateForColumn(0, _KeepsBothEnds(tree))

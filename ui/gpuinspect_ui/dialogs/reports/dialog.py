@@ -96,8 +96,8 @@ class ReportDialog(QDialog):
 
         for alternatives in (self.styles, self.parts):
             group = QButtonGroup(self)
-            for button in alternatives.values():
-                group.addButton(button)
+            for alternative in alternatives.values():
+                group.addButton(alternative)
         for button in (self.styles["png"], self.parts["run"], *self.choices.values()):
             button.setChecked(True)
         for button in (*self.styles.values(), *self.parts.values(), *self.choices.values()):
