@@ -57,7 +57,7 @@ def test_recorder_exports_only_its_entry_point():
 def test_shim_exports_only_its_entry_points_and_names_from_glibc():
     names = output_of("nm", "--dynamic", "--defined-only", SHIM).split()[2::3]
     own = [name for name in names if name.startswith("_Z") or "gpuinspect" in name]
-    assert own == ["gpuinspect_shim_v1", "gpuinspect_shim_watch_aborts"]
+    assert own == ["gpuinspect_shim_v1", "gpuinspect_shim_watch_aborts", "gpuinspect_shim_watch_frees"]
 
 
 @pytest.mark.parametrize(

@@ -70,8 +70,9 @@ def why_unordered(state: ProcessState, work: Work, later: Event, waiter: Stream 
     if remark := _non_blocking_remark(waiter, work):
         return Reason(f"The {noun(work)} is on {work.stream.phrase}{remark}.")
     if work.stream.mode is StreamMode.LEGACY and waiter.mode is StreamMode.NON_BLOCKING:
+        early = "returns before the kernel has run" if work.launch else "can return before the device is written"
         return Reason(
-            f"{tell.api(work.event)} can return before the device is written, and {waiter.phrase} is non-blocking: "
+            f"{tell.api(work.event)} {early}, and {waiter.phrase} is non-blocking: "
             "it does not wait for the default stream."
         )
     return Reason(f"Nothing makes {waiter.phrase} wait for {work.stream.phrase}, and streams run independently.")

@@ -1,3 +1,5 @@
+from pathlib import PurePath
+
 from gpuinspect.analysis.findings import Findings
 from gpuinspect.analysis.rule import Needs, Rule
 from gpuinspect.analysis.state import ProcessState
@@ -33,7 +35,9 @@ class DestroyedHandle(Rule):
     def on_destroyed_handle(self, event: Event) -> None:
         if event.value >= len(HandleKind):
             return
-        kind, api, catalog = HandleKind(event.value), self.tell.api(event), self.state.catalog
+        kind, catalog = HandleKind(event.value), self.state.catalog
+        if not (api := self.tell.api(event) if event.api else self._crashing_call(event)):
+            return
         stream = self.state.known_stream(event._replace(stream=event.handle)) if kind is HandleKind.STREAM else None
         created = stream.created if stream else self.state.event_creations.before(event, event.handle)
         what, end = stream.phrase if stream else f"the {kind.label}", catalog.place(event.node_stack)
@@ -56,6 +60,13 @@ class DestroyedHandle(Rule):
             else f"destroy it at {end} only after its last use; a destructor runs at the very end of its scope",
             root=(kind, event.node_stack),
         )
+
+    def _crashing_call(self, event: Event) -> str:
+        """For a crash before tools are told of the call. One outside the driver has nothing to do with the handle."""
+        frames = self.state.catalog.frames(event.stack)
+        if not frames or not PurePath(frames[0].module).name.startswith("libcuda.so"):
+            return ""
+        return next((frame.function for frame in frames if frame.function.startswith("cuda")), "a CUDA call")
 
     def explain_failure(self, event: Event) -> bool:
         return event.stack in self._stacks and event.result not in cuda_errors.STICKY

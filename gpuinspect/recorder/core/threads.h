@@ -32,6 +32,7 @@ struct Thread {
     uint8_t bytes_before_store[EVIDENCE_BYTES];
     uint64_t retried_epoch;
     size_t breakpoint;  // of a late call
+    uint32_t failures;  // of CUDA calls, as put on record
 
     uint64_t frames[2 * MOST_FRAMES];  // scratch: a handler may be on a small alternate stack
 };

@@ -171,6 +171,7 @@ void prepare_guard(Operation& operation) {
 // Adds the facts that explain a failure and are not worth gathering for a call that works.
 void write_failure(Operation& operation, int result) {
     Record& record = operation.record;
+    threads::current().failures++;
     record.result = result;
     record.flags &= ~VOID;
     if (record.op == Op::COPY || record.op == Op::MEMSET) {

@@ -6,10 +6,13 @@
 #include <cstring>
 
 #include "core/intern.h"
+#include "core/readable.h"
 #include "core/spool.h"
 
 namespace gpuinspect::handles {
 namespace {
+
+constexpr size_t INNERMOST_STACK_WORDS = 64;
 
 // A later one takes the place of an earlier one, which is then forgotten.
 struct Destroyed {
@@ -41,6 +44,17 @@ std::pair<HandleKind, uint64_t> find_destroyed(const Call& call) {
 
 uint64_t handle_of(const Record& record) {
     return record.op == Op::STREAM_CREATE || record.op == Op::STREAM_DESTROY ? record.stream : record.handle;
+}
+
+void write_use(HandleKind kind, uint64_t handle, const Record& common) {
+    Record record = common;
+    record.op = Op::DESTROYED_HANDLE;
+    record.end = record.start;
+    record.value = uint64_t(kind);
+    record.handle = handle;
+    record.node_stack = slot_of(handle).stack;
+    record.size = record.start - std::min(record.start, slot_of(handle).time.load());
+    spool::write(record);
 }
 
 }  // namespace
@@ -114,15 +128,16 @@ bool has_destroyed(const Call& call) { return find_destroyed(call).second; }
 bool check(const Call& call, const Record& common) {
     const auto [kind, handle] = find_destroyed(call);
     if (!handle) return false;
-    Record record = common;
-    record.op = Op::DESTROYED_HANDLE;
-    record.end = record.start;
-    record.value = uint64_t(kind);
-    record.handle = handle;
-    record.node_stack = slot_of(handle).stack;
-    record.size = record.start - std::min(record.start, slot_of(handle).time.load());
-    spool::write(record);
+    write_use(kind, handle, common);
     return true;
+}
+
+void check_crash(const ucontext_t* context, const Record& crash) {
+    uint64_t words[REG_RSP + INNERMOST_STACK_WORDS] = {};  // the general registers come before RSP
+    memcpy(words, context->uc_mcontext.gregs, REG_RSP * sizeof *words);
+    read_if_mapped(context->uc_mcontext.gregs[REG_RSP], words + REG_RSP, INNERMOST_STACK_WORDS * sizeof *words);
+    for (const uint64_t word : words)
+        if (is_destroyed(HandleKind::STREAM, word)) return write_use(HandleKind::STREAM, word, crash);
 }
 
 void destroying(const Record& record) {

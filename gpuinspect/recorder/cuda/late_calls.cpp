@@ -119,11 +119,13 @@ int watch_module(dl_phdr_info* module, size_t, void*) {
 // Runs in the place of the function, with its arguments and its return address.
 int call_and_record(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f) {
     const Breakpoint& breakpoint = breakpoints[threads::current().breakpoint];
+    const uint32_t failures = threads::current().failures;
     *breakpoint.code = breakpoint.original;
     using Function = int (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
     const int result = reinterpret_cast<Function>(const_cast<uint8_t*>(breakpoint.code))(a, b, c, d, e, f);
     *breakpoint.code = HALT;
-    if (result != UNLOADING || threads::current().call_depth) return result;
+    // Some late calls still reach the driver, and are on record from there.
+    if (result != UNLOADING || threads::current().call_depth || threads::current().failures != failures) return result;
     const int saved_errno = errno;
     const calls::OwnCalls own;
     Record record = threads::record(Op::OTHER_CALL);

@@ -10,6 +10,7 @@
 #include "core/intern.h"
 #include "core/readable.h"
 #include "core/spool.h"
+#include "cuda/handles.h"
 #include "cuda/late_calls.h"
 #include "guard.h"
 #include "libc.h"
@@ -132,6 +133,7 @@ void write_segfault(Thread& thread, uint64_t address, bool writes, bool fatal, c
         record.handle = uint64_t(call->op);
     } else if (!(context->uc_mcontext.gregs[REG_ERR] & FETCH_FAULT)) {  // nothing unwinds from a wild jump
         record.stack = stacks::capture_uncached(context);
+        handles::check_crash(context, record);
     }
     spool::write(record);
 }

@@ -93,6 +93,12 @@ const Kernel* find_kernel(const char* name) {
 // Finishes the queued work without the program having waited for it.
 extern "C" void stand_in_run_gpu() { gpu::drain(); }
 
+// As the driver does when it follows a pointer in a destroyed stream.
+extern "C" int stand_in_crash_on_stream(void* volatile stream) {
+    volatile int* volatile nowhere = nullptr;
+    return *nowhere + (stream != nullptr);
+}
+
 // Like CUPTI's own clock, it is not the recorder's.
 uint64_t stand_in_clock() {
     timespec time;

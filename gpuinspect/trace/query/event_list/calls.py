@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuinspect.trace.arrays import Columns, Mask, groups, joined, taken
-from gpuinspect.trace.events import LEGACY_STREAM, PER_THREAD_STREAM, Flag, Op, is_about_blocks
+from gpuinspect.trace.events import LEGACY_STREAM, PER_THREAD_STREAM, Flag, Op, is_about_blocks, is_observation
 from gpuinspect.trace.growing import GrowingArray
 from gpuinspect.trace.memo import Seen
 from gpuinspect.trace.query.event_list.sites import CodedRows, EventKind, RowCoder, Site
@@ -17,7 +17,6 @@ from gpuinspect.trace.recording import Recording
 _KEY = ("process", "thread", "context", "stream", "stack", "api", "result", "op")
 _POINTERS = {"row": np.int32, "address": np.uint64, "size": np.uint64}
 _POINTING_OPS = (Op.ALLOCATE, Op.FREE, Op.ALIAS, Op.EXPORT, Op.COPY, Op.MEMSET, Op.HOST_ACCESS)
-_NO_CALLS = (Op.LOST, Op.SEGFAULT, Op.DESTROYED_HANDLE, Op.HOST_CAPTURE, Op.HOST_FREE)
 # The runtime does these inside whichever call comes first, and they have that call's name.
 _IMPLIED: dict[int, str] = {Op.CONTEXT_CREATE: "creates a context", Op.CONTEXT_SET: "sets the context"}
 
@@ -55,7 +54,9 @@ class _CallCoder:
         """A call that does several things, such as a batch of copies, has an event for each. The first counts."""
         op = events["op"]
         listed = (events["api"] != 0) & (events["flags"] & (Flag.ENTRY | Flag.VOID) == 0)
-        listed &= ~is_about_blocks(op) & ~describes_graph(op) & ~np.isin(op, _NO_CALLS)
+        listed &= (
+            ~is_about_blocks(op) & ~describes_graph(op) & ~is_observation(op) & (op != Op.LOST) & (op != Op.SEGFAULT)
+        )
         for thread, own in groups(events["thread"], np.flatnonzero(listed & ~np.isin(op, list(_IMPLIED)))):
             starts, names = events["start"][own], events["api"][own]
             listed[own[1:]] = (starts[1:] != starts[:-1]) | (names[1:] != names[:-1])
