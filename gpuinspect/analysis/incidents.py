@@ -160,6 +160,7 @@ class Incidents:
         self._unseen_pools.add_large_allocation(buffer)
 
     def _on_crash(self, event: Event) -> None:
+        self.update(crash=event)
         self._ask_rules("explain_crash", event)
 
     def _on_exit(self, event: Event) -> None:

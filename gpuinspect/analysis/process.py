@@ -145,6 +145,8 @@ class ProcessAnalysis:
 
     def _write_open_calls(self, time: int, final: bool) -> None:
         calls = self._state.open_calls()
+        if crash := self._state.crash:  # that call did not hang
+            calls.pop(crash.thread, None)
         for thread, shown in list(self._shown_calls.items()):
             # What a stop interrupted stays on record, even if the program then winds down in good order.
             if calls.get(thread) != shown and not self._state.stopped:

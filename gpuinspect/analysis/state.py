@@ -90,6 +90,7 @@ class ProcessState:
     _signatures: Signatures
     _ask: Ask
     exit: Event | None = None
+    crash: Event | None = None
     stopped: bool = False  # by gpuinspect
     context_lost: bool = False  # to a sticky error
     events_lost: bool = False  # order and lifetimes cannot be trusted any more

@@ -65,6 +65,7 @@ def test_events_pile_up_only_if_many_are_dropped(count, destroys, reuses, expect
     handles = range(0x1000, 0x1000 + count)
     for handle in handles:
         program.call(Op.EVENT_RESET, "cudaEventCreate", line=5, handle=handle)
+        program.launch("step", line=4)
         program.call(Op.EVENT_RECORD, "cudaEventRecord", line=6, handle=handle, stream=1)
         if destroys:
             program.call(Op.HANDLE_DESTROY, "cudaEventDestroy", line=7, handle=handle, value=HandleKind.EVENT)

@@ -54,7 +54,7 @@ class DestroyedHandle(Rule):
             places,
             "Two places each take it for their own."
             if is_second
-            else "A copy of the handle outlived it. CUDA checks no handle, so the call may crash or seem to work.",
+            else "A copy of the handle outlived it. CUDA does not validate that, so it may crash or seem to work.",
             f"destroy it in one place only, or set the handle to null after {end}"
             if is_second
             else f"destroy it at {end} only after its last use; a destructor runs at the very end of its scope",

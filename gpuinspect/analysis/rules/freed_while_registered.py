@@ -41,7 +41,10 @@ class FreedWhileRegistered(Rule):
         self.report(
             "error" if is_users else "note",
             "host memory was freed while it was registered with CUDA",
-            [self.tell.step(free, f"{self.tell.api(free)} is given {buffer.describe()}"), self.tell.allocated(buffer)],
+            [
+                self.tell.step(free, f"{self.tell.api(free)}() releases {buffer.describe()}"),
+                self.tell.allocated(buffer),
+            ],
             "CUDA still has those addresses on record. Whatever is put there next cannot be registered, and copies "
             "may use the old pages.",
             f"call {free_call(buffer)} before the memory is freed",

@@ -40,7 +40,8 @@ class IpcExporterGone(Rule):
 
     def on_export(self, event: Event, buffer: Buffer | None) -> None:
         key = event.handle if buffer else event.address
-        label = f"{self.tell.api(event)} exports {buffer.describe() if buffer else 'an event'}"
+        what = buffer.describe() if buffer else "an event"
+        label = f"{self.tell.api(event)} in {self._name(self.state.process)} exports {what}"
         with self._shared.lock:
             self._shared.exports[key] = Export(self.state.process, self.tell.step(event, label), buffer)
         self._own_keys.setdefault(buffer, set()).add(key)

@@ -39,12 +39,12 @@ class LaunchEscapesCapture(Rule):
             "note" if is_set_up else "warning",
             f"a {noun(work)} ran during a capture, and is missing from the graph",
             [
-                self.tell.work(work, f"has {buffer.describe()} on {work.stream.phrase}, which is not being captured"),
-                self.tell.step(captured, "this call has the same buffer, and is captured"),
+                self.tell.work(work, f"uses {buffer.describe()} on {work.stream.phrase}, which is not being captured"),
+                self.tell.step(captured, "the work that is captured here uses the same buffer"),
                 self.tell.step(begin, f"the capture of {captured_stream} begins here"),
             ],
             f"A capture records only {captured_stream} and the streams that wait for its events. This {noun(work)} ran "
-            "once, at once, and no replay repeats it. Whether that is meant is unknown.",
+            "immediately, and no replay repeats it. Whether that is meant is unknown.",
             "queue it on the capturing stream"
             + (", which an extension gets from at::cuda::getCurrentCUDAStream()" * is_python(state, work.event))
             + "; if it should run only once, move it before the capture",

@@ -55,7 +55,7 @@ class PartialCopy(Rule):
             f"a copy moves {exact_bytes(count)} of a buffer that has {count:,} elements of {element} bytes",
             [
                 self.tell.work(copy.work, f"{'reads' if is_source else 'fills'} only the start of {buffer.describe()}"),
-                self.tell.work(kernel.work, f"has it as {count:,} of {kind}"),
+                self.tell.work(kernel.work, f"takes it as {count:,} elements of type {kind}"),
                 self.tell.allocated(buffer),
             ],
             f"Copies count bytes, not elements. No copy {'read' if is_source else 'filled'} the other "
