@@ -207,8 +207,21 @@ void enter_runtime(Calls& calls, const Site& site) {
     threads::current().open_call = &open;
 }
 
+// For a call that must show even if the runtime keeps it from the driver.
+void write_unless_passed_on(Calls& calls, const Site& site) {
+    Level& level = calls.runtime;
+    const Level& last = calls.driver;
+    const bool is_nested = last.call.api && last.common.start >= level.common.start;
+    if (is_nested && last.call.api->decoder.succeeded == site.api->decoder.succeeded) return;
+    site.api->decoder.succeeded(level.call);
+    level.common.end = spool::now();
+    stamp(level.call.first(), level.common);
+    write(*level.call.operations.begin());
+}
+
 void leave_runtime(Calls& calls, const Site& site, int result) {
     threads::current().open_call = nullptr;
+    if (result == 0 && site.api->decoder.succeeded) write_unless_passed_on(calls, site);
     if (result == 0 || result == NOT_READY) return;
     Level& level = calls.runtime;
     if (calls.has_nested_failure) return write_failure(calls.nested_failure, result);

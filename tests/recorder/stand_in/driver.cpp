@@ -256,6 +256,12 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuCtxSynchronize() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, nullptr, wait); }
 CUresult cuCtxSynchronize_v9() { return traced(CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v9, nullptr, wait); }
+extern "C" CUresult cuProfilerStart() {
+    return traced(CUPTI_DRIVER_TRACE_CBID_cuProfilerStart, nullptr, [] { return CUDA_SUCCESS; });
+}
+extern "C" CUresult cuProfilerStop() {
+    return traced(CUPTI_DRIVER_TRACE_CBID_cuProfilerStop, nullptr, [] { return CUDA_SUCCESS; });
+}
 
 // clang-format off
 CALL(cuDeviceGet, (CUdevice* out, int ordinal), (out, ordinal), return *out = ordinal, exists(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE)

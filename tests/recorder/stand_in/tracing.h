@@ -16,7 +16,7 @@ extern "C" CUresult cuCtxSynchronize_v9();
     X(cuEventRecord) X(cuEventSynchronize) X(cuLaunchKernel) X(cuLaunchHostFunc)                                     \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams_v2) X(cuGraphExecDestroy)       \
     X(cuCtxSynchronize_v2) X(cuDevicePrimaryCtxRetain) X(cuCtxEnablePeerAccess) X(cuMemcpyPeer) X(cuMemcpyPeerAsync) \
-    X(cuStreamDestroy_v2) X(cuCtxSynchronize_v9)
+    X(cuStreamDestroy_v2) X(cuCtxSynchronize_v9) X(cuProfilerStart) X(cuProfilerStop)
 // clang-format on
 
 struct Tracer {

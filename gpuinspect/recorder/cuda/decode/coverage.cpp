@@ -20,7 +20,8 @@ constexpr const char* HARMLESS[] = {
     "cu*Get*", "cu*Enumerate*", "cuOccupancy*", "cuDeviceCanAccessPeer", "cuDeviceComputeCapability", "cuDeviceTotalMem",
     "cuFuncIsLoaded", "cuStreamIsCapturing", "cuGraphDebugDotPrint", "cuGraphNodeFindInClone", "cuLogicalEndpointQuery",
     // Settings and tools.
-    "cuInit", "cuCoredump*", "cuLogs*", "cuProfiler*", "cuDevice*egisterAsyncNotification", "cuCtxSetCacheConfig",
+    "cuInit", "cuCoredump*", "cuLogs*", "cuProfilerInitialize", "cuDevice*egisterAsyncNotification",
+    "cuCtxSetCacheConfig",
     "cuCtxSetLimit", "cuCtxSetSharedMemConfig", "cuCtxResetPersistingL2Cache", "cuCtx*ablePeerAccess", "cuFuncSet*",
     "cuKernelSet*", "cuStreamSetAttribute", "cuStreamCopyAttributes", "cuThreadExchangeStreamCaptureMode", "cuMemAdvise",
     "cuFlushGPUDirectRDMAWrites",

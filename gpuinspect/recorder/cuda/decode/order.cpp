@@ -213,6 +213,9 @@ void add_order_decoders(Decoders& decoders) {
     add_event_decoders(decoders);
     add_stream_decoders(decoders);
     add_step_decoders(decoders);
+    // They do nothing that matters here, but may bound the part of the run that is kept.
+    for (const char* name : {"cuProfilerStart", "cuProfilerStop", "cudaProfilerStart", "cudaProfilerStop"})
+        decoders[name].succeeded = [](Call& call) { call.add(Op::OTHER_CALL); };
     for (const std::string name : {"cuStreamDestroy", "cuDevicePrimaryCtxSetFlags"})  // their first versions are alike
         decoders[name] = Decoder(decoders[name + "_v2"]);
 }
