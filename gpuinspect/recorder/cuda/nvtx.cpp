@@ -1,8 +1,14 @@
 // NVTX ranges and marks. NVTX loads its tool by itself, so this needs no CUPTI. A range is written when it ends.
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -79,6 +85,19 @@ void write(const Range& range, bool instant) {
     spool::write(record);
 }
 
+// The collector must stop dropping events when the range of --keep-from begins, which may be long before it ends, and
+// before there is a spool. The time is a link's target, so that it appears whole and the first process wins.
+Range announced(const Range& range) {
+    static const char* const awaited = getenv("GPUINSPECT_AWAITED_RANGE");
+    static std::atomic<bool> is_told;
+    if (!awaited || strcmp(range.name, awaited) || is_told.exchange(true)) return range;
+    const int saved = errno;
+    if (const char* folder = getenv("GPUINSPECT_SPOOL"))
+        std::ignore = symlink(std::to_string(range.start).c_str(), (std::string(folder) + "/awaited-range").c_str());
+    errno = saved;
+    return range;
+}
+
 template <typename Name>
 void mark(const void* domain, Name name) {
     write(begin(domain, name), true);
@@ -86,7 +105,7 @@ void mark(const void* domain, Name name) {
 
 template <typename Name>
 int push(const void* domain, Name name) {
-    if (depth < MOST_DEPTH) pushed[depth] = begin(domain, name);
+    if (depth < MOST_DEPTH) pushed[depth] = announced(begin(domain, name));
     return depth++;
 }
 
@@ -106,7 +125,7 @@ int pop(const void* domain) {
 template <typename Name>
 uint64_t start(const void* domain, Name name) {
     const std::lock_guard held(state.mutex);
-    if (state.started.size() < MOST_STARTED) state.started[state.last_id + 1] = begin(domain, name);
+    if (state.started.size() < MOST_STARTED) state.started[state.last_id + 1] = announced(begin(domain, name));
     return ++state.last_id;
 }
 
