@@ -106,7 +106,8 @@ def test_the_demo_lists_samples_that_exist(cli):
     listed = dict(line.split(maxsplit=1) for line in cli("demo", "--list").out.splitlines())
     assert "pipeline" in listed
     assert set(map(Path, listed.values())) == set(TRACE.parent.glob("*.gputrace"))
-    assert all(sample.source.is_file() for sample in SAMPLES)
+    sources = [sample.source.read_text() for sample in SAMPLES]
+    assert not any("EXPECT" in source or "(bug)" in source or "(!bug)" in source for source in sources)
 
 
 def test_the_doctors_exit_code_follows_its_checks(cli):

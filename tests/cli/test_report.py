@@ -50,7 +50,7 @@ def test_the_json_report_keeps_its_contract(cli):
     assert finding["message"] and finding["fix"] and finding["related"]
     location = finding["location"]
     assert (Path(location["file"]).name, location["function"]) == (SAMPLE.source.name, "main")
-    assert "EXPECT" in SAMPLE.source.read_text().splitlines()[location["line"] - 1]
+    assert "int seen = *on_host;" in SAMPLE.source.read_text().splitlines()[location["line"] - 1]
     assert all(place["label"] and place["location"]["line"] for place in finding["related"])
 
 

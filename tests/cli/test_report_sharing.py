@@ -12,7 +12,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from altered import MARKUP, renamed, sample, with_output
+from altered import MARKUP, renamed, run_with_an_argument, sample, with_output
 
 from gpuinspect.report.privacy.public_copy import KEPT_OUTPUT
 from gpuinspect.samples import find_sample
@@ -44,7 +44,7 @@ def saved(recording):
 
 def personal():
     """Lovelace's run: her name is in paths, the arguments, the source, a kernel's name and the output."""
-    recording = renamed(sample("mapped_read_before_sync"), "/tmp/examples", "/home/lovelace/cuda")
+    recording = renamed(run_with_an_argument(), "/tmp/examples", "/home/lovelace/cuda")
     recording = renamed(renamed(recording, "answer", "lovelace_kernel"), "bug", "--for=lovelace")
     return saved(with_output(recording, "\x1b[32mlovelace\x1b[0m@engine-7 wrote /home/love", "lace/result\n"))
 

@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDERS = [ROOT / "tests/gpu/programs", ROOT / "assets/examples"]
+PROGRAMS = ROOT / "tests/gpu/programs"
+FOLDERS = [PROGRAMS, ROOT / "assets/examples"]
 RECORDINGS = ROOT / "tests/recordings"
 LABEL = re.compile(r"EXPECT: ([\w|-]+)( \(deep\))?")
+ADVISORY = {"late-device-flags", "partial-copy"}  # legal, so a note is the right answer
 ALSO_DEEP = {
     *("clean_chunked_mapped", "clean_graph_fork_join_update", "clean_interleaved_kernels", "clean_managed_halves"),
     *("clean_kernel_heap_and_globals", "clean_kernels_hand_over_by_flag", "clean_persistent_kernel_stop_flag"),
@@ -82,8 +84,7 @@ def build(source, folder, flags=("-g", "-lineinfo")):
 
 def check_report(case, report):
     """A fault is found under its rule on its line, with nothing else loud. A correct run is whole and quiet."""
-    # Legal in today's CUDA, so a note is the right answer.
-    loud = [f for f in report["findings"] if f["severity"] != "note" or f["rule"] == "late-device-flags"]
+    loud = [f for f in report["findings"] if f["severity"] != "note" or f["rule"] in ADVISORY]
     found = {(f["rule"], Path(f["location"]["file"] or "?").name, f["location"]["line"]) for f in loud}
     if case.variant == "ok":
         assert (found, report["exit_code"], report["complete"]) == (set(), 0, True)

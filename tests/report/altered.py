@@ -1,6 +1,7 @@
 """Real recordings, changed into what no sample has: personal names, markup, and thousands of findings."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -61,3 +62,8 @@ def crowded(recording, count):
         for index, time in enumerate(range(0, recording.duration, recording.duration // count))
     ]
     return with_findings(recording, [*copies[: count - len(others)], *others])
+
+
+def run_with_an_argument():
+    """`./mapped_read_before_sync bug`. No sample takes one."""
+    return open_trace(Path(__file__).parents[1] / "recordings/mapped_read_before_sync.bug.gputrace")

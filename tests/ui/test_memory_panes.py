@@ -45,8 +45,8 @@ def test_a_buffer_shows_its_life_and_is_marked_on_the_timeline(user):
     positions = [sheet.toPlainText().index(step) for step in steps]
     assert positions == sorted(positions)
     assert theme.colours.accent in colours_in(view, view.lane_area(3))
-    click_link(user, sheet, "mapped_read_before_sync.cu:21")
-    assert workspace.source.place.text() == "mapped_read_before_sync.cu:21"
+    click_link(user, sheet, "mapped_read_before_sync.cu:18")
+    assert workspace.source.place.text() == "mapped_read_before_sync.cu:18"
 
 
 def test_a_long_life_is_shortened_in_the_middle(user, pipeline):

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from altered import MARKUP, crowded, renamed, sample, with_output
+from altered import MARKUP, crowded, renamed, run_with_an_argument, sample, with_output
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QGuiApplication, QImage
 from PySide6.QtWidgets import QFileDialog
@@ -108,7 +108,7 @@ def save_as(click, previewed, monkeypatch):
 
 
 def test_the_preview_starts_masked_and_follows_each_option(open_dialog, click, previewed):
-    recording = renamed(sample("mapped_read_before_sync"), "./mapped", "/home/lovelace/mapped")
+    recording = renamed(run_with_an_argument(), "./mapped", "/home/lovelace/mapped")
     dialog = open_dialog(recording)
     assert "~/mapped" in previewed(dialog) and "lovelace" not in previewed(dialog)
     for choice, text in (("source", "int seen"), ("arguments", "sync bug"), ("output", "answer 0"), ("mask", "~/")):

@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
     cudaStream_t left = nonblocking_stream(), right = nonblocking_stream();
     smooth<<<1, HALF, 0, left>>>(values, 0, 3);
     if (!wants_bug(argc, argv)) CHECK(cudaStreamSynchronize(left));
-    smooth<<<1, HALF, 0, right>>>(values, HALF, 3);  // EXPECT: stream-race (deep)
+    smooth<<<1, HALF, 0, right>>>(values, HALF, 3);  // EXPECT: stream-race
     CHECK(cudaDeviceSynchronize());
     CHECK(cudaFree(values));
 }
