@@ -63,13 +63,17 @@ class Verdict:
 
 def apply_suppressions(recording: Recording, suppressions: Sequence[Suppression]) -> Verdict:
     """Before merging, since another process may have reached the same line by a stack that is not suppressed."""
-    kept: list[Finding] = []
-    suppressed: list[Finding] = []
-    for finding in recording.stored_findings:
+    from gpuinspect.analysis.suite_leaks import findings_with_leaks, merged_with_leaks
+
+    def is_suppressed(finding: Finding) -> bool:
         frames = recording.catalog.frames(finding.places[0].stack)
-        matched = any(suppression.matches(finding, frames) for suppression in suppressions)
-        (suppressed if matched else kept).append(finding)
-    return Verdict(recording.merged(kept), recording.merged(suppressed))
+        return any(suppression.matches(finding, frames) for suppression in suppressions)
+
+    def those(suppressed: bool) -> list[Finding]:
+        parts = ([own for own in part if is_suppressed(own) == suppressed] for part in findings_with_leaks(recording))
+        return merged_with_leaks(recording, *parts)
+
+    return Verdict(those(suppressed=False), those(suppressed=True))
 
 
 def suppression_for(recording: Recording, finding: Finding) -> Suppression:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from gpuinspect.report.model import Report
     from gpuinspect.trace.recording import Recording
 
-_FORMATS_BY_SUFFIX = {"": "text", "txt": "text", "log": "text", "htm": "html"}
+_FORMATS_BY_SUFFIX = {"": "text", "txt": "text", "log": "text", "htm": "html", "xml": "junit"}
+_SUFFIXES = {"text": "txt", "junit": "xml"}
 
 FOR_SHARING = ("html", "png", "pdf")
 
@@ -33,9 +34,11 @@ def add_output_options(parser: argparse.ArgumentParser, formats: Sequence[str]) 
 
 def chosen_format(options: argparse.Namespace, command: str, formats: Sequence[str]) -> str:
     suffix = options.output.suffix.lower().removeprefix(".") if options.output else ""
+    if "sarif" in formats and suffix == "json" and options.output.stem.lower().endswith(".sarif"):
+        suffix = "sarif"
     style: str = options.format or _FORMATS_BY_SUFFIX.get(suffix, suffix)
     if style not in formats:
-        suffixes = ", ".join(".txt" if name == "text" else f".{name}" for name in formats)
+        suffixes = ", ".join(f".{_SUFFIXES.get(name, name)}" for name in formats)
         raise GpuInspectError(f"no {command} format goes with .{suffix}: use one of {suffixes}, or give --format")
     return style
 

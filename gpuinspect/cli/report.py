@@ -1,4 +1,4 @@
-"""Report a trace's summary and findings as text, JSON, HTML, PNG or PDF. Needs no GPU and no display."""
+"""Report a trace's summary and findings as text, JSON, HTML, PNG, PDF, JUnit or SARIF. Needs no GPU or display."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuinspect.cli import options as shared
 from gpuinspect.cli.output import FOR_SHARING, add_output_options, chosen_format, deliver, spare_files, typeset
+from gpuinspect.cli.sizes import add_max_memory_option
 from gpuinspect.errors import GpuInspectError
 
 if TYPE_CHECKING:
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from gpuinspect.suppressions import Verdict
     from gpuinspect.trace.recording import Recording
 
-_FORMATS = ("text", "json", *FOR_SHARING)
+_FOR_CI = ("junit", "sarif")
+_FORMATS = ("text", "json", *FOR_SHARING, *_FOR_CI)
 _NANOSECONDS = {"": 1e9, "s": 1e9, "ms": 1e6}
 _OMISSIBLE = ("source", "arguments", "output")
 
@@ -52,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     limits.add_argument("--to", dest="end", type=_moment, metavar="TIME", help="by default the end")
     limits.add_argument("--step", type=_number, metavar="N", help="one step of the program's loop, from 1")
     limits.add_argument("--finding", type=_number, metavar="N", help="one finding, counted in the report's order")
+    add_max_memory_option(parser)
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
 
@@ -75,6 +78,16 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
     mask = style in FOR_SHARING if options.mask is None else options.mask
     privacy = Privacy(mask, *(part not in options.omit for part in _OMISSIBLE))
     scope = _scope(recording, verdict, options)
+    if style in _FOR_CI:
+        from gpuinspect.report.formats.as_junit import render_junit
+        from gpuinspect.report.formats.as_sarif import render_sarif
+
+        if scope.stretch or scope.finding:  # what was left out would read as a pass
+            raise GpuInspectError(
+                f"--format {style} covers the whole run: leave out --from, --to, --step and --finding"
+            )
+        shown = (recording, verdict) if privacy == AS_RECORDED else redact(recording, verdict, privacy)
+        return render_junit(*shown) if style == "junit" else render_sarif(*shown)
     if style not in FOR_SHARING:
         from gpuinspect.report.formats.as_json import render_json
         from gpuinspect.report.formats.as_text import render_text
@@ -91,6 +104,7 @@ def _render(style: str, recording: Recording, verdict: Verdict, options: argpars
 
 def main(options: argparse.Namespace) -> int:
     from gpuinspect.opening import open_trace
+    from gpuinspect.report.budgets import with_memory_limit
     from gpuinspect.report.conclusion import conclude
     from gpuinspect.suppressions import apply_suppressions
 
@@ -101,6 +115,6 @@ def main(options: argparse.Namespace) -> int:
     )
     recording = open_trace(*options.files)
     spare_files(options, options.files, recording)
-    verdict = apply_suppressions(recording, suppressions)
+    verdict = with_memory_limit(recording, apply_suppressions(recording, suppressions), options.max_memory)
     deliver(_render(style, recording, verdict, options), output)
     return conclude(recording, verdict).exit_code(options.error_exitcode)

@@ -17,6 +17,7 @@ _HOOKS = (
     ("threading", "thread_names", "attach", "Python's thread names are missing"),
     ("threading", "uncaught", "watch_threads", "an exception that ends a thread would go unnoticed"),
     ("multiprocessing.process", "uncaught", "watch_workers", "an exception that ends a worker would go unnoticed"),
+    ("_pytest.config", "pytest_plugin", "attach", "pytest's tests are not told apart"),
     ("cupy", "cupy_pools", "attach", "CuPy's pools show as whole segments"),
     ("torch.cuda", "torch_pool", "attach", "PyTorch's pool shows as whole segments"),
     ("torch.autograd.profiler", "torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),

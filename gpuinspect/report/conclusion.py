@@ -43,10 +43,14 @@ class Conclusion:
 
         return [failure for failure in self.failures if not is_explained(failure)]
 
+    @property
+    def is_unproven(self) -> bool:
+        """A run that failed or went unchecked must not pass for a clean one."""
+        return self.ended in ("failed", "stopped") or not self.was_checked
+
     def exit_code(self, on_error: int | None, programs_own: int = 0) -> int:
-        """For `--error-exitcode`. A run that failed or went unchecked must not pass for a clean one."""
-        is_unproven = self.ended in ("failed", "stopped") or not self.was_checked
-        return on_error if on_error and (self.has_problems or (is_unproven and not programs_own)) else programs_own
+        """For `--error-exitcode`."""
+        return on_error if on_error and (self.has_problems or (self.is_unproven and not programs_own)) else programs_own
 
 
 def split_message(message: str) -> tuple[str, str]:

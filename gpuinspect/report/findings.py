@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from gpuinspect.report.formats.as_text import whereabouts
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Step, Story, Table, one_line
 from gpuinspect.trace.findings import Finding, Place
+from gpuinspect.trace.query.suite import name_cases
 from gpuinspect.trace.recording import Recording
 from gpuinspect.wording import counted
 
@@ -73,6 +74,7 @@ def tell_failure(recording: Recording, failure: Finding) -> list[Item]:
     items: list[Item] = [Paragraph(one_line(" ".join(failure.message.split()), 1200), "error")]
     if place.stack:
         items.append(Paragraph(f"{step.place}: {step.label}{step.whereabouts}" + f", in {processes}" * bool(processes)))
+    items += [Paragraph(one_line(f"In {kind} {names}")) for kind, names in name_cases(recording, failure).items()]
     return [*items, *([step.source] if step.source.lines else []), *([Paragraph(stack, "muted")] if stack else [])]
 
 
@@ -86,6 +88,7 @@ def tell(recording: Recording, number: int, finding: Finding) -> Story:
     unshown = len(finding.places) - len(steps)
     closing = [
         Fact("More", f"{counted(unshown, 'further step')} left out; the text report has them." if unshown else ""),
+        *(Fact(kind.capitalize(), one_line(names)) for kind, names in name_cases(recording, finding).items()),
         Fact("Stack", _stack(recording, finding.places[0].stack)),
         Fact("Cause", one_line(finding.cause, 1200)),
         Fact("Fix", one_line(finding.fix, 1200)),

@@ -19,6 +19,10 @@ def _code(example: str) -> str:
     return textwrap.dedent(example).strip()
 
 
+def summary_of(rule: type[Rule]) -> str:
+    return _paragraphs(rule)[0]
+
+
 def rule_list() -> str:
     width = max(map(len, RULES_BY_NAME))
     return "".join(f"{name:<{width}}  {_paragraphs(rule)[0]}\n" for name, rule in RULES_BY_NAME.items())

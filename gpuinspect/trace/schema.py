@@ -107,6 +107,10 @@ TABLES = {
     "thread_states": _table("thread:u32 time:i64 state:text detail:text", time="time"),
     "failures": _table("process:u32 thread:u32 time:i64 stack:u32 kind:text message:text", time="time"),
     "accounts": _table("user:text host:text home:text"),  # who recorded, for masking; no report shows it
+    "tests": _table(
+        "id:u32 pid:u32 kind:text name:text file:text line:u32 start:i64 end:i64 outcome:text", "id", "start"
+    ),
+    "kept_tensors": _table("pid:u32 address:u64 has_graph:bool"),
     "ranges": _table("process:u32 thread:u32 name:u32 depth:u8 start:i64 end:i64", time="end"),
     "gpu_times": _table("process:u32 correlation:u32 op:u8 start:i64 end:i64", time="end"),
     "events": _table(

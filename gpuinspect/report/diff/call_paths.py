@@ -18,6 +18,7 @@ class PathChange:
     frames: list[Frame]  # innermost first
     before: int
     after: int
+    stack: int  # one of those with this path, in the second run; 0 if that has none
 
 
 def _looks(catalog: Catalog, frame: Frame) -> Hashable:
@@ -26,19 +27,25 @@ def _looks(catalog: Catalog, frame: Frame) -> Hashable:
     return PurePosixPath(frame.file or frame.module).name, frame.function, source or frame.line or frame.offset
 
 
-def _paths(run: Recording) -> dict[Hashable, tuple[str, list[Frame], int]] | None:
+def _paths(run: Recording) -> dict[Hashable, tuple[str, list[Frame], int, int]] | None:
     """Each as far down as its site, since what lies below differs between versions of a library."""
     if not (peak := find_peak(run)):
         return {} if run.observed_cuda and not run.manifest.source else None
-    found: dict[Hashable, tuple[str, list[Frame], int]] = {}
+    found: dict[Hashable, tuple[str, list[Frame], int, int]] = {}
     for stack, size, _ in peak.holding.sums("stack"):
         frames, location = run.catalog.frames(stack), run.catalog.location(stack)
         site, path = site_of(frames), call_path(frames)
         path = path[: path.index(site.frame) + 1] if site.frame in path else path
         key = tuple(_looks(run.catalog, frame) for frame in path), site.callee
         caller = f", under {frame_label(location)}" if location and location != site.frame else ""
-        found[key] = site.label + caller, path[::-1], size + (found[key][2] if key in found else 0)
+        found[key] = site.label + caller, path[::-1], size + (found[key][2] if key in found else 0), stack
     return found
+
+
+def held_by_path(run: Recording) -> list[PathChange]:
+    """What each path holds at the peak, as a growth from nothing. The largest first."""
+    paths = [PathChange(label, frames, 0, size, stack) for label, frames, size, stack in (_paths(run) or {}).values()]
+    return sorted(paths, key=lambda own: -own.after)
 
 
 def path_changes(before: Recording, after: Recording) -> list[PathChange]:
@@ -47,7 +54,7 @@ def path_changes(before: Recording, after: Recording) -> list[PathChange]:
     if old is None or new is None or before.manifest.why_no("stacks") or after.manifest.why_no("stacks"):
         return []
     changes = [
-        PathChange(label, frames, *(side[key][2] if key in side else 0 for side in (old, new)))
-        for key, (label, frames, _) in (old | new).items()
+        PathChange(label, frames, old[key][2] if key in old else 0, *(new[key][2:] if key in new else (0, 0)))
+        for key, (label, frames, *_) in (old | new).items()
     ]
     return sorted((own for own in changes if own.before != own.after), key=lambda own: own.before - own.after)

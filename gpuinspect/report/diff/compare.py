@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuinspect.analysis.rule import Needs
 from gpuinspect.analysis.rules import RULES
+from gpuinspect.analysis.suite_leaks import all_findings
 from gpuinspect.report.diff.call_paths import PathChange, path_changes
 from gpuinspect.report.diff.sites import Site, pair_sites
 from gpuinspect.report.diff.times import Pair, TimeDiff, compare_times
@@ -213,7 +214,7 @@ def compare(before: Recording, after: Recording, suppressions: Sequence[Suppress
     verdicts = [apply_suppressions(run, suppressions) for run in runs]
     suppressed = {id(finding) for verdict in verdicts for finding in verdict.suppressed}
     # A finding that moved under a suppression is not fixed, so all are paired first.
-    changes = _finding_changes(runs, [run.findings for run in runs])
+    changes = _finding_changes(runs, [all_findings(run) for run in runs])
     shown = [change for change in changes if id(change.after or change.before) not in suppressed]
     counts, sizes = (_side_by_side(*sides) for sides in zip(*map(_transfers, runs), strict=True))
     set_aside = len(verdicts[0].suppressed), len(verdicts[1].suppressed)

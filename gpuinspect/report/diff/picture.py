@@ -84,8 +84,13 @@ def masked(diff: Diff) -> Diff:
     """Suppressions match real paths, so the findings are paired first and carried over."""
     before, after = (redact(run, Verdict([], []), Privacy())[0] for run in (diff.before, diff.after))
     old, new = ({finding.id: finding for finding in run.findings} for run in (before, after))
+    # A test's leak is not stored, and its words name nobody.
     changes = [
-        FindingChange(own.status, own.before and old[own.before.id], own.after and new[own.after.id])
+        FindingChange(
+            own.status,
+            own.before and old.get(own.before.id, own.before),
+            own.after and new.get(own.after.id, own.after),
+        )
         for own in diff.findings
     ]
     return replace(compare(before, after), findings=changes, suppressed=diff.suppressed)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gpuinspect.report.budgets import BUDGET
 from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.diff.call_paths import PathChange
 from gpuinspect.report.diff.compare import LINE_FIGURES, STATUSES, Diff, FindingChange, LineChange
@@ -41,6 +42,10 @@ def latest(diff: Diff, change: FindingChange) -> tuple[Recording, Finding]:
 def finding_text(diff: Diff, change: FindingChange) -> tuple[str, list[str]]:
     """A headline, and the lines below it."""
     run, finding = latest(diff, change)
+    headline = f"{finding.severity}[{finding.rule}]: {finding.message}"
+    if finding.rule == BUDGET:
+        paths = [f"{run.catalog.place(place.stack)}: {place.label}" for place in finding.places if place.stack]
+        return headline, [*paths, *filter(None, [finding.cause])]
     stack, old = finding.places[0].stack, change.before
     place = run.catalog.place(stack)
     was = []
@@ -51,7 +56,7 @@ def finding_text(diff: Diff, change: FindingChange) -> tuple[str, list[str]]:
     facts = [place, *([counted(finding.count, "time")] if finding.count > 1 else [])]
     source = run.catalog.source_line(run.catalog.location(stack)).strip()
     where = ", ".join(facts) + (f" (before: {', '.join(was)})" if was else "") + (f"  | {source}" if source else "")
-    return f"{finding.severity}[{finding.rule}]: {finding.message}", [where, *filter(None, [change.doubt])]
+    return headline, [where, *filter(None, [change.doubt])]
 
 
 def conclusion(diff: Diff) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpuinspect.report.conclusion import conclude
 from gpuinspect.report.holdings import describe_peak, describe_steps, shares
 from gpuinspect.report.scope import WHOLE_RUN, Scope
+from gpuinspect.report.suite_table import TEST_HEADS, describe_tests, row_of_test
 from gpuinspect.report.time_tables import NUMERIC_HEADS, TimeTable, overview, time_tables, with_steps
 from gpuinspect.suppressions import Verdict
 from gpuinspect.trace.findings import Finding, Place
@@ -16,6 +17,8 @@ from gpuinspect.trace.query.breakdown import PART_LABELS, breakdowns
 from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.owners import ProcessUse, managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.suite import name_cases
+from gpuinspect.trace.query.suite_memory import memory_of_tests
 from gpuinspect.trace.query.time_use import TimeUse
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
@@ -38,6 +41,7 @@ def finding_lines(recording: Recording, finding: Finding) -> list[str]:
     extras = [f"{finding.count:,} times"] if finding.count > 1 else []
     extras += [f"in {processes}"] if (processes := recording.processes_of(finding)) else []
     lines = [f"{finding.severity}[{finding.rule}]: {finding.message}" + (f" ({', '.join(extras)})" if extras else "")]
+    lines += [f"  {kind}: {names}" for kind, names in name_cases(recording, finding).items()]
     where = [catalog.place(place.stack) for place in finding.places]
     width = min(max(map(len, where)), _WIDEST_PLACE)
     for name, place in zip(where, finding.places, strict=True):
@@ -120,6 +124,16 @@ def _memory_sections(recording: Recording, scope: Scope) -> list[list[str]]:
     return sections
 
 
+def _test_sections(recording: Recording) -> list[list[str]]:
+    if not (tests := memory_of_tests(recording)):
+        return []
+    rows = [TEST_HEADS, *map(row_of_test, tests)]
+    lines = [
+        f"  {before:>9}  {peak:>9}  {left:>9}  {outcome:<10}  {name}" for name, outcome, before, peak, left in rows
+    ]
+    return [[f"{describe_tests(tests)}:", *lines]]
+
+
 def _owner_sections(recording: Recording) -> list[list[str]]:
     sections = []
     for gpu in breakdowns(recording):
@@ -159,6 +173,7 @@ def render_text(recording: Recording, verdict: Verdict, with_summary: bool = Tru
     if with_summary and not scope.finding:
         sections += [
             *_memory_sections(recording, scope),
+            *_test_sections(recording),
             *_time_sections(recording, scope),
             *_owner_sections(recording),
         ]

@@ -32,6 +32,7 @@ _OWN_COLUMNS = {
     "remark",
     "kind",
     "basis",
+    "outcome",
     "facts",
 }  # gpuinspect's own words
 _TABLES_WITH_TEXT = [
@@ -75,7 +76,14 @@ def _telltale_texts(recording: Recording, output: str) -> Iterator[str]:
     # A compiled library's files are on the machine of whoever built it.
     frames = (frame for stack in recording.catalog.stacks.values() for frame in stack)
     yield from {f"{frame.module} {frame.file if frame.owner == 'user' or not frame.module else ''}" for frame in frames}
-    for name, column in (("sources", "text"), ("thread_states", "detail"), ("failures", "message"), ("gaps", "text")):
+    for name, column in (
+        ("sources", "text"),
+        ("thread_states", "detail"),
+        ("failures", "message"),
+        ("gaps", "text"),
+        ("tests", "name"),
+        ("tests", "file"),
+    ):
         yield from filter(None, recording.table(name)[column].to_pylist())
 
 
@@ -134,7 +142,12 @@ def redact(recording: Recording, verdict: Verdict, privacy: Privacy) -> tuple[Re
     public = replace(recording, manifest=manifest, chunks=chunks, damage=damage, memo=dict(recording.memo))
     masked = {finding.id: finding for finding in public.stored_findings}
 
+    def public_words(finding: Finding) -> Finding:
+        if finding.id in masked:
+            return masked[finding.id]
+        return Finding.decode(_masked_finding(finding.encode(), mask)) if mask else finding  # not a stored one
+
     def carried_over(findings: list[Finding]) -> list[Finding]:
-        return [replace(masked[finding.id], count=finding.count, also_in=finding.also_in) for finding in findings]
+        return [replace(public_words(finding), count=finding.count, also_in=finding.also_in) for finding in findings]
 
     return public, Verdict(carried_over(verdict.findings), carried_over(verdict.suppressed))

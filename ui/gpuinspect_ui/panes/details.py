@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QToolButton
 from gpuinspect.report.conclusion import split_message
 from gpuinspect.trace.catalog import COMPILED_CODE
 from gpuinspect.trace.findings import FAILED, Finding, Place
+from gpuinspect.trace.query.suite import name_cases
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.call_outline import Call
 from gpuinspect_ui.model.details import Link, Section, Story
@@ -130,6 +131,8 @@ class DetailsPane(Pane):
         colours, markup = theme.colours, _title(title)
         if processes := self.snapshot.recording.processes_of(finding):
             markup += f'<p style="margin:0">{coloured(f"In {processes}", colours.muted)}</p>'
+        for kind, names in name_cases(self.snapshot.recording, finding).items():
+            markup += f'<p style="margin:0">{coloured(f"In {kind} {names}", colours.muted)}</p>'
         if finding.fix:  # before the story, which on a small screen would push it out of sight
             fix = f"<td><b>{coloured('Fix:', colours.ok)}</b> {escape(finding.fix)}</td>"
             markup += _table([_row(fix, colours.tint(colours.ok))], 6)
