@@ -76,8 +76,8 @@ def _finding(recording: Recording, test_id: int, process: int, rows: Columns) ->
     places = tuple(
         Place(
             f"{_amount(rows['size'][own])} from here outlived the test",
-            *(int(rows[name][own[0]]) for name in ("stack", "thread", "context")),
             time=int(rows["start"][own[0]]),
+            **{name: int(rows[name][own[0]]) for name in ("stack", "thread", "context")},
         )
         for own in largest
     )

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 LOG_NAME = "tests.jsonl"
 # Out of reach of the tests that fake the clock or the file system.
 _now = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
-_open, _write, _close, _pid, _dumps = map(functools.partial, (os.open, os.write, os.close, os.getpid, json.dumps))
+_open, _write, _close = functools.partial(os.open), functools.partial(os.write), functools.partial(os.close)
+_pid, _dumps = functools.partial(os.getpid), functools.partial(json.dumps)
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 
 
@@ -100,7 +101,7 @@ def _plugin(hookimpl: Any, log: _Log) -> object:
             return
         begin = functools.partial(log.begin, "fixture", f"{fixturedef.argname} ({fixturedef.scope})")
         teardown: list[int] = []
-        fixturedef.addfinalizer(lambda: teardown and log.add(end=teardown.pop()))  # the last one added runs first
+        fixturedef.addfinalizer(lambda: log.add(end=teardown.pop()) if teardown else None)  # the first added runs last
         setup = begin()
         yield
         log.add(end=setup)

@@ -33,7 +33,7 @@ def _functions() -> tuple[Callable[[bytes], int], Callable[[int], None]] | None:
         return module == _CORE_MODULE
 
     callback = c.PYFUNCTYPE(c.c_int, c.c_int, c.c_void_p, c.c_void_p)(get_module)
-    callbacks = (c.c_size_t * 2)(2 * c.sizeof(c.c_size_t), c.cast(callback, c.c_void_p).value)
+    callbacks = (c.c_size_t * 2)(2 * c.sizeof(c.c_size_t), c.cast(callback, c.c_void_p).value or 0)
     inject(c.PYFUNCTYPE(c.c_void_p, c.c_uint32)(lambda _: c.addressof(callbacks)))
     return (
         c.PYFUNCTYPE(c.c_uint64, c.c_char_p)(slots[_START_RANGE].value or 0),
