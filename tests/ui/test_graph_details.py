@@ -154,6 +154,31 @@ def test_a_timed_node_leads_to_its_graph(user):
     assert "graph of 1 kernel" in workspace.details.sheet.toPlainText()
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_finding_in_a_replay_leads_to_the_graph(user, open_run, form):
+    program = CapturingProgram(form)
+    data = program.allocate()
+    program.capture(lambda: program.launch("layer", data, stream=STREAM))
+    program.free(data)
+    program.replay()
+    details = open_run(program.analyzed()).details
+    click_link(user, details.sheet, "Show the graph")
+    user.wait(lambda: details.topic.text() in ("graph replay", "kernel"))
+    if details.topic.text() == "kernel":
+        click_link(user, details.sheet, "graph replay")
+    user.wait(lambda: FREED in details.sheet.toPlainText())
+
+
+def test_a_buffers_life_has_its_own_heading_and_unbroken_times(user, open_run):
+    workspace = open_run(rebound_input())
+    workspace.selection.pick(Subject("buffer", 2))
+    user.wait(lambda: workspace.details.topic.text() == "buffer")
+    sheet = workspace.details.sheet
+    life = sheet.toPlainText().split("Life, with the times when work was queued")[1]
+    assert "allocated by" in life and "Stack of step 1" in life
+    assert "\xa0ms" in sheet.document().toRawText()
+
+
 def test_a_graph_launch_in_the_table_of_events_shows_the_graph(user, open_run):
     workspace = open_run(rebound_input())
     show_tab(user, "Events", "events")

@@ -43,7 +43,8 @@ def test_a_step_says_no_more_than_the_code_does(code, words):
     launch(program, "step", program.allocate(), code=code)
     story = life_of(program.analyzed())
     assert story.steps[1].label == f"step {words} it"
-    assert ("is unknown" in story.note, "machine code" in story.note) == (words == "is given", words != "is given")
+    note = story.footnote
+    assert ("is unknown" in note, "machine code" in note) == (words == "is given", words != "is given")
 
 
 def test_each_launch_is_judged_by_the_argument_that_has_the_buffer():
@@ -68,7 +69,7 @@ def test_a_kernel_among_the_steps_that_are_left_out_is_still_summed_up():
 def test_a_deep_run_has_what_it_measured():
     story = life_of(open_trace(RECORDINGS / "kernels_share_a_halo.bug.deep.gputrace"))
     assert story.facts["Read by"] == story.facts["Written by"] == "smooth"
-    assert "machine code" not in story.note
+    assert "machine code" not in story.footnote
 
 
 def test_a_kernel_leads_to_the_life_of_what_it_ignores(user, tmp_path):

@@ -95,10 +95,10 @@ def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:
         segment = int(blocks["segment"][np.searchsorted(blocks["id"], np.uint64(life.buffer))])
         links = [("a block of", buffers.phrase(segment), Subject("buffer", segment))] if segment else []
         story = replace(story, heading="Pool segment", links=links)
-    notes = [_kernel_note(recording, life)]
     if buffer["kind"] != Kind.DEVICE and not recording.manifest.source:
-        notes.append("Host accesses are seen only while GPU work has the buffer.")
-    return replace(story, note=" ".join(filter(None, notes)))
+        story = replace(story, note="Host accesses are seen only while GPU work has the buffer.")
+    heading = "Life" + ", with the times when work was queued" * any(step.work for step in life.steps)
+    return replace(story, step_headings={0: heading}, footnote=_kernel_note(recording, life))
 
 
 def _kernel_facts(life: Life) -> dict[str, str]:

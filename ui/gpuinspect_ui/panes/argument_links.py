@@ -55,7 +55,9 @@ class ArgumentLinks(QStyledItemDelegate):
             font.setUnderline(bool(piece.buffer))
             painter.setFont(font)
             painter.setPen(QColor(theme.colours.accent if piece.buffer else theme.colours.text))
-            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextDontClip, piece.text)
+            # Above the row's last pixel, as the style draws the other cells.
+            line = area.adjusted(0, 0, 0, -1)
+            painter.drawText(line, Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextDontClip, piece.text)
         painter.restore()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:

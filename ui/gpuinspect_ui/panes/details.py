@@ -13,13 +13,14 @@ from PySide6.QtWidgets import QToolButton
 
 from gpuinspect.report.conclusion import split_message
 from gpuinspect.trace.catalog import COMPILED_CODE
+from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import FAILED, Finding, Place
 from gpuinspect.trace.query.suite import name_cases
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.call_outline import Call
 from gpuinspect_ui.model.details import Link, Section, Story
 from gpuinspect_ui.model.query import Subject
-from gpuinspect_ui.model.scenes import work_span
+from gpuinspect_ui.model.scenes import work_row, work_span
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.model.spans import format_moment
 from gpuinspect_ui.panes.finding_commands import FindingCommands
@@ -149,8 +150,21 @@ class DetailsPane(Pane):
         links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()
         if self.snapshot.buffers.find(finding.buffer):
             links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))
+        links += self._graph_links(finding)[:1]
         markup += f'<p style="margin:6px 0 0 0">{" · ".join(links)}</p>' * bool(links)
         return markup + self._chosen_stack()
+
+    def _graph_links(self, finding: Finding) -> list[str]:
+        """To the work among its steps that a graph replay queued."""
+        recording, links = self.snapshot.recording, []
+        for place in () if self.snapshot.is_loading else finding.places:
+            if (row := work_row(recording, place.work)) is not None:
+                work = recording.work_at(row)
+                if work["op"] == Op.GRAPH_LAUNCH:
+                    links.append(_link(f"work/{place.work}", "Show the graph"))
+                elif "GraphLaunch" in recording.catalog.name(work["api"]):
+                    links.append(_link(f"work/{place.work}", "Show the graph's node"))
+        return links
 
     def _tell(self, story: Story) -> str:
         muted = theme.colours.muted
@@ -197,9 +211,8 @@ class DetailsPane(Pane):
             facts = recording.whereabouts(replace(place, context=0) if timed else place)
             facts = [fact for fact in facts if place.stack or fact not in place.label]
             where += [coloured(fact.replace(" ", "\xa0"), colours.muted) for fact in facts]
-            text = escape(place.label) + coloured(f" at {format_moment(place.time)}", colours.muted) * (
-                timed and place.time > 0
-            )
+            when = f"at {format_moment(place.time)}".replace(" ", "\xa0")
+            text = escape(place.label) + coloured(f" {when}", colours.muted) * (timed and place.time > 0)
             text += f"<br>{coloured(' · ', colours.muted).join(where)}" * bool(where)
             number = f'<td width="{width}"><b>{_link(f"step/{step}", str(step - first + 1))}</b></td>'
             rows.append(_row(number * (len(places) > 1) + f"<td>{text}</td>", colours.selected * (step == chosen)))
@@ -239,6 +252,6 @@ class DetailsPane(Pane):
             rows.append(_row(f"<td>{text}</td>", colours.selected if frame is chosen else ""))
         several = len(self.selection.told_steps(self.snapshot)) > 1
         heading = f"Stack of step {step + 1}" if several else "Stack"
-        if not self.selection.told_finding(self.snapshot) and self.snapshot.story.step_headings:
+        if not self.selection.told_finding(self.snapshot) and max(self.snapshot.story.step_headings, default=0):
             heading = "Stack of the selected row"  # whose number is not its index
         return _heading(heading) + _table(rows, 1) if rows else ""
