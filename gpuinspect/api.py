@@ -14,7 +14,7 @@ import pyarrow as pa
 from gpuinspect import opening
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.report.conclusion import conclude
-from gpuinspect.report.formats.as_json import build_report, describe_stack
+from gpuinspect.report.formats.as_json import build_report, describe_kept, describe_stack
 from gpuinspect.report.formats.as_text import render_text
 from gpuinspect.report.tables import TABLE_BUILDERS, live_buffers
 from gpuinspect.suppressions import Verdict, apply_suppressions, load_suppressions
@@ -61,6 +61,11 @@ class Trace:
     def gaps(self) -> list[str]:
         """What was not observed. No findings means little unless this is empty."""
         return list(self._recording.gaps)
+
+    @property
+    def kept(self) -> dict[str, Any] | None:
+        """Which part of the run has a timeline, or None if all of it has. The tables of work cover only that part."""
+        return describe_kept(self._recording)
 
     def table(self, name: str) -> pa.Table:
         """One of "allocations", "blocks", "transfers", "kernels", "ranges", "steps" and "events"."""

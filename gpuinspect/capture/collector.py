@@ -15,11 +15,13 @@ from typing import NamedTuple
 from gpuinspect.analysis import ANALYSIS_VERSION
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
+from gpuinspect.capture.kept_part import KeptPart
 from gpuinspect.capture.launch.environment import Launch
 from gpuinspect.capture.launch.helper import warn
 from gpuinspect.capture.machine_code import MachineCode
 from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
+from gpuinspect.capture.suite_log import SuiteLog
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
 from gpuinspect.capture.toolkit.nvml import Nvml
 from gpuinspect.capture.trace_file import TraceFile
@@ -85,7 +87,7 @@ def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connec
             analysis_version=ANALYSIS_VERSION,
         )
         symbolizer = stack.enter_context(closing(Symbolizer()))
-        ending = _Collector(spool_folder, trace, nvml, symbolizer, output, supervisor).run(manifest, launch.supervised)
+        ending = _Collector(spool_folder, trace, nvml, symbolizer, output, supervisor).run(manifest, launch)
         conclusion = job.conclude(ending) if ending else None
     supervisor.send(conclusion)
 
@@ -106,18 +108,21 @@ class _Collector:
         self._usage_before = {gpu.uuid: nvml.usage(gpu.uuid, ()) for gpu in nvml.gpus()}
         self._definitions = Definitions()
         self._machine_code = MachineCode(spool_folder, self._definitions)
+        self._suite_log = SuiteLog(spool_folder, self._definitions)
         self._running: dict[Spool, RecordedProcess] = {}
         self._next_sample = self._clock_origin = 0
 
     def _now(self) -> int:
         return time.monotonic_ns() - self._clock_origin
 
-    def run(self, manifest: Manifest, quietly: bool) -> Ending | None:
+    def run(self, manifest: Manifest, launch: Launch) -> Ending | None:
         """None if the program's end is not known."""
         self._supervisor.send(Following(0))
         started: Started = self._supervisor.recv()  # raises if the program could not be started
         self._clock_origin = started.clock_origin
-        self._trace.begin(replace(manifest, started_ns=started.started_ns))
+        bounds = launch.keep_from, launch.keep_until
+        part = KeptPart(*bounds, self._folder, self._clock_origin) if any(bounds) else None
+        self._trace.begin(replace(manifest, started_ns=started.started_ns), part)
         self._pipeline = Pipeline(
             self._trace, self._definitions, self._now, None if manifest.deep else self._machine_code.read
         )
@@ -127,7 +132,7 @@ class _Collector:
                 self._definitions.add_row("gaps", 0, ended.gap, False)  # most are daemons, and must fail no test
             self._collect(last=True)
         finally:
-            self._pipeline.finish(quietly)
+            self._pipeline.finish(launch.supervised)
         self._pipeline.check()
         if ended:
             self._trace.finish(ended.ending)
@@ -152,6 +157,7 @@ class _Collector:
     def _collect(self, last: bool = False) -> bool:
         """One round. True if more is waiting."""
         self._adopt_spools(last)
+        self._suite_log.read(self._clock_origin)
         with suppress(EOFError, OSError):
             while self._output.poll(_LAST_OUTPUT_SECONDS if last else 0):
                 for time_written, stream, text in self._output.recv():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpuinspect.capture.kept_part import KeptPart
 from gpuinspect.capture.output_claim import claim_output, lock
 from gpuinspect.errors import TraceError
 from gpuinspect.trace.chunks import Chunk
@@ -26,20 +27,26 @@ _MOST_NEW_CHUNKS, _FILE_BYTES_PER_NEW_CHUNK = 5000, 10_000
 _FILE_BYTES_PER_CHUNK_AT_END = 50_000  # with more than this, a last rewrite would save little and delay the report
 _MOST_CATCH_UPS, _FEW_CHUNKS = 8, 30
 _RETRY_SECONDS = 30.0
+_ROWS_BETWEEN_LOOKS = 250_000  # for the bounds of a chosen part
+_NO_CAP = 2**62
 
 
 class _Rewrite:
     """A compact copy of the trace so far, without what is over the cap, that can catch up and take its place."""
 
-    def __init__(self, path: Path, chunks: int, most_events: int) -> None:
-        """`chunks`: how many there were at the end of a round of writing."""
+    def __init__(self, path: Path, chunks: int | None, most_events: int, part: KeptPart | None) -> None:
+        """`chunks`: how many there were at the end of a round of writing, or None once the trace is closed."""
         with contextlib.ExitStack() as resources:
             self._reader = resources.enter_context(TraceReader(path))
             self._reader.poll(chunks)
             recording = self._reader.recording()
             if recording.damage:
                 raise TraceError("another program has changed it")
-            recording = drop_oldest(recording, most_events) if most_events else recording
+            if part:
+                recording = part.apply(recording, most_events or _NO_CAP)
+            elif most_events:
+                recording = drop_oldest(recording, most_events)
+            self.dropped = recording.dropped
             self._copy = resources.enter_context(contextlib.closing(Replacement(path)))
             self.file = self._copy.file
             lock(self.file)
@@ -48,6 +55,7 @@ class _Rewrite:
             self.writer.append_merged(chunks_in_order(recording))
             self._copy.sync()
             self.rows = Counter({name: recording.count(name) for name in CAPPED_TABLES})
+            self.rows_left = max(self.rows.values())
             # The run waits for `take_over`, so that must have little left to do.
             for _ in range(_MOST_CATCH_UPS):
                 if self._catch_up() < _FEW_CHUNKS:
@@ -85,14 +93,16 @@ class TraceFile:
         self._writer: TraceWriter | None = None
         self._rows: Counter[str] = Counter()
         self._compact_chunks = 0
+        self._part: KeptPart | None = None
+        self._next_look = self._look_after(0)
         self._background = ThreadPoolExecutor(1, "rewrite")
         self._rewrite: Future[_Rewrite] | None = None
         self._retry_at = 0.0
         self._created = not os.path.exists(path)
         self._file = claim_output(path)
 
-    def begin(self, manifest: Manifest) -> None:
-        self._created = False
+    def begin(self, manifest: Manifest, part: KeptPart | None = None) -> None:
+        self._created, self._part = False, part
         with contextlib.suppress(OSError):  # not every file system has permissions
             os.fchmod(self._file.fileno(), 0o600)
         try:
@@ -118,9 +128,10 @@ class TraceFile:
                 self._adopt_rewrite()
         elif time.monotonic() > self._retry_at:
             most_chunks = max(_MOST_NEW_CHUNKS, self._file.tell() // _FILE_BYTES_PER_NEW_CHUNK)
-            if self._is_over_cap():
+            is_scattered = self._writer.chunks - self._compact_chunks > most_chunks
+            if self._is_over_cap() or (is_scattered and self._part):
                 self._start_rewrite(int(self._most_events * _KEPT_SHARE))
-            elif self._writer.chunks - self._compact_chunks > most_chunks:
+            elif is_scattered:
                 self._start_rewrite(0)
 
     def finish(self, ending: Ending) -> None:
@@ -134,8 +145,9 @@ class TraceFile:
             self._give_up(error)
             return
         size = self._file.tell()
-        if self._is_over_cap() or size < _FILE_BYTES_PER_CHUNK_AT_END * (self._writer.chunks - self._compact_chunks):
-            self._start_rewrite(self._most_events)
+        is_scattered = size < _FILE_BYTES_PER_CHUNK_AT_END * (self._writer.chunks - self._compact_chunks)
+        if self._part or self._is_over_cap() or is_scattered:
+            self._start_rewrite(self._most_events, has_ended=True)
             self._adopt_rewrite()
 
     def close(self) -> None:
@@ -150,11 +162,17 @@ class TraceFile:
             self._path.resolve().unlink(missing_ok=True)
 
     def _is_over_cap(self) -> bool:
-        return 0 < self._most_events < max(self._rows[name] for name in CAPPED_TABLES)
+        most = self._next_look if self._part else self._most_events
+        return 0 < most < max(self._rows[name] for name in CAPPED_TABLES)
 
-    def _start_rewrite(self, most_events: int) -> None:
+    def _look_after(self, rows: int) -> int:
+        """At how many rows to look for the chosen part's bounds again. A large part is seldom copied."""
+        return rows + max(rows // 4, min(_ROWS_BETWEEN_LOOKS, (self._most_events or _NO_CAP) // 4))
+
+    def _start_rewrite(self, most_events: int, has_ended: bool = False) -> None:
         assert self._writer
-        self._rewrite = self._background.submit(_Rewrite, self._path, self._writer.chunks, most_events)
+        chunks = None if has_ended and self._part else self._writer.chunks
+        self._rewrite = self._background.submit(_Rewrite, self._path, chunks, most_events, self._part)
 
     def _adopt_rewrite(self) -> None:
         """If it failed, for want of room say, the trace is still whole."""
@@ -164,16 +182,17 @@ class TraceFile:
             rewrite = started.result()
             rewrite.take_over(os.fstat(self._file.fileno()))
         except Exception as error:  # the rows come from the program, and may hold anything
-            if self._is_over_cap() and not self._retry_at:
+            if (self._part or self._is_over_cap()) and not self._retry_at:
                 reason = error.strerror if isinstance(error, OSError) else error
-                print(
-                    f"gpuinspect: {self._path} grows past --max-events: cannot rewrite it ({reason})", file=sys.stderr
-                )
+                limit = "the part to keep" if self._part else "--max-events"
+                print(f"gpuinspect: {self._path} grows past {limit}: cannot rewrite it ({reason})", file=sys.stderr)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             return
         self._writer.abandon()
         self._file, self._writer, self._rows = rewrite.file, rewrite.writer, rewrite.rows
         self._compact_chunks = self._writer.chunks
+        is_open_ended = self._part and self._part.is_open_ended(rewrite.dropped)
+        self._next_look = self._most_events if is_open_ended else self._look_after(rewrite.rows_left)
         pa.default_memory_pool().release_unused()
 
     def _give_up(self, error: OSError) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuinspect.capture.launch.bounds import FORMS, Bound, check_order, parse_bound
 from gpuinspect.capture.launch.request import option
 from gpuinspect.capture.launch.targets import is_function, resolve_command
 from gpuinspect.errors import GpuInspectError
@@ -47,6 +48,13 @@ def _event_count(text: str) -> int:
     return int(text)
 
 
+def _bound(text: str) -> Bound:
+    try:
+        return parse_bound(text)
+    except GpuInspectError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _launch_count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text) > 0):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of launches from 1 up")
@@ -77,6 +85,10 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--deep-first", type=_launch_count, metavar="N", help=help_text)
     help_text = f"keep at most this many events, the most recent; all are checked (default: {DEFAULT_MAX_EVENTS})"
     parser.add_argument("--max-events", type=_event_count, default=DEFAULT_MAX_EVENTS, metavar="N", help=help_text)
+    help_text = f"keep the timeline only from here on, though all is checked: {FORMS}"
+    parser.add_argument("--keep-from", type=_bound, metavar="WHEN", help=help_text)
+    help_text = "keep the timeline only up to here, or to the end of this step or range"
+    parser.add_argument("--keep-until", type=_bound, metavar="WHEN", help=help_text)
     parser.add_argument(
         "--threads", type=_thread_count, metavar="N", help="with FILE.py:FUNCTION, call it on N threads"
     )
@@ -105,6 +117,8 @@ def launch_flags(options: argparse.Namespace) -> list[str]:
         *option("--deep-first", str(options.deep_first or "")),
         *option("--timeout", str(options.timeout or "").removesuffix(".0")),
         *option("--max-events", str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else ""),
+        *option("--keep-from", str(options.keep_from or "")),
+        *option("--keep-until", str(options.keep_until or "")),
     ]
 
 
@@ -132,6 +146,7 @@ def typed_command(options: argparse.Namespace) -> list[str]:
     command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise GpuInspectError("no program was given: put its command after --")
+    check_order(options.keep_from, options.keep_until)
     return command
 
 

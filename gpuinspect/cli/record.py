@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from gpuinspect.capture.launch.descriptors import inherited_descriptors
 from gpuinspect.capture.output_names import expand
 from gpuinspect.cli import options as shared
+from gpuinspect.cli.sizes import add_max_memory_option
 from gpuinspect.errors import TraceError
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the trace to write; %%r is the rank, %%p the process id and %%h the host",
     )
     parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)  # for the window
+    add_max_memory_option(parser)
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
     shared.add_launch_options(parser)
@@ -59,6 +61,8 @@ def main(options: argparse.Namespace) -> int:
         deep_kernels=options.deep_kernels or "",
         deep_first=options.deep_first or 0,
         max_events=options.max_events,
+        keep_from=options.keep_from,
+        keep_until=options.keep_until,
     )
     outcome = record(Job(launch, options.output, partial(_conclude, options, suppressions)), inherited)
     if options.supervised:
@@ -78,6 +82,7 @@ def _conclude(options: argparse.Namespace, suppressions: list[Suppression], endi
 
     if options.supervised:
         return Concluded("", 0)
+    from gpuinspect.report.budgets import with_memory_limit
     from gpuinspect.report.conclusion import conclude
     from gpuinspect.report.formats.as_text import render_text
     from gpuinspect.suppressions import apply_suppressions
@@ -87,6 +92,6 @@ def _conclude(options: argparse.Namespace, suppressions: list[Suppression], endi
         recording = read_trace(options.output)
     except TraceError as error:
         return Concluded(f"gpuinspect: nothing was checked: {error}\n", _unchecked_exit_code(options, ending))
-    verdict = apply_suppressions(recording, suppressions)
+    verdict = with_memory_limit(recording, apply_suppressions(recording, suppressions), options.max_memory)
     text = f"\ngpuinspect: recorded {options.output}\n\n" + render_text(recording, verdict, with_summary=False)
     return Concluded(text, conclude(recording, verdict).exit_code(options.error_exitcode, ending.exit_code))

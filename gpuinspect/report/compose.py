@@ -20,6 +20,7 @@ from gpuinspect.report.holdings import describe_peak, describe_steps, shares, sh
 from gpuinspect.report.model import Code, CodeLine, Fact, Item, Paragraph, Report, Section, Table, one_line
 from gpuinspect.report.privacy.public_copy import Privacy, redact
 from gpuinspect.report.scope import WHOLE_RUN, Scope
+from gpuinspect.report.suite_table import TEST_HEADS, describe_tests, row_of_test
 from gpuinspect.report.time_tables import overview as time_overview
 from gpuinspect.report.time_tables import time_tables, with_steps
 from gpuinspect.suppressions import Verdict
@@ -30,6 +31,7 @@ from gpuinspect.trace.query.holders import find_peak
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.suite_memory import memory_of_tests
 from gpuinspect.trace.query.time_use import TimeUse
 from gpuinspect.trace.query.totals import is_unknown, summarize
 from gpuinspect.trace.recording import Recording
@@ -145,11 +147,12 @@ def _charts(recording: Recording, axis: TimeAxis, findings: Sequence[tuple[int, 
     def missing(what: str, topic: str, otherwise: str) -> Paragraph:
         return Paragraph(_sentence(f"{what}: {recording.manifest.why_no(topic) or otherwise}"), "muted")
 
+    unseen = "no kernel or copy was seen to reach the GPU"
     items: list[Item] = [
         memory_chart(recording, axis, shortage_of(finding for _, finding in findings))
         or missing("No memory chart", "allocations", "no allocation from CUDA was observed"),
         work_chart(recording, axis, findings)
-        or missing("No timeline", "kernels", "no kernel or copy was seen to reach the GPU"),
+        or missing("No timeline", "kernels", recording.dropped.describe_kept() if recording.dropped else unseen),
     ]
     memory = memory_changes(recording)
     reserved: Counter[int] = Counter()
@@ -199,6 +202,20 @@ def _holders(recording: Recording, scope: Scope, findings: Sequence[Finding], mo
     if steps := step_table(recording):
         items.append(Paragraph(_sentence(describe_steps(steps))))
     return items
+
+
+def _tests(recording: Recording, most: int) -> list[Item]:
+    if not (tests := memory_of_tests(recording)):
+        return []
+    telling = sorted(tests, key=lambda own: (-(own.left or 0), (own.before or 0) - (own.peak or 0)))[:most]
+    table = Table(
+        TEST_HEADS, [52, 12, 12, 12, 12], [[one_line(cell, 200) for cell in row_of_test(own)] for own in telling]
+    )
+    return [
+        Paragraph(f"{describe_tests(tests)}. Those that left the most come first."),
+        table,
+        *_rest(len(tests), most, "test"),
+    ]
 
 
 def _last_lines(text: str, most: int) -> list[Item]:
@@ -251,6 +268,7 @@ def compose(
         if scope.finding
         else [
             Section("What held the peak", _holders(recording, scope, findings, limits.rows)),
+            Section("Tests", _tests(recording, limits.rows)),
             Section("Where the time went", _time(recording, scope, min(limits.rows // 2, _MOST_TIMES))),
         ]
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuinspect.trace.call_paths import site_of
 from gpuinspect.trace.catalog import Catalog
+from gpuinspect.trace.dropped import Dropped
 from gpuinspect.trace.query.awaited import Awaited
 from gpuinspect.trace.query.idle_gaps import IdleGap
 from gpuinspect.trace.query.step_table import step_table
@@ -28,6 +29,8 @@ class TimeTable(NamedTuple):
 
 
 def describe_stretch(use: TimeUse) -> str:
+    if use.was_dropped:
+        return "the chosen stretch" if use.chosen else "this run"
     begin, end = use.stretch
     where = f"from {begin / 1e9:.6f} s to {end / 1e9:.6f} s" if use.chosen else "from the first GPU work to the last"
     if not use.chosen and use.recording.dropped:
@@ -63,7 +66,13 @@ def why_no_gpu_times(recording: Recording) -> str:
     return recording.manifest.why_no("kernels") or "no work has a time on the GPU"
 
 
+def why_dropped(recording: Recording) -> str:
+    return f"nothing is known of how time was spent, since {(recording.dropped or Dropped()).describe_kept()}"
+
+
 def overview(use: TimeUse, most: int) -> list[str]:
+    if use.was_dropped:
+        return [why_dropped(use.recording)]
     lines = [describe_gpu(gpu, use.span) for gpu in use.gpus[:most]] or [why_no_gpu_times(use.recording)]
     lines += [
         f"{thread_name(use.recording, thread)} waited for {format_share(time / use.span)} ({format_duration(time)})"

@@ -78,7 +78,7 @@ class Recording:
     damage: tuple[str, ...] = ()
     live: bool = False
     now: int | None = None  # how far a live recording or a replay has got, if that is known from outside
-    dropped: Dropped | None = None  # if it reached its cap on events
+    dropped: Dropped | None = None  # if it reached its cap on events, or only a part was to be kept
     memo: Memo = field(default_factory=dict, repr=False)  # shared by the moments of a live recording
 
     def _remembered(self, key: str, tables: Sequence[str], make: Callable[[], Value]) -> Value:
@@ -341,6 +341,16 @@ class Recording:
         if self.now is not None:
             return self.now
         return max([0, *(time for name, spec in TABLES.items() if spec.time for time in self.extent(name, spec.time))])
+
+    @property
+    def kept(self) -> tuple[int, int] | None:
+        """The stretch whose timeline is whole, if there is one."""
+        return self.dropped.kept(self.duration) if self.dropped else (0, self.duration)
+
+    @property
+    def holes(self) -> list[tuple[int, int]]:
+        """The stretches whose timeline was dropped. They say nothing about what the GPU did."""
+        return self.dropped.holes(self.duration) if self.dropped else []
 
     @property
     def observed_cuda(self) -> bool:

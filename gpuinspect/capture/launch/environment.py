@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuinspect import recorder
+from gpuinspect.capture.launch.bounds import Bound
 from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.cupti import cupti_environment
@@ -34,6 +35,8 @@ class Launch:
     deep_kernels: str = ""  # a regular expression; empty for every kernel
     deep_first: int = 0  # how many launches of each shape are checked; 0 for all
     max_events: int = 0  # how many the trace keeps; 0 for all
+    keep_from: Bound | None = None
+    keep_until: Bound | None = None
 
 
 def _given_environment() -> dict[str, str]:
@@ -57,6 +60,8 @@ def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
         environment |= deep.environment(spool_folder, launch.deep_kernels, launch.deep_first)
     if not launch.pools:
         environment |= _WITHOUT_POOLS
+    if launch.keep_from and launch.keep_from.kind == "range":
+        environment["GPUINSPECT_AWAITED_RANGE"] = launch.keep_from.name
     if launch.native_stacks:
         environment["GPUINSPECT_NATIVE"] = "1"
     if not launch.host_guard:

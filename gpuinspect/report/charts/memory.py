@@ -109,6 +109,8 @@ def memory_chart(recording: Recording, axis: TimeAxis, shortage: Finding | None 
         "Reserved memory: what the driver had handed out, pools' caches included" if has_pools else "Allocated memory"
     )
     caption = f"{what}, stacked by kind. {axis.describe(recording.duration)}".strip()
+    if (dropped := recording.dropped) and (dropped.allocations or dropped.blocks):
+        caption += " Where no timeline was kept, only the highest points are exact."
     if shortage and axis.includes(shortage.time):
         x, bottom = axis.x(shortage.time), drawing.height - AXIS_HEIGHT
         drawing.shapes.extend([box(x, _TOP, 1, bottom - _TOP, "error"), severity_mark(x + 0.5, bottom - 8, "error")])

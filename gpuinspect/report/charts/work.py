@@ -31,6 +31,7 @@ _ACTIVITIES: dict[int, tuple[str, str]] = {
 MOST_STREAMS = 8
 _OTHER_STREAMS = np.iinfo(np.int64).max
 _ROW = 16
+_HOLE_LABEL = 56
 _CLOSE_UP_SHARE = 0.25  # work that takes less of the axis than this gets an axis of its own
 
 
@@ -69,6 +70,9 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         np.where(work["direction"] <= max(Direction), work["direction"], 0).astype(np.int64),
     )
     moments = [int(starts.min()), int(ends.max()), *(finding.time for _, finding in findings)]
+    if recording.dropped and recording.dropped.is_chosen and (kept := recording.kept):
+        first, last = max(min(moments), kept[0]), min(max(moments), kept[1])
+        moments = [first, last] if first < last else [*kept]
     close_up = TimeAxis.around(min(moments), max(moments), recording.duration)
     axis = close_up if close_up.length < run.length * _CLOSE_UP_SHARE and not run.is_chosen else run
     shown, marks = (ends >= axis.start) & (starts <= axis.end), FindingMarks(findings, axis)
@@ -97,9 +101,16 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
         y = max(y, top + 14 * len(names) + 2) + 2
         backdrop.append(box(LEFT, top, COLUMNS, y - top, "panel"))
         y += 4
+    holes = [(begin, end) for begin, end in recording.holes if begin < axis.end and end > axis.start]
     if not shown.any():
-        shapes.append(Text(LEFT + COLUMNS / 2, y + 16, "No work ran in this stretch.", "muted", "middle"))
+        text = "No work was kept of this stretch." if holes else "No work ran in this stretch."
+        shapes.append(Text(LEFT + COLUMNS / 2, y + 16, text, "muted", "middle"))
         y += 26
+    for begin, end in holes:
+        left, width = axis.x(begin), axis.x(end) - axis.x(begin) + 1
+        backdrop.append(Boxes([(x, marks.height, 1, y - marks.height) for x in range(left, left + width, 4)], "rule"))
+        if width > _HOLE_LABEL and shown.any():
+            backdrop.append(Text(left + width / 2, (marks.height + y) / 2 + 2, "not kept", "muted", "middle"))
 
     caption = ["When work ran on the GPU, at least two pixels wide, with each row's count and size."]
     if len(replays := np.flatnonzero(shown & (activities == _REPLAY))):
@@ -110,7 +121,9 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
     caption += [*filter(None, [axis.describe(recording.duration)]), *marks.remarks()]
     if untimed := int(np.count_nonzero(shown & ~timed)):
         caption.append(f"Low bars mark when work was queued: no GPU time is known for {counted(untimed, 'item')}.")
-    if recording.dropped:
+    if recording.dropped and recording.dropped.is_chosen:
+        caption.append(f"Stripes mark where work was dropped: {recording.dropped.describe_kept()}.")
+    elif recording.dropped:
         caption.append(f"The work of the first {format_duration(recording.dropped.until)} was dropped.")
     if recording.manifest.deep:
         caption.append("Because of --deep, GPU times are not representative.")

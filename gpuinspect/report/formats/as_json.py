@@ -17,6 +17,8 @@ from gpuinspect.trace.query.breakdown import breakdowns
 from gpuinspect.trace.query.holders import find_peak, has_roles
 from gpuinspect.trace.query.owners import managed_threads, process_uses
 from gpuinspect.trace.query.step_table import step_table
+from gpuinspect.trace.query.suite import FIXTURE, TEST, cases_of
+from gpuinspect.trace.query.suite_memory import CaseMemory, memory_of_tests
 from gpuinspect.trace.query.time_use import TimeUse, WaitTotal, steady_loop
 from gpuinspect.trace.query.totals import is_unknown, sees_memory, summarize
 from gpuinspect.trace.recording import Recording
@@ -28,7 +30,7 @@ _TOPICS = {topic: topic for topic in ("contexts", "allocations", "kernels", "tra
 _TOPICS |= {"transferred_bytes": "transfers", "threads": "calls"}
 _MOST_STACKS = 50
 _MOST_PATHS, _MOST_AWAITED, _MOST_GAPS = 10, 5, 10
-_FAILURE_KEYS = ("message", "location", "source", "stack", "thread", "seconds", "pid", "processes")
+_FAILURE_KEYS = ("message", "location", "source", "stack", "thread", "seconds", "pid", "processes", "test")
 
 
 def describe_location(frame: Frame | None) -> dict[str, Any]:
@@ -62,6 +64,28 @@ def _place(recording: Recording, place: Place) -> dict[str, Any]:
     }
 
 
+def _cases(recording: Recording, finding: Finding) -> dict[str, Any]:
+    cases = cases_of(recording, finding)
+    tests, fixtures = (list(dict.fromkeys(own.name for own in cases if own.kind == kind)) for kind in (TEST, FIXTURE))
+    return {"test": tests[0] if tests else None, "tests": tests, "fixture": fixtures[0] if fixtures else None}
+
+
+def _test(memory: CaseMemory) -> dict[str, Any]:
+    case = memory.case
+    return {
+        "name": case.name,
+        "file": case.file or None,
+        "line": case.line or None,
+        "pid": case.pid,
+        "outcome": case.state,
+        "start_seconds": case.start / 1e9,
+        "end_seconds": _seconds(case.end),
+        "before_bytes": memory.before,
+        "peak_bytes": memory.peak,
+        "left_bytes": memory.left,
+    }
+
+
 def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
     processes = list(filter(None, map(recording.catalog.processes.get, (finding.process, *finding.also_in))))
     process = processes[0] if processes else None
@@ -74,6 +98,7 @@ def describe_finding(recording: Recording, finding: Finding) -> dict[str, Any]:
         "fix": finding.fix,
         "pid": (process.pid or None) if process else None,
         "processes": [{"pid": found.pid or None, "rank": found.rank} for found in processes],
+        **_cases(recording, finding),
         **_place(recording, finding.places[0]),
         "related": [_place(recording, place) for place in finding.places[1:]],
     }
@@ -89,6 +114,22 @@ def describe_conclusion(recording: Recording, conclusion: Conclusion) -> dict[st
         "ended": conclusion.ended,
         "text": conclusion.text,
         "failures": list(map(failure, conclusion.failures)),
+    }
+
+
+def describe_kept(recording: Recording) -> dict[str, Any] | None:
+    """None if nothing was dropped."""
+    if not (dropped := recording.dropped):
+        return None
+    start, end = recording.kept or (None, None)
+    return {
+        "start_seconds": _seconds(start),
+        "end_seconds": _seconds(end),
+        "from": dropped.keep_from or None,
+        "until": dropped.keep_until or None,
+        "from_reached": dropped.began is not None if dropped.keep_from else None,
+        "until_reached": dropped.since is not None if dropped.keep_until else None,
+        "dropped_events": dropped.events,
     }
 
 
@@ -219,10 +260,12 @@ def build_report(recording: Recording, verdict: Verdict, scope: Scope = WHOLE_RU
         "command": recording.manifest.command,
         "exit_code": recording.ending.exit_code if recording.ending and recording.ending.known else None,
         "imported_from": recording.manifest.source or None,
+        "kept": describe_kept(recording),
         "summary": _summary(recording),
         "limited_to": scope.statement(verdict.findings) or None,
         "memory": _memory(recording, scope),
         "time": _time(recording, scope),
+        "tests": list(map(_test, memory_of_tests(recording))),
         "findings": [describe_finding(recording, finding) for _, finding in scope.numbered(verdict.findings)],
         "suppressed": [describe_finding(recording, finding) for finding in verdict.suppressed],
         "open_calls": [

@@ -1,4 +1,4 @@
-"""Drops the oldest part of a long recording, and keeps its findings, totals, peaks and the outline of its memory.
+"""Drops parts of a long recording, and keeps their findings, totals, peaks and the outline of their memory.
 
 The outline is made of real rows: the allocations that were alive when memory was highest in each interval. So whatever
 adds up allocations still gets every peak right, and never too much in between.
@@ -41,6 +41,7 @@ _MOST_INTERVALS = 4096
 _WORK_FOR_STEPS = 200_000
 _STEPS_ALWAYS_KEPT = 100_000
 _OUTLINE_SHARE = 0.1  # of the cap, in rows
+_MOST_LIFETIMES = 250_000  # outside a chosen part
 
 Mask = NDArray[np.bool_]
 Times = NDArray[np.int64]
@@ -49,11 +50,22 @@ _Result = TypeVar("_Result")
 
 def drop_oldest(recording: Recording, most: int) -> Recording:
     """Leaves at most `most` events. Only the chunks that hold old rows are decoded."""
-    cuts = [_cut(_times(recording, name), most) for name in CAPPED_TABLES if recording.count(name) > most]
-    if not cuts:
+    if not (cut := cut_leaving(recording, most)):
         return recording
     earlier = recording.dropped or Dropped()
-    until = max(earlier.until, *cuts)
+    return drop_outside(recording, replace(earlier, until=max(earlier.until, cut)), most)
+
+
+def cut_leaving(recording: Recording, most: int, before: int | None = None) -> int:
+    """The time from which no capped table has more than `most` rows, of those before the given time."""
+    large = [_times(recording, name) for name in CAPPED_TABLES if recording.count(name) > most]
+    large = large if before is None else [times[times < before] for times in large]
+    return max((_cut(times, most) for times in large if len(times) > most), default=0)
+
+
+def drop_outside(recording: Recording, plan: Dropped, most: int) -> Recording:
+    """Drops what is before `plan.until`, and from `plan.since` to `plan.resumed`. Adds that to the plan's counts."""
+    until = plan.until if plan.since is None else max(plan.until, plan.resumed)  # all from here on stays
     is_early = {name: _chunks_with(recording, name, TABLES[name].time, until) for name in _TIMED_TABLES}
     early = _with_chunks(
         recording, {name: list(compress(recording.chunks.get(name, ()), own)) for name, own in is_early.items()}
@@ -62,15 +74,20 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     work = early.columns("work", "id", "correlation", "source", "destination", "graph")
     cited = np.isin(work["id"], [place.work for finding in findings for place in finding.places if place.work > 0])
     kept = {name: _times(early, name) >= until for name in (*CAPPED_TABLES, "gpu_times", "work", "edges")}
+    if plan.is_chosen:
+        for name, rows in _in_chosen_part(recording, early, plan).items():
+            kept[name] |= rows
+        kept["thread_states"] |= recording.count("thread_states") <= most
+        kept["events"][_last_faults(early)] = True
     kept["work"] |= cited
     kept["gpu_times"] |= np.isin(early.columns("gpu_times", "correlation")["correlation"], work["correlation"][cited])
     kept["thread_states"][_highest(early.columns("thread_states")["thread"], _times(early, "thread_states"))] = True
 
     # Enough of the loop must be there to find it in, and reading all of a long run takes seconds.
-    with_loop = early if len(work["id"]) > _WORK_FOR_STEPS else recording
+    with_loop = early if len(work["id"]) > _WORK_FOR_STEPS and not plan.is_chosen else recording
     with ThreadPoolExecutor(1) as beside:  # the report of a long run waits for both
-        steps = beside.submit(_steps_before, with_loop, until, most)
-        interval, outline = _outline(early, until, earlier.interval, int(most * _OUTLINE_SHARE))
+        steps = beside.submit(_steps_before, with_loop, max(until, plan.resumed), most)
+        interval, outline = _outline(early, until, plan, int(most * _OUTLINE_SHARE))
     kept["samples"][_sample_outline(early, until, max(interval, 4 * until // most))] = True
     buffers = _cited_buffers(findings, work, cited)
     gone = {
@@ -92,24 +109,60 @@ def drop_oldest(recording: Recording, most: int) -> Recording:
     still_early = _with_chunks(recording, left)
     kernels, _ = map(operator.sub, count_work(early, Op.LAUNCH), count_work(still_early, Op.LAUNCH))
     transfers, size = map(operator.sub, count_work(early, Op.COPY), count_work(still_early, Op.COPY))
-    dropped = Dropped(
-        until=until,
+    dropped = replace(
+        plan,
         interval=interval,
-        events=earlier.events + int(np.count_nonzero(~kept["events"])),
-        allocations=earlier.allocations + len(gone["allocations"]),
-        blocks=earlier.blocks + len(gone["blocks"]),
-        kernels=earlier.kernels + kernels,
-        transfers=earlier.transfers + transfers,
-        transferred_bytes=min(earlier.transferred_bytes + max(0, size), 2**63 - 1),
+        events=plan.events + int(np.count_nonzero(~kept["events"])),
+        allocations=plan.allocations + len(gone["allocations"]),
+        blocks=plan.blocks + len(gone["blocks"]),
+        kernels=plan.kernels + kernels,
+        transfers=plan.transfers + transfers,
+        transferred_bytes=min(plan.transferred_bytes + max(0, size), 2**63 - 1),
         processes=_callers(early),
     )
     manifest = replace(recording.manifest, analysis_version=FINAL_ANALYSIS)
     return replace(_with_chunks(recording, chunks), manifest=manifest, dropped=dropped)
 
 
+def _overlaps(plan: Dropped, starts: Times, ends: Times) -> Mask:
+    """With the chosen part."""
+    if plan.began is None or (plan.since is not None and plan.since <= plan.start):
+        return np.zeros(len(starts), np.bool_)
+    return (ends >= plan.until) & (plan.since is None or starts < plan.since)
+
+
+def _in_chosen_part(recording: Recording, early: Recording, plan: Dropped) -> dict[str, Mask]:
+    """Work counts if it was queued there or ran there, so that the GPU does not look idle at either edge."""
+
+    def overlapping(source: Recording, name: str, start: str = "start", end: str = "end") -> Mask:
+        return _overlaps(plan, source.columns(name, start)[start], source.columns(name, end)[end])
+
+    def keys(source: Recording, name: str) -> NDArray[np.uint64]:
+        rows = source.columns(name, "process", "correlation")
+        return rows["process"].astype(np.uint64) << np.uint64(32) | rows["correlation"].astype(np.uint64)
+
+    ran = keys(recording, "gpu_times")[overlapping(recording, "gpu_times")]
+    work = overlapping(early, "work") | np.isin(keys(early, "work"), ran)
+    return {
+        "work": work,
+        "gpu_times": overlapping(early, "gpu_times") | np.isin(keys(early, "gpu_times"), keys(early, "work")[work]),
+        "events": overlapping(early, "events"),
+        "ranges": overlapping(early, "ranges"),
+        "edges": overlapping(early, "edges", "wait_start", "wait_start"),
+        **{name: overlapping(early, name, "time", "time") for name in ("samples", "thread_states")},
+    }
+
+
+def _last_faults(recording: Recording) -> NDArray[np.intp]:
+    """Each process's last segmentation fault, from which the verdict tells how it died."""
+    events = recording.columns("events", "process", "op", "start")
+    rows = np.flatnonzero(events["op"] == Op.SEGFAULT)
+    return rows[_highest(events["process"][rows], events["start"][rows])]
+
+
 def _steps_before(recording: Recording, until: int, most: int) -> list[Chunk]:
     tables = filter(None, _each(partial(step_table, recording), recording.catalog.processes))
-    return [table.as_table().filter(pc.field("end") < until)[-max(most, _STEPS_ALWAYS_KEPT) :] for table in tables]
+    return [table.as_table().filter(pc.field("end") <= until)[-max(most, _STEPS_ALWAYS_KEPT) :] for table in tables]
 
 
 def _callers(recording: Recording) -> tuple[int, ...]:
@@ -226,10 +279,21 @@ def _peak_times(curves: list[tuple[Times, Times]], until: int, interval: int) ->
     return np.concatenate(peaks)
 
 
-def _outline(recording: Recording, until: int, interval: int, most_rows: int) -> tuple[int, dict[str, Mask]]:
+def _outline(recording: Recording, until: int, plan: Dropped, most_rows: int) -> tuple[int, dict[str, Mask]]:
     """The allocations and blocks to keep. Intervals only ever double, so their peaks are among those kept before."""
     tables = {name: recording.columns(name, *_OUTLINE_COLUMNS) for name in ("allocations", "blocks")}
-    old = {name: np.flatnonzero((rows["end"] != NO_TIME) & (rows["end"] < until)) for name, rows in tables.items()}
+    old = {
+        name: np.flatnonzero(
+            (rows["end"] != NO_TIME) & (rows["end"] < until) & ~_overlaps(plan, rows["start"], rows["end"])
+        )
+        for name, rows in tables.items()
+    }
+    kept = {name: np.ones(len(rows["id"]), np.bool_) for name, rows in tables.items()}
+    interval = plan.interval
+    while until > interval * _MOST_INTERVALS:
+        interval *= 2
+    if plan.is_chosen and sum(map(len, old.values())) <= (most_rows := min(most_rows, _MOST_LIFETIMES)):
+        return interval, kept
     charted, owned = [], []
     for rows in tables.values():
         begun = np.flatnonzero(rows["start"] < until)
@@ -238,8 +302,6 @@ def _outline(recording: Recording, until: int, interval: int, most_rows: int) ->
         owned += _curves(early, [("pool",), *((owner, *kind) for owner in _OWNERS for kind in ((), ("kind",)))])
     highest = highest_moment(recording)
     overall = np.append(_peak_times(owned, until, until), np.array(highest[:1] if highest else [], np.int64))
-    while until > interval * _MOST_INTERVALS:
-        interval *= 2
     while True:
         instants = np.unique(np.concatenate([overall, _peak_times(charted, until, interval)]))
         alive = {
@@ -250,7 +312,6 @@ def _outline(recording: Recording, until: int, interval: int, most_rows: int) ->
         if interval >= until or sum(map(np.count_nonzero, alive.values())) <= most_rows:
             break
         interval *= 2
-    kept = {name: np.ones(len(rows["id"]), np.bool_) for name, rows in tables.items()}
     for name, rows_kept in kept.items():
         rows_kept[old[name]] = alive[name]
     return interval, kept

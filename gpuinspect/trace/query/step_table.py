@@ -13,6 +13,7 @@ from gpuinspect.trace.memo import remember
 from gpuinspect.trace.query.buffers import BUFFER_TABLES
 from gpuinspect.trace.query.memory_changes import memory_changes
 from gpuinspect.trace.query.steps import Steps, bytes_over_time
+from gpuinspect.trace.query.suite import suite_of
 from gpuinspect.trace.query.usage import peaks
 from gpuinspect.trace.recording import Recording
 from gpuinspect.trace.schema import Kind, from_columns
@@ -65,12 +66,20 @@ def _find(recording: Recording, process: int) -> Loop | None:
     table, *more = ("work", *WHAT_WORK_DOES) if recording.written("work").rows else ("blocks",)
     ranges = _of_process(recording, "ranges", process, "thread", "name", "start", "end")
     work = _of_process(recording, table, process, "stack", "thread", "start", *more)
+    if recording.dropped and (resumed := recording.dropped.resumed):  # the steps before that are in their table
+        work, ranges = taken(work, work["start"] >= resumed), taken(ranges, ranges["start"] >= resumed)
+    if (runner := suite_of(recording).runner_of.get(process)) and len(work["start"]):
+        # Tests are no steps, however alike. The loop is that of the busiest one, or of what ran outside them.
+        tests = runner.tests.at(work["start"])
+        busiest = np.bincount(tests + 1).argmax() - 1
+        is_inside = (runner.tests.at(ranges["start"]) == busiest) & (runner.tests.at(ranges["end"]) == busiest)
+        work, ranges = taken(work, tests == busiest), taken(ranges, is_inside)
     return find_loop(work, recording.catalog, ranges)
 
 
 def step_table(recording: Recording, process: int | None = None) -> StepTable | None:
     """By default, of the process that held the most."""
-    sources = [recording.chunks.get(name) for name in ("work", "ranges", "steps", *BUFFER_TABLES)]
+    sources = [recording.chunks.get(name) for name in ("work", "ranges", "steps", "tests", *BUFFER_TABLES)]
     return remember(recording.memo, f"steps of {process}", sources, lambda: _step_table(recording, process))
 
 
@@ -85,7 +94,7 @@ def _step_table(recording: Recording, process: int | None) -> StepTable | None:
     if not (loop := _find(recording, process)):
         return StepTable(process, kept["basis"][0], earlier, series) if len(kept["end"]) else None
     edges = loop.edges
-    if recording.dropped:  # its first step lacks its beginning
+    if recording.dropped and (len(kept["end"]) or not recording.dropped.is_chosen):  # its first step is cut
         last = kept["end"][-1:]
         edges = np.append(last, edges[1:][edges[1:] > last.max(initial=0)])
     rows = {"start": edges[:-1], "end": edges[1:], "live": series.at(edges[1:]), "peak": series.highest_between(edges)}

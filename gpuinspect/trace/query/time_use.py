@@ -75,7 +75,18 @@ def active_stretch(recording: Recording) -> Stretch | None:
     times += [*recording.extent("work", "start"), *recording.extent("work", "end")]
     if not times:
         return None
-    return max(min(times), recording.dropped.until if recording.dropped else min(times)), max(times)
+    return _kept_of(recording, (min(times), max(times)))
+
+
+def _kept_of(recording: Recording, stretch: Stretch) -> Stretch:
+    """What has no timeline must not count as idle."""
+    if not recording.dropped:
+        return stretch
+    first, last = recording.kept or (0, 0)
+    begin = max(stretch[0], first)
+    return begin, max(
+        begin, stretch[1] if recording.kept and recording.dropped.since is None else min(stretch[1], last)
+    )
 
 
 def steady_loop(recording: Recording, steps: StepTable | None) -> tuple[int, Stretch] | None:
@@ -83,7 +94,9 @@ def steady_loop(recording: Recording, steps: StepTable | None) -> tuple[int, Str
     if not steps:
         return None
     rows = taken(steps.rows, steady_steps(len(steps)))
-    rows = taken(rows, rows["start"] >= (recording.dropped.until if recording.dropped else 0))
+    if recording.dropped:
+        first, last = _kept_of(recording, (0, 2**63 - 1))
+        rows = taken(rows, (rows["start"] >= first) & (rows["end"] <= last))
     return (len(rows["start"]), (int(rows["start"][0]), int(rows["end"][-1]))) if len(rows["start"]) else None
 
 
@@ -99,9 +112,14 @@ class TimeUse:
     def stretch(self) -> Stretch:
         """What the shares are of."""
         if not self.chosen:
-            return active_stretch(self.recording) or (0, self.recording.duration)
-        begin = max(self.chosen[0], self.recording.dropped.until if self.recording.dropped else 0)
-        return begin, max(begin, min(self.chosen[1], self.recording.duration))
+            return active_stretch(self.recording) or _kept_of(self.recording, (0, self.recording.duration))
+        begin, end = _kept_of(self.recording, self.chosen)
+        return begin, max(begin, min(end, self.recording.duration))
+
+    @property
+    def was_dropped(self) -> bool:
+        """Whether none of the stretch has a timeline."""
+        return bool(self.recording.dropped) and self.stretch[0] == self.stretch[1]
 
     @property
     def span(self) -> int:
@@ -109,15 +127,15 @@ class TimeUse:
 
     @property
     def knows_waits(self) -> bool:
-        return bool(self.recording.written("events").rows)
+        return bool(self.recording.written("events").rows) and not self.was_dropped
 
     @property
     def knows_transfers(self) -> bool:
-        return self.recording.observed_cuda and not self.recording.manifest.why_no("transfers")
+        return self.recording.observed_cuda and not (self.recording.manifest.why_no("transfers") or self.was_dropped)
 
     @cached_property
     def _activities(self) -> list[GpuActivity]:
-        return gpu_activities(self.recording)
+        return [] if self.was_dropped else gpu_activities(self.recording)
 
     @cached_property
     def gpus(self) -> list[GpuShare]:
@@ -132,13 +150,17 @@ class TimeUse:
     def busy_fraction(self) -> float | None:
         return sum(gpu.busy for gpu in self.gpus) / len(self.gpus) / self.span if self.gpus else None
 
+    @property
+    def _limits(self) -> Stretch:
+        return _kept_of(self.recording, self.chosen or (-(2**63), 2**63 - 1))
+
     def _own(self, rows: Columns, selected: Mask) -> Columns:
         return taken(rows, selected & self.is_owned(rows) if self.is_owned else selected)
 
     @cached_property
     def _waits(self) -> Columns:
         """Cut to the chosen stretch."""
-        waits, (begin, end) = waits_of(self.recording), self.chosen or (-(2**63), 2**63 - 1)
+        waits, (begin, end) = waits_of(self.recording), self._limits
         if self.is_owned:  # an event has only its context's number
             ids = {(own.process, own.number): own.id for own in self.recording.contexts.values()}
             found, codes = combinations(waits["process"], waits["context"])
@@ -188,7 +210,7 @@ class TimeUse:
     @cached_property
     def transfers(self) -> list[TransferTotal]:
         """By line, direction and kind of host memory. A copy counts where it was queued."""
-        copies, (begin, end) = measure_copies(self.recording), self.chosen or (-(2**63), 2**63 - 1)
+        copies, (begin, end) = measure_copies(self.recording), self._limits
         copies = self._own(copies, (copies["start"] >= begin) & (copies["start"] < end))
         kinds = np.maximum(copies["source_kind"], copies["destination_kind"]).clip(max=Kind.PAGEABLE)
         lines: dict[tuple[Hashable, int, int], list[Rows]] = defaultdict(list)

@@ -29,7 +29,10 @@ class Race:
 
 
 def busy_stretch(recording: Recording) -> tuple[int, int]:
-    return active_part(recording, calls_of(recording).last_end)
+    first, last = active_part(recording, calls_of(recording).last_end)
+    if recording.dropped and recording.dropped.is_chosen and not recording.live and (kept := recording.kept):
+        return (max(first, kept[0]), min(last, kept[1])) if first < kept[1] and last > kept[0] else kept
+    return first, last
 
 
 def work_rows(recording: Recording, ids: Rows) -> Rows:

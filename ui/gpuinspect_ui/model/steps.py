@@ -99,8 +99,10 @@ def step_story(recording: Recording, steps: StepTable | None, step: int, other: 
     story = Story(
         "step", title, facts, extent=(int(rows["start"][step if other is None else first]), int(rows["end"][second]))
     )
-    if recording.dropped and rows["end"][first] < recording.dropped.until:
-        return replace(story, note="Its buffers were dropped (--max-events), so what changed is unknown.")
+    dropped, ends = recording.dropped, rows["end"][[first, second]].tolist()
+    is_thinned = dropped and (not dropped.is_chosen or dropped.allocations or dropped.blocks)
+    if dropped and is_thinned and any(begin < time < end for begin, end in recording.holes for time in ends):
+        return replace(story, note=f"Its buffers were dropped ({dropped.flags}), so what changed is unknown.")
     links = _changes(recording, steps, int(rows["end"][first]), int(rows["end"][second]), "kept")
     if abs(np.diff(rows["peak"][[first, second]]) - np.diff(rows["live"][[first, second]])) >= _LEAST_CHANGE_OF_PEAK:
         links += _changes(recording, steps, steps.peak_time(first), steps.peak_time(second), "at the peak")

@@ -116,8 +116,10 @@ def in_order(columns: Sequence[Column], rows: Rows, query: TableQuery) -> Rows:
 
 
 def why_lacking(recording: Recording, topic: str) -> str:
-    """As a sentence, why another tool's file holds nothing on a topic. Empty if it can."""
+    """As a sentence, why the trace holds nothing on a topic. Empty if it can."""
     reason = recording.manifest.why_no(topic)
+    if recording.dropped and not recording.kept and topic in ("kernels", "transfers", "calls"):
+        reason = recording.dropped.describe_kept()
     return sentence(reason) if reason else ""
 
 

@@ -171,7 +171,11 @@ def time_tree(
     recording: Recording, owner: Owner, steps: StepTable | None, stretch: Stretch | None, in_steps: bool
 ) -> TimeTree:
     use, loop = TimeUse(recording, stretch, None if owner == EVERYONE else owner.mask), steady_loop(recording, steps)
+    if use.was_dropped:
+        return TimeTree("Not kept", [], sentence(words.why_dropped(recording)), stretch, loop[1] if loop else None)
     caption, sections = name_stretch(stretch, steps) if stretch else _name_whole(recording), []
+    if stretch and any(begin < stretch[1] and end > stretch[0] for begin, end in recording.holes):
+        caption += ", as far as it was kept"
     if loop and not stretch:
         looped, name = replace(use, chosen=loop[1]), f"the {counted(loop[0], 'step')} after the warm-up"
         if in_steps:

@@ -78,7 +78,8 @@ def list_transfers(recording: Recording, copies: Columns, query: Query) -> Table
     for word in arrangement.text.casefold().split() if selected.any() else ():
         selected, why_empty = selected & _matching(recording, copies, columns, word), "No transfer matches the filter."
     if not len(selected):
-        why_empty = why_lacking(recording, "transfers") or "No transfer was observed."
+        where = " in the part that the trace has kept" * bool(recording.dropped)
+        why_empty = why_lacking(recording, "transfers") or f"No transfer was observed{where}."
     count, timed = int(np.count_nonzero(selected)), selected & (copies["duration"] > 0)
     summary = f"{counted(count, 'copy', 'copies')}, {format_bytes(int(copies['size'][selected].sum()))}" * (count > 0)
     if timed.any():

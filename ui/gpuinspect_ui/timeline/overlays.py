@@ -84,6 +84,19 @@ class Overlays:
                 found.append(Arrow(source, edge["from_time"], target or 0, edge["to_time"]))
         return found
 
+    def paint_holes(self, painter: QPainter, area: QRectF) -> None:
+        """Hatches the stretches whose timeline was dropped, which would otherwise look like an idle GPU."""
+        recording, scale = self.snapshot.recording, self.scale
+        for begin, end in recording.holes:
+            left, right = max(scale.x(begin), scale.left), min(scale.x(end), scale.right)
+            if recording.dropped and left < right:
+                hole = QRectF(left, area.top(), right - left, area.height())
+                painter.fillRect(hole, QBrush(faded(theme.colours.muted, 0.35), Qt.BrushStyle.BDiagPattern))
+                texts = f"not kept ({recording.dropped.flags})", "not kept"
+                flags = [(flag_area(painter, scale, text, hole.center().x(), area.top() + 3), text) for text in texts]
+                if fitting := [flag for flag in flags if flag[0].width() < hole.width()]:
+                    paint_flag(painter, *fitting[0], theme.colours.muted)
+
     def paint_matches(self, painter: QPainter) -> None:
         """Each is framed above and below, and all else fades."""
         if not (matches := self.snapshot.matches) or not matches.count:

@@ -263,6 +263,7 @@ class TimelineView(QAbstractScrollArea):
         if finding := snapshot.finding(selection.finding):
             painter.setPen(QPen(QColor(theme.colours.tone(finding.severity)), 1, Qt.PenStyle.DashLine))
             painter.drawLine(QLineF(scale.x(finding.time), 0, scale.x(finding.time), self.height()))
+        overlays.paint_holes(painter, self._area(0, min(self._layout.height, self.height())))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         overlays.paint_matches(painter)
         overlays.paint_arrows(painter)

@@ -22,6 +22,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from gpuinspect.capture.launch.bounds import FORMS
 from gpuinspect.capture.launch.targets import is_function
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS
 from gpuinspect.errors import GpuInspectError
@@ -80,6 +81,10 @@ class LaunchDialog(QDialog):
         self.deep_first.setToolTip("With a number, a loop runs near full speed after its first steps")
         self.timeout = _line("never", "Timeout in seconds", 10)
         self.max_events = _line(str(DEFAULT_MAX_EVENTS), "Most events", 14)
+        self.keep_from = _line("the start, or as 90s or step:100", "Keep the timeline from")
+        self.keep_until = _line("the end, or as range:NAME", "Keep the timeline until")
+        for bound in (self.keep_from, self.keep_until):
+            bound.setToolTip(f"Give {FORMS}. The whole run is still checked")
         self.equivalent = _lines("", "Equivalent command", 3)
         self.equivalent.setReadOnly(True)
         self.browse_program = _button("Browse…", self._pick_program)
@@ -141,6 +146,7 @@ class LaunchDialog(QDialog):
                     self.host_guard, row(self.deep, self.deep_kernels), first_row, self.native, self.no_pools, spacing=4
                 ),
                 "Stop after": row(*limits),
+                "Keep from": row(self.keep_from, label("  until"), self.keep_until),
             },
             "The same from a terminal": {"": row(self.equivalent, column(self.copy, None))},
         }

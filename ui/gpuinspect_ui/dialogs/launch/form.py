@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpuinspect.capture.launch.bounds import check_order
 from gpuinspect.capture.launch.request import RunRequest, option
 from gpuinspect.capture.launch.targets import is_function, is_managed_threads
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS, add_launch_options
@@ -51,6 +52,8 @@ class LaunchForm:
     deep_first: str = ""
     timeout: str = ""
     max_events: str = ""
+    keep_from: str = ""
+    keep_until: str = ""
     host: str = ""
     remote_gpuinspect: str = ""
 
@@ -94,6 +97,8 @@ class LaunchForm:
             deep_first=str(options.deep_first or ""),
             timeout=f"{options.timeout:g}" if options.timeout else "",
             max_events=str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else "",
+            keep_from=str(options.keep_from or ""),
+            keep_until=str(options.keep_until or ""),
             host=request.host,
             remote_gpuinspect=request.remote_gpuinspect,
         )
@@ -130,8 +135,11 @@ class LaunchForm:
             *option("--deep-first", first),
             *option("--timeout", self.timeout.strip()),
             *option("--max-events", self.max_events.strip()),
+            *option("--keep-from", self.keep_from.strip()),
+            *option("--keep-until", self.keep_until.strip()),
         ]
-        _parse_options(options)
+        parsed = _parse_options(options)
+        check_order(parsed.keep_from, parsed.keep_until)
         request = RunRequest(
             tuple(map(self._expanded, command)),
             tuple(options),
