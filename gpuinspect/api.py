@@ -84,6 +84,12 @@ class Trace:
     def __str__(self) -> str:
         return render_text(self._recording, self._verdict)
 
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the findings, the memory chart and the flame graph."""
+        from gpuinspect.report.formats.as_notebook import render_notebook
+
+        return render_notebook(self._recording, self._verdict)
+
     def __repr__(self) -> str:
         return f"<gpuinspect.Trace: {conclude(self._recording, self._verdict).text}>"
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuinspect.analysis import ANALYSIS_VERSION
+from gpuinspect.capture.cell_log import CellLog
 from gpuinspect.capture.decode import RecordedProcess
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.kept_part import KeptPart
@@ -120,6 +121,7 @@ class _Collector:
         self._supervisor.send(Following(0))
         started: Started = self._supervisor.recv()  # raises if the program could not be started
         self._clock_origin = started.clock_origin
+        self._cells = CellLog(self._folder, self._definitions, self._clock_origin)
         bounds = launch.keep_from, launch.keep_until
         part = KeptPart(*bounds, self._folder, self._clock_origin) if any(bounds) else None
         self._trace.begin(replace(manifest, started_ns=started.started_ns), part)
@@ -192,7 +194,7 @@ class _Collector:
             except (OSError, ValueError):
                 self._definitions.add_row("gaps", 0, "one process was not recorded: its spool could not be read", True)
             else:
-                self._running[spool] = RecordedProcess(self._definitions, self._symbolizer)
+                self._running[spool] = RecordedProcess(self._definitions, self._symbolizer, self._cells)
         for path in self._folder.glob("*.failed") if last else ():
             pid = path.stem.partition("-")[0]
             self._definitions.add_row(

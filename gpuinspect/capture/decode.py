@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gpuinspect.capture.cell_log import CellLog
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.capture.spool import Batch
 from gpuinspect.capture.symbols import frames
@@ -50,7 +51,8 @@ class _IdMap:
 
 
 class RecordedProcess:
-    def __init__(self, definitions: Definitions, symbolizer: Symbolizer) -> None:
+    def __init__(self, definitions: Definitions, symbolizer: Symbolizer, cells: CellLog | None = None) -> None:
+        self._cells = cells
         self._definitions = definitions
         self._symbolizer = symbolizer
         self.row = Process(definitions.id_of("processes", self)[0], 0, 0, None, [], 0, None, False)
@@ -150,10 +152,10 @@ class RecordedProcess:
             if state != FAILED:
                 return
         if record["stack"]:
-            message, stack = detail, self._resolve_stack(2 * record["stack"])
+            message, stack = detail, self._resolve_stack(2 * record["stack"], time)
         else:
             message, found = parse_traceback(detail, self._directory)
-            stack = self._definitions.stack(found)
+            stack = self._definitions.stack(self._in_cells(found, time))
         kind = THREAD_EXCEPTION if state == FAILED else state
         self._definitions.add_row("failures", self.row.id, thread, time, stack, kind, message)
 
@@ -190,7 +192,10 @@ class RecordedProcess:
             ]
         return [Frame("", "", None, "", address, "")]
 
-    def _resolve_stack(self, key: int) -> int:
+    def _in_cells(self, found: list[Frame], time: int) -> list[Frame]:
+        return self._cells.place(found, self.row, time) if self._cells else found
+
+    def _resolve_stack(self, key: int, time: int) -> int:
         local_id, runtime_call = divmod(key, 2)
         words = self._stack_words.get(local_id, b"")
         found: list[Frame] = []
@@ -201,16 +206,19 @@ class RecordedProcess:
                 found += self._native_frames(word)
             elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
                 found.append(frame)
-        return self._definitions.stack(frames.assign_owners(found, bool(runtime_call)))
+        return self._definitions.stack(frames.assign_owners(self._in_cells(found, time), bool(runtime_call)))
 
-    def _stack_ids(self, local: NDArray[Any], runtime_calls: NDArray[np.bool_]) -> NDArray[np.uint32]:
+    def _stack_ids(
+        self, local: NDArray[Any], runtime_calls: NDArray[np.bool_], times: NDArray[Any]
+    ) -> NDArray[np.uint32]:
         """Resolved on first use: the recorder also defines stacks for calls that turn out not to matter."""
         keys = np.where(local < _MOST_IDS // 2, local, 0) * 2 + runtime_calls
         ids = self._stacks[keys]
         if not (is_new := ids == _UNRESOLVED).any():
             return ids
-        for key in np.unique(keys[is_new]).tolist():
-            self._stacks[key] = self._resolve_stack(key)
+        new, firsts = np.unique(keys[is_new], return_index=True)
+        for key, time in zip(new.tolist(), times[is_new][firsts].tolist(), strict=True):
+            self._stacks[key] = self._resolve_stack(key, time)
         return self._stacks[keys]
 
     def _table(self, name: str, columns: Columns, /, **replaced: Any) -> pa.Table:
@@ -225,8 +233,8 @@ class RecordedProcess:
             events,
             thread=self._thread_ids[events["thread"]],
             api=self._names[events["api"]],
-            stack=self._stack_ids(events["stack"], runtime_calls),
-            node_stack=self._stack_ids(events["node_stack"], runtime_calls),
+            stack=self._stack_ids(events["stack"], runtime_calls, events["start"]),
+            node_stack=self._stack_ids(events["node_stack"], runtime_calls, events["start"]),
             handle=np.where(is_named, self._names[handles], handles),
             value=np.where(names_a_module(ops), self._names[events["value"]], events["value"]),
             payload=payloads,

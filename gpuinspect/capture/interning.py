@@ -84,6 +84,12 @@ class Definitions:
                         self._save_source(frame.file, frame.line)
             return stack_id
 
+    def define_source(self, file: str, text: str) -> None:
+        """For code that is in no file."""
+        with self._lock:
+            if file not in self._source_files:
+                self._source_files[file] = text.removesuffix("\n").replace("\r\n", "\n").split("\n")
+
     def _save_source(self, file: str, middle: int) -> None:
         if file not in self._source_files:
             self._source_files[file] = _read_lines(Path(file))

@@ -18,6 +18,7 @@ _HOOKS = (
     ("threading", "uncaught", "watch_threads", "an exception that ends a thread would go unnoticed"),
     ("multiprocessing.process", "uncaught", "watch_workers", "an exception that ends a worker would go unnoticed"),
     ("_pytest.config", "pytest_plugin", "attach", "pytest's tests are not told apart"),
+    ("IPython.core.interactiveshell", "notebook_cells", "attach", "a notebook's cells have no ranges or source"),
     ("cupy", "cupy_pools", "attach", "CuPy's pools show as whole segments"),
     ("torch.cuda", "torch_pool", "attach", "PyTorch's pool shows as whole segments"),
     ("torch.autograd.profiler", "torch_pool", "watch_profiler", "a clash with torch.profiler would go unnoticed"),

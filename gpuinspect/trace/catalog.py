@@ -19,6 +19,18 @@ CATALOG_TABLES = ("names", "kernels", "frames", "sources", "processes", "threads
 GENERATED_BY_TORCH = r"^<eval_with_key>|/torchinductor_[^/]*/\w\w/\w{52}\.py$|/(\w\w)/c\1[a-z2-7]{49}\.py$"
 _RUNS_COMPILED = r"/torch/(_inductor|_functorch/_aot_autograd)/"
 COMPILED_CODE = "compiled code"
+CELL_NAME = re.compile(r"(unnumbered )?cell \d+")
+_CELL_FILE = re.compile(rf"<kernel [\d.]+>/({CELL_NAME.pattern})")
+
+
+def cell_file(pid: int, name: str, repeat: int = 1) -> str:
+    """What stands for a notebook's cell where a file is expected. Each kernel counts its cells from 1."""
+    return f"<kernel {pid}{f'.{repeat}' * (repeat > 1)}>/{name}"
+
+
+def cell_of(file: str) -> str:
+    """As "cell 3", or empty for a real file."""
+    return found[1] if (found := _CELL_FILE.fullmatch(file)) else ""
 
 
 @lru_cache(1 << 14)
@@ -46,8 +58,14 @@ class Frame:
         return _is_compiled(self.file)
 
     @property
+    def cell(self) -> str:
+        return cell_of(self.file)
+
+    @property
     def place(self) -> str:
-        """`file.cu:12`, or the most that is known where there are no lines."""
+        """`file.cu:12`, `cell 3, line 2`, or the most that is known where there are no lines."""
+        if self.line and self.cell:
+            return f"{self.cell}, line {self.line}"
         if self.line:
             return f"{PurePosixPath(self.file).name}:{self.line}"
         if self.function and not (self.module or self.offset):

@@ -9,7 +9,7 @@ from gpuinspect.report.charts.drawing import WIDTH, Boxes, Drawing, Placed, Poly
 from gpuinspect.report.charts.palette import COLOURS
 from gpuinspect.report.model import Chart, Code, Item, Paragraph, Report, Step, Story, Table
 
-_STYLE = """
+RULES = """
 * { box-sizing: border-box; }
 body { margin: 0 auto; padding: 28px 20px; max-width: calc(var(--width) + 40px); background: var(--paper);
   color: var(--text); font: 14px/1.45 system-ui, sans-serif; overflow-wrap: anywhere; print-color-adjust: exact; }
@@ -46,11 +46,16 @@ th, td { text-align: left; vertical-align: top; padding: 3px 8px 3px 0; border-b
 """
 
 
+def colour_variables() -> list[str]:
+    """For a light page, and for a dark one."""
+    return [" ".join(f"--{role}: {pair[index]};" for role, pair in COLOURS.items()) for index in (0, 1)]
+
+
 def _style() -> str:
-    light, dark = (" ".join(f"--{role}: {pair[index]};" for role, pair in COLOURS.items()) for index in (0, 1))
+    light, dark = colour_variables()
     return (
         f":root {{ color-scheme: light dark; --width: {WIDTH}px; {light} }}\n"
-        f"@media screen and (prefers-color-scheme: dark) {{ :root {{ {dark} }} }}{_STYLE}"
+        f"@media screen and (prefers-color-scheme: dark) {{ :root {{ {dark} }} }}{RULES}"
     )
 
 
@@ -101,18 +106,19 @@ def _step(step: Step) -> str:
     return f"<p>{_tag('code', step.place)} {escape(step.label)}{whereabouts}</p>{_code(step.source)}"
 
 
-def _story(story: Story) -> str:
+def _story(story: Story, anchors: bool) -> str:
     mark = _svg(Drawing(12, 12, [severity_mark(6, 6, story.severity)]), story.severity)
     closing = "".join(_tag("dt", fact.label) + _tag("dd", fact.value) for fact in story.closing)
+    anchor = f'id="finding-{story.number}" ' * anchors
     return (
-        f'<article id="finding-{story.number}" '
+        f"<article {anchor}"
         f'style="--tone: var(--{story.severity}); --tint: var(--{story.severity}-tint)">'
         f"<p>{mark}{_tag('b', f'{story.number}. {story.severity}[{story.rule}]')} {_tag('small', story.extent)}</p>"
         f"{_tag('h3', story.message)}\n{_lines(map(_step, story.steps))}\n<dl>{closing}</dl></article>"
     )
 
 
-def _item(item: Item) -> str:
+def _item(item: Item, anchors: bool) -> str:
     match item:
         case Paragraph():
             return f'<p style="color: var(--{item.colour})">{escape(item.text)}</p>'
@@ -127,19 +133,34 @@ def _item(item: Item) -> str:
             caption = f"<figcaption>{_tag('b', item.title)}{_tag('small', item.caption)}</figcaption>"
             return f"<figure>{caption}{_svg(item.drawing, item.title)}</figure>"
         case Story():
-            return _story(item)
+            return _story(item, anchors)
 
 
-def render_html(report: Report) -> str:
+def render_body(report: Report, anchors: bool = True) -> str:
+    """`anchors` gives each finding an id, which only a page with one report can have."""
     facts = (
         f"<div>{_tag('small', fact.label)}{_tag('b', fact.value)}{_tag('small', fact.detail)}</div>"
         for fact in report.facts
     )
     gaps = _lines(_tag("li", gap) for gap in report.gaps)
     sections = (
-        f"<section>{_tag('h2', section.title)}\n{_lines(map(_item, section.items))}</section>"
+        f"<section>{_tag('h2', section.title)}\n{_lines(_item(item, anchors) for item in section.items)}</section>"
         for section in report.sections
     )
+    return f"""<header>
+<small>gpuinspect report</small>
+{_tag("h1", report.title)}
+<p class="conclusion" style="--tone: var(--{report.tone})">{escape(report.conclusion)}</p>
+{_tag("p", report.outcome)}
+{_tag("small", report.stamp)}<br>
+{_tag("small", report.privacy)}
+<div class="facts">{_lines(facts)}</div>
+{f"<aside><b>Not observed</b><ul>{gaps}</ul></aside>" if gaps else ""}
+</header>
+<main>{_lines(sections)}</main>"""
+
+
+def render_html(report: Report) -> str:
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -150,17 +171,7 @@ def render_html(report: Report) -> str:
 <style>{_style()}</style>
 </head>
 <body>
-<header>
-<small>gpuinspect report</small>
-{_tag("h1", report.title)}
-<p class="conclusion" style="--tone: var(--{report.tone})">{escape(report.conclusion)}</p>
-{_tag("p", report.outcome)}
-{_tag("small", report.stamp)}<br>
-{_tag("small", report.privacy)}
-<div class="facts">{_lines(facts)}</div>
-{f"<aside><b>Not observed</b><ul>{gaps}</ul></aside>" if gaps else ""}
-</header>
-<main>{_lines(sections)}</main>
+{render_body(report)}
 </body>
 </html>
 """

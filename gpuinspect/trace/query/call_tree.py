@@ -79,7 +79,7 @@ class CallTree:
         frame = self.frames[node]
         if is_roomy:
             return f"{format_bytes(int(self.bytes[node]))}  {self.label(node)}"
-        return f"line {frame.line}" if frame.function == "<module>" else self.label(node)
+        return f"line {frame.line}" if frame.function == "<module>" and not frame.cell else self.label(node)
 
     @cached_property
     def _by_parent(self) -> tuple[Rows, Rows]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuinspect.trace.arrays import Columns, Integers, joined, taken
+from gpuinspect.trace.catalog import CELL_NAME, cell_of
 from gpuinspect.trace.loops import WHAT_WORK_DOES, Loop, find_loop
 from gpuinspect.trace.memo import remember
 from gpuinspect.trace.query.buffers import BUFFER_TABLES
@@ -66,6 +67,9 @@ def _find(recording: Recording, process: int) -> Loop | None:
     table, *more = ("work", *WHAT_WORK_DOES) if recording.written("work").rows else ("blocks",)
     ranges = _of_process(recording, "ranges", process, "thread", "name", "start", "end")
     work = _of_process(recording, table, process, "stack", "thread", "start", *more)
+    if any(map(cell_of, recording.catalog.sources)):  # cells are numbered as steps may be, but are none
+        cells = [name for name, text in recording.catalog.names.items() if CELL_NAME.fullmatch(text or "")]
+        ranges = taken(ranges, ~np.isin(ranges["name"], cells))
     if recording.dropped and (resumed := recording.dropped.resumed):  # the steps before that are in their table
         work, ranges = taken(work, work["start"] >= resumed), taken(ranges, ranges["start"] >= resumed)
     if (runner := suite_of(recording).runner_of.get(process)) and len(work["start"]):
