@@ -51,8 +51,10 @@ class KeptPart:
         awaited = self.first if began is None else self.last if since is None else None
         recent = _past_the_end(recording, edges) if is_final else _recent(recording, edges, awaited, most)
         recent = max(recent, known.resumed)
-        until = recent if began is None else max(min(began, recent), cut_leaving(recording, most, since))
-        until = max(until, known.until)
+        until = max(known.until, recent if began is None else min(began, recent))
+        if began is not None:
+            is_open = since is None and not is_final
+            until = max(until, _analysed_cut(recording, most) if is_open else cut_leaving(recording, most, since))
         if not (until or is_final or since is not None):
             return recording
         flags = replace(known, keep_from=str(self.first or ""), keep_until=str(self.last or ""))
@@ -73,10 +75,16 @@ class KeptPart:
         return max(0, min(starts)) if starts else None
 
 
+def _analysed_cut(recording: Recording, rows: int) -> int:
+    """Events are written a batch ahead of their work, in which a step may lie."""
+    analysed = max(recording.extent("work", "start"), default=0)
+    return max(cut_leaving(recording, rows, analysed), cut_leaving(recording, rows + _MOST_RECENT))
+
+
 def _recent(recording: Recording, edges: Integers, awaited: Bound | None, most: int) -> int:
     """Between two steps if that can be, so that the count of steps stays exact."""
     # Steps that are dropped before their loop has shown itself would never be counted.
-    earliest = cut_leaving(recording, most if awaited and awaited.kind == "step" else min(most, _MOST_RECENT))
+    earliest = _analysed_cut(recording, most if awaited and awaited.kind == "step" else min(most, _MOST_RECENT))
     edges = edges[:-_RECENT_STEPS]
     return int(edges[edges <= cut_leaving(recording, min(most // 5, _LEAST_RECENT))].max(initial=earliest))
 

@@ -87,7 +87,8 @@ class Dropped:
                 "dropped (--max-events): findings, totals and peaks cover the whole run, but that part has no "
                 f"timeline, and its memory is {outline}"
             )
-        text = f"{self.describe_kept()}: {counted(self.events, 'event')} were checked and then dropped. Findings, "
+        gone = counted(self.events, "event was", "events were")
+        text = f"{self.describe_kept()}: {gone} checked and then dropped. Findings, "
         if self.allocations or self.blocks:
             return f"{text}totals and peaks cover the whole run, but where there is no timeline, memory is {outline}"
         return f"{text}lifetimes, totals and peaks cover the whole run"

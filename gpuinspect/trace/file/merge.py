@@ -102,8 +102,8 @@ def merge(recordings: Sequence[Recording], keep_derived: bool = False) -> Record
     """Times are aligned by the hosts' wall clocks. The result has yet to be analysed, whatever it keeps."""
     if any(recording.dropped for recording in recordings):
         raise TraceError(
-            "a trace that reached --max-events cannot be merged, and nor can one made with --keep-from or --keep-until, "
-            "since it cannot be analysed again: open each on its own, "
+            "a trace that reached --max-events cannot be merged, and nor can one made with --keep-from or "
+            "--keep-until, since it cannot be analysed again: open each on its own, "
             "or record all ranks at once (gpuinspect record -o FILE -- mpirun ...)"
         )
     first = min(recordings, key=lambda recording: recording.manifest.started_ns)
