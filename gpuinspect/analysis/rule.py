@@ -144,7 +144,7 @@ class Rule:
     def on_export_freed(self, buffer: Buffer) -> None:
         pass
 
-    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event) -> None:
+    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event, is_same_address: bool) -> None:
         """A capture has ended, during which its thread also ran work on one of its buffers."""
 
     def on_lost_block(self, node: Work, argument: StaleArgument, address: int, present: Buffer | None) -> None:

@@ -1,8 +1,14 @@
 """Near misses of the rules about handles, captures, IPC and partial copies. Their faults are also real recordings."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from synthetic import PAGEABLE, Program, verdicts
 
+from gpuinspect.analysis.kernel_code.conflicts import find_conflict
+from gpuinspect.analysis.kernel_code.facts import Touched, Use
+from gpuinspect.analysis.kernel_code.knowledge import KernelUse
 from gpuinspect.trace.events import Flag, HandleKind, Op, Origin
 
 CAPTURED = Flag.VOID | Flag.CAPTURED | Flag.ASYNC
@@ -98,3 +104,34 @@ def test_a_late_call_counts_only_if_the_user_made_it(by_library, expected):
     fields = {"stack": program.stack("/usr/local/cuda/lib64/libcublas.so.13")} if by_library else {}
     program.call(Op.OTHER_CALL, "cudaFree", result=4, **fields)
     assert rules_of(program) == expected
+
+
+@pytest.mark.parametrize(
+    ("offset", "writes", "severity"), [(0, True, "warning"), (512, True, "note"), (0, False, "note")]
+)
+def test_work_on_a_chosen_stream_is_suspect_only_if_it_writes_where_the_graph_works(offset, writes, severity):
+    program = Program()
+    values = program.allocate()
+    host = program.allocate(origin=Origin.PINNED)
+    stream, beside = (program.create_stream(handle, non_blocking=True) for handle in (0x100, 0x200))
+    program.launch("fill", values, stream=beside)
+    program.call(Op.CAPTURE_BEGIN, "cudaStreamBeginCapture", stream=stream)
+    program.launch("scale", values, stream=stream, flags=CAPTURED)
+    program.copy(*((values + offset, host) if writes else (host, values + offset)), 512, stream=beside)
+    program.call(Op.CAPTURE_END, "cudaStreamEndCapture", stream=stream)
+    assert [verdict[:2] for verdict in verdicts(program.analyzed())] == [(severity, "launch-escapes-capture")]
+
+
+@pytest.mark.parametrize(
+    ("runs", "share", "conflicts"),
+    [
+        ([(0, 4096)], 1.0, True),
+        ([(0, 512), (3584, 4096)], 1.0, False),  # the first and the last row
+        ([(0, 512), (3584, 4096)], 0.25, True),  # two blocks of eight
+        ([(0, 128), (3968, 4096)], 0.25, False),
+    ],
+)
+def test_unknown_bytes_meet_only_a_use_of_the_whole_buffer(runs, share, conflicts):
+    buffer = SimpleNamespace(address=0, size=4096, end=4096)
+    known = KernelUse(Use.WRITE, {Use.WRITE: Touched(*np.array(runs, np.uint64).T)}, sampled_share=share)
+    assert bool(find_conflict(KernelUse(Use.WRITE, {}), known, buffer, (True, True))) == conflicts

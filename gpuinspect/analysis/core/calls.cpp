@@ -50,7 +50,7 @@ void Process::apply(const Event& event) {
         case Op::GRAPH_DESTROY:
             return destroy_graph(event);
         case Op::CAPTURE_BEGIN:
-            return void(captures_.try_emplace(event.thread, Capture{event}));
+            return begin_capture(event);
         case Op::CAPTURE_END:
             return end_capture(event);
 

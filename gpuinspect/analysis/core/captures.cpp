@@ -5,6 +5,7 @@ namespace gpuinspect::core {
 namespace {
 
 constexpr size_t MOST_CAPTURED_POINTERS = 1 << 20, MOST_UNCAPTURED_WORK = 1024, MOST_HOST_FREES = 4096;
+constexpr size_t MOST_OPEN_CAPTURES = 16;  // of one thread
 
 // The same for captured work and for the node that it became.
 uint64_t key_of_pointer(const Call& work, int32_t parameter, uint64_t address) {
@@ -20,16 +21,26 @@ void Process::for_each_address(const Call& call, std::string_view payload, Visit
     if (call.op == Op::COPY) visit(call.source, NO_PARAMETER, EXACT);
 }
 
+void Process::begin_capture(const Call& call) {
+    if (captures_.count(call.thread) < MOST_OPEN_CAPTURES) captures_.emplace(call.thread, Capture{call});
+}
+
 void Process::add_captured(const Event& event) {
     if (!is_one_of(event.op, Op::LAUNCH, Op::COPY, Op::MEMSET)) return;
-    const auto capture = captures_.find(event.thread);
+    // Work on a stream that has joined a capture is put down to the thread's first.
+    const auto [first, last] = captures_.equal_range(event.thread);
+    auto capture = std::find_if(first, last, [&](auto& each) { return each.second.begin.stream == event.stream; });
+    if (capture == last) capture = first == last ? captures_.end() : first;
     if (captured_blocks_.size() >= MOST_CAPTURED_POINTERS) captured_blocks_.clear();
     for_each_address(event, event.payload, [&](uint64_t address, int32_t parameter, uint8_t traits) {
         const uint64_t key = key_of_pointer(event, parameter, address);
         const BufferPtr buffer = memory_.resolve(address);
         captured_blocks_.erase(key);
         if (!buffer || buffer->freed) return;
-        if (capture != captures_.end() && traits & EXACT) capture->second.buffers.try_emplace(buffer->serial, event);
+        if (capture != captures_.end() && traits & EXACT) {
+            capture->second.buffers.try_emplace(buffer->serial, event);
+            capture->second.addresses.insert(address);
+        }
         // What is allocated during the capture is the graph's own, and stays reserved for it.
         const bool is_own = buffer->allocated.flags & NODE ||
                             (capture != captures_.end() && buffer->allocated.seq > capture->second.begin.seq);
@@ -38,9 +49,8 @@ void Process::add_captured(const Event& event) {
 }
 
 void Process::add_uncaptured(const WorkPtr& work) {
-    const auto capture = captures_.find(work->call.thread);
-    if (capture != captures_.end() && capture->second.uncaptured.size() < MOST_UNCAPTURED_WORK)
-        capture->second.uncaptured.push_back(work);
+    for (auto [capture, last] = captures_.equal_range(work->call.thread); capture != last; ++capture)
+        if (capture->second.uncaptured.size() < MOST_UNCAPTURED_WORK) capture->second.uncaptured.push_back(work);
 }
 
 void Process::end_capture(const Call& call) {
@@ -56,7 +66,8 @@ void Process::end_capture(const Call& call) {
             if (node != capture.buffers.end() && access.traits & EXACT &&
                 incidents_.raise("uncaptured_work",
                                  hash_of(work->incident_key, key_of(*access.buffer), node->second.stack),
-                                 Use{work, work.get(), &access}, node->second, capture.begin))
+                                 Use{work, work.get(), &access}, node->second, capture.begin,
+                                 bool(capture.addresses.count(access.extent.begin))))
                 break;
         }
     }

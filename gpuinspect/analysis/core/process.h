@@ -120,6 +120,7 @@ class Process {
     struct Capture {
         Call begin;
         std::unordered_map<uint64_t, Call> buffers{};  // by serial: the first captured work that has each
+        std::unordered_set<uint64_t> addresses{};
         std::vector<WorkPtr> uncaptured{};
     };
 
@@ -178,6 +179,7 @@ class Process {
     // captures.cpp
     template <typename Visit>
     void for_each_address(const Call& call, std::string_view payload, Visit visit);
+    void begin_capture(const Call& call);
     void add_captured(const Event& event);
     void add_uncaptured(const WorkPtr& work);
     void end_capture(const Call& call);
@@ -289,7 +291,7 @@ class Process {
     uint32_t step_ = 0;
     std::vector<WorkPtr> replayed_nodes_;
     std::vector<BufferPtr> replayed_captured_blocks_;
-    std::map<uint32_t, Capture> captures_;  // by thread
+    std::multimap<uint32_t, Capture> captures_;  // by thread
     std::unordered_map<uint64_t, BufferPtr> captured_blocks_;
     std::deque<Call> host_frees_;  // of pageable memory that some graph copies
 };

@@ -12,7 +12,7 @@ from gpuinspect.analysis.kernel_code.knowledge import CHANGES, KernelUse, first_
 from gpuinspect.analysis.model import Access, Buffer
 
 _MOST_ROWS = 4096
-_SHORTEST_RUN = 64  # bytes. With less, a kernel may be using every other element, or one column
+_LEAST_OF_SHARE = 0.95  # the last block may be partly idle
 
 
 class Conflict(NamedTuple):
@@ -34,13 +34,11 @@ def _verb(kind: Use) -> str:
     return "reads" if kind is Use.READ else "writes"
 
 
-def _covers(touched: Touched, buffer: Buffer) -> bool:
-    least = min(_SHORTEST_RUN, buffer.size)
-    return bool(
-        touched.starts[0] == buffer.address
-        and touched.ends[-1] == buffer.end
-        and touched.ends[0] - touched.starts[0] >= least
-    )
+def _covers(touched: Touched, buffer: Buffer, sampled_share: float) -> bool:
+    """Of a large grid, whether the blocks that were worked out touch their share of it."""
+    least = buffer.size if sampled_share == 1 else buffer.size * sampled_share * _LEAST_OF_SHARE
+    spans_it = touched.starts[0] == buffer.address and touched.ends[-1] == buffer.end
+    return bool(spans_it and (touched.ends - touched.starts).sum() >= least)
 
 
 def _meets_whole(vague: KernelUse, whole: KernelUse, buffer: Buffer) -> tuple[str, str] | None:
@@ -49,7 +47,7 @@ def _meets_whole(vague: KernelUse, whole: KernelUse, buffer: Buffer) -> tuple[st
         return None
     is_output = vague.possible & ~Use.VALUE is Use.WRITE
     for kind, touched in sorted(whole.certain.items(), key=lambda entry: entry[0] is Use.READ):
-        if _covers(touched, buffer) and (kind is Use.WRITE or is_output):
+        if _covers(touched, buffer, whole.sampled_share) and (kind is Use.WRITE or is_output):
             return vague.verb, _verb(kind)
     return None
 

@@ -158,6 +158,20 @@ def _accessed(step: Step, condition: _Value, address: _Value) -> list[Touched]:
     return [_merge_neighbours(starts, starts + size)] if len(starts) else []
 
 
+def _weights(steps: Sequence[Step]) -> list[int]:
+    return [_ACCESS_WEIGHT if step.op in ACCESSES else max(1, len(step.inputs) // 2) for step in steps]
+
+
+def _affordable_blocks(steps: Sequence[Step], launch: LaunchValues) -> int:
+    threads = min(_MOST_THREADS, _WORK_OF_ONE_PASS // max(1, sum(_weights(steps))))
+    return max(2, threads // max(1, math.prod(launch.block)))
+
+
+def sampled_share(steps: Sequence[Step], launch: LaunchValues) -> float:
+    """Of the launch's blocks, by `evaluate`."""
+    return min(1.0, _affordable_blocks(steps, launch) / max(1, math.prod(launch.grid)))
+
+
 def evaluate(steps: Sequence[Step], launch: LaunchValues) -> dict[Op, Touched]:
     found: dict[Op, list[Touched]] = {op: [] for op in ACCESSES}
     sizes_are_legal = all(0 < size < 2**31 for size in (*launch.grid, *launch.block))
@@ -167,10 +181,8 @@ def evaluate(steps: Sequence[Step], launch: LaunchValues) -> dict[Op, Touched]:
 
 
 def _run(steps: Sequence[Step], launch: LaunchValues, found: dict[Op, list[Touched]]) -> None:
-    weights = [_ACCESS_WEIGHT if step.op in ACCESSES else max(1, len(step.inputs) // 2) for step in steps]
-    threads = math.prod(launch.block)
-    affordable = min(_MOST_THREADS, _WORK_OF_ONE_PASS // sum(weights))
-    blocks = _sample_of_blocks(math.prod(launch.grid), max(2, affordable // threads))
+    weights, threads = _weights(steps), math.prod(launch.block)
+    blocks = _sample_of_blocks(math.prod(launch.grid), _affordable_blocks(steps, launch))
     geometry = [coordinate.T for coordinate in _coordinates(range(threads), launch.block)]
     geometry += [*_coordinates(blocks, launch.grid), *map(_uniform, (*launch.block, *launch.grid))]
 

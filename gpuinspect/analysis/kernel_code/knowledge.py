@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gpuinspect.analysis.kernel_code.evaluation import sampled_share
 from gpuinspect.analysis.kernel_code.facts import KernelFacts, LaunchValues, Touched, Use
 from gpuinspect.analysis.kernel_code.signatures import Launch
 from gpuinspect.trace.schema import to_rows
@@ -35,6 +36,7 @@ class KernelUse(NamedTuple):
     possible: Use  # through the words that point into that memory
     certain: dict[Use, Touched]  # within it; of a large grid, only a sample
     synchronizes: bool = False
+    sampled_share: float = 1.0  # of the grid
 
     @property
     def is_known(self) -> bool:
@@ -82,7 +84,9 @@ def use_of(facts: KernelFacts | None, launch: Launch, begin: int, end: int) -> K
     ):
         if (inside := (ends > begin) & (starts < end)).any():
             certain[kind] = Touched(starts[inside].clip(min=begin), ends[inside].clip(max=end))
-    return KernelUse(possible, certain, facts.synchronizes)
+    sizes = launch.dimensions
+    geometry = LaunchValues((sizes[0], sizes[1], sizes[2]), (sizes[3], sizes[4], sizes[5]), {})
+    return KernelUse(possible, certain, facts.synchronizes, sampled_share(facts.steps, geometry))
 
 
 def learnt_traits(facts: KernelFacts | None, parameters: int) -> list[int]:

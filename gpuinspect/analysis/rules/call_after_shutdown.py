@@ -39,7 +39,7 @@ class CallAfterShutdown(Rule):
                 *([self.tell.allocated(buffer)] if buffer else []),
             ],
             "A global or static object that was constructed before CUDA started is destroyed after CUDA has ended.",
-            "release it before main returns, or make the object local to main; or else accept cudaErrorCudartUnloading "
-            "here, since the driver takes everything back",
+            "release it before main returns, or make the object local to main; if the code accepts "
+            "cudaErrorCudartUnloading here, no harm is done, and this can be suppressed",
             buffer,
         )

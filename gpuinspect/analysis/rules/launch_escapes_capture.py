@@ -1,7 +1,8 @@
 from gpuinspect.analysis.explain.advice import is_python, noun
+from gpuinspect.analysis.kernel_code.knowledge import CHANGES
 from gpuinspect.analysis.model import Access
 from gpuinspect.analysis.rule import Needs, Rule
-from gpuinspect.trace.events import Event
+from gpuinspect.trace.events import LEGACY_STREAM, PER_THREAD_STREAM, Event
 
 
 class LaunchEscapesCapture(Rule):
@@ -11,8 +12,9 @@ class LaunchEscapesCapture(Rule):
     then, and every replay silently leaves it out. The usual cause is a helper or an extension that launches on the
     default stream.
 
-    It may be meant as a set-up that runs once, so it is a warning; for a copy or memset that fills a buffer which was
-    allocated during the capture, a note. What CUDA's libraries do with their own buffers is left out.
+    It may be meant as a set-up that runs once, so it is a warning. It is a note if a copy or memset fills a buffer that
+    was allocated during the capture, or if work on a stream of your own only reads the buffer or has another part of
+    it. What CUDA's libraries do with their own buffers is left out.
     """
 
     name = "launch-escapes-capture"
@@ -28,15 +30,17 @@ class LaunchEscapesCapture(Rule):
         add_bias<<<grid, block, 0, stream>>>(data);
     """
 
-    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event) -> None:
+    def on_uncaptured_work(self, access: Access, captured: Event, begin: Event, is_same_address: bool) -> None:
         state, work, buffer = self.state, access.work, access.buffer
         if state.is_library_state(buffer):
             return
         stream = state.known_stream(begin)
         captured_stream = stream.phrase if stream else "another stream"
         is_set_up = not work.launch and access.writes and buffer.allocated.seq > begin.seq
+        may_write = access.writes and (not work.launch or state.use_by_kernel(work, buffer).may(CHANGES))
+        is_beside = work.event.stream not in (LEGACY_STREAM, PER_THREAD_STREAM) and not (is_same_address and may_write)
         self.report(
-            "note" if is_set_up else "warning",
+            "note" if is_set_up or is_beside else "warning",
             f"a {noun(work)} ran during a capture, and is missing from the graph",
             [
                 self.tell.work(work, f"uses {buffer.describe()} on {work.stream.phrase}, which is not being captured"),

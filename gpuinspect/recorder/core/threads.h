@@ -17,6 +17,7 @@ struct Thread {
     bool is_autograd;
     char given_name[64];  // by the program's language, which says more than the name that the kernel keeps
 
+    int own_calls;            // see OwnCalls. Not a thread_local: reaching one may allocate, and `free` asks for it
     int call_depth;           // CUDA calls that have been entered and not left
     const Record* open_call;  // the innermost of them that is understood
     uint64_t host_function;   // the token of the host function that is running here

@@ -88,7 +88,6 @@ struct Calls {
 
 // Not a thread_local object: a program's own thread-local destructors may still call CUDA after ours has run.
 thread_local Calls* this_thread;
-thread_local int own_calls;
 bool forked;
 
 Calls& current() {
@@ -316,7 +315,7 @@ void leave_driver(Calls& calls, const Site& site, int result) {
         if (first.op != Op::COPY && first.op != Op::MEMSET && first.op != Op::LAUNCH) return;
         identify(calls, level);
         write_captured(level);
-        return remember_captured_node(first.stream, level.common.stack);
+        return first.stream ? remember_captured_node(first.stream, level.common.stack) : void();
     }
 
     identify(calls, level);
@@ -350,9 +349,9 @@ struct KeepErrno {
 
 }  // namespace
 
-OwnCalls::OwnCalls() { own_calls++; }
-OwnCalls::~OwnCalls() { own_calls--; }
-bool OwnCalls::active() { return own_calls > 0; }
+OwnCalls::OwnCalls() : depth_(threads::current().own_calls) { depth_++; }
+OwnCalls::~OwnCalls() { depth_--; }
+bool OwnCalls::active() { return threads::current().own_calls > 0; }
 
 const Api* describe(bool runtime, const char* listed_name) {
     std::string name = listed_name;

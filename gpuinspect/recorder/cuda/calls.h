@@ -27,6 +27,9 @@ class OwnCalls {
     OwnCalls();
     ~OwnCalls();
     static bool active();
+
+  private:
+    int& depth_;
 };
 
 void after_fork();

@@ -10,6 +10,7 @@
 #include "decode/kernels.h"
 #include "driver.h"
 #include "guard/guard.h"
+#include "guard/host_frees.h"
 #include "guard/in_flight.h"
 
 namespace gpuinspect::contexts {
@@ -97,6 +98,7 @@ void created(CUcontext context, int device, bool primary, const Record& call) {
 void destroying(CUcontext context, const Record& call) {
     const uint32_t id = id_of(context);
     guard::remove_context(id);
+    host_frees::forget_context(id);
     const Record record = context_record(Op::CONTEXT_DESTROY, id, call);
     spool::write(record);
     in_flight::complete(in_flight::awaited_by(record));

@@ -6,6 +6,7 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <link.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -34,6 +35,12 @@ constexpr const char* NAMES[] = {
     "cudaHostUnregister", "cudaStreamDestroy",     "cudaStreamSynchronize", "cudaEventDestroy",
     "cudaGraphDestroy",   "cudaGraphExecDestroy",  "cudaEventSynchronize",  "cudaDestroyTextureObject",
     "cudaMemcpy",         "cudaDeviceSynchronize", "cudaMemcpyAsync",       "cudaMemPoolDestroy",
+};
+
+constexpr const char* INSTALLED[] = {
+    "-packages/",   "/lib/x86_64",  "/lib64/",      "/lib/python", "/libgpuinspect", "/libcuda.so",
+    "/libcupti",    "/libcublas",   "/libcudnn",    "/libcufft",   "/libcufile",     "/libcurand",
+    "/libcusolver", "/libcusparse", "/libcutensor", "/libnvidia",  "/libnvrtc",      "/libnvJitLink",
 };
 
 struct Breakpoint {
@@ -97,8 +104,7 @@ bool is_loaded_from(std::string_view file, const dl_phdr_info& module) {
 bool may_hold_users_runtime(std::string_view path) {
     auto has = [&](std::string_view part) { return path.find(part) != path.npos; };
     if (has("/libcudart.so")) return !dlsym(RTLD_DEFAULT, "Py_IsInitialized");
-    return !(has("-packages/") || has("/lib/x86_64") || has("/lib64/") || has("/libcu") || has("/libnv") ||
-             has("/lib/python") || has("/libgpuinspect"));
+    return std::none_of(std::begin(INSTALLED), std::end(INSTALLED), has);
 }
 
 int watch_module(dl_phdr_info* module, size_t, void*) {
@@ -144,6 +150,9 @@ void watch() {
     if (!guard::is_active() || process::is_forked_child()) return;
     const calls::OwnCalls own;
     dl_iterate_phdr(watch_module, nullptr);
+    // A destructor may free the alternate stack without saying so, and the signal would be delivered there.
+    const stack_t none{nullptr, SS_DISABLE, 0};
+    if (count) syscall(SYS_sigaltstack, &none, nullptr);
 }
 
 bool divert(ucontext_t* context) {

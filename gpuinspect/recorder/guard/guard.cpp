@@ -178,6 +178,12 @@ void remove_allocation(uint64_t base) {
     if (auto found = state.regions.find(base); found != state.regions.end()) erase(found->second);
 }
 
+void stop_guarding(uint64_t base) {
+    if (!may_be_guarded(base, base + 1)) return;
+    const Lock held;
+    if (auto found = state.regions.find(base); found != state.regions.end()) found->second.give_up();
+}
+
 void remove_range(uint64_t begin, uint64_t size) {
     if (!may_be_guarded(begin, begin + size)) return;
     const Lock held;

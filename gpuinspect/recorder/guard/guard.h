@@ -20,6 +20,7 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
 void add_pool_block(uint64_t base, uint64_t size, Memory memory);
 void add_alias(uint64_t host_address, uint64_t device_address);
 void remove_allocation(uint64_t base);
+void stop_guarding(uint64_t base);  // frees nothing, so an allocator may be the caller
 void remove_range(uint64_t begin, uint64_t size);
 void remove_context(uint32_t context);
 uint64_t allocations_version();  // rises when an address may have become page-locked

@@ -2,9 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <map>
 #include <mutex>
 
 #include "core/intern.h"
@@ -18,13 +18,15 @@ namespace gpuinspect::host_frees {
 namespace {
 
 struct Range {
-    uint64_t end;
-    bool is_registered;
+    uint64_t begin, end;
+    uint32_t context;  // that registered it, or 0 for a graph's
 };
 
+// Nothing here allocates or frees: an allocator may call munmap with its own lock held.
 struct State {
     std::mutex mutex;
-    std::map<uint64_t, Range> ranges;
+    Range ranges[8192];  // by their beginnings
+    Range* end = ranges;
     // These rule out nearly every free without the lock.
     std::atomic<uint64_t> lowest{UINT64_MAX}, highest{0}, smallest{UINT64_MAX};
 };
@@ -45,32 +47,49 @@ __attribute__((unused)) const char* const cleared_error = dlerror();
 FreeWatcher on_free;
 
 void changed_locked() {
-    if (state.ranges.empty()) state.smallest = UINT64_MAX, state.highest = 0;
-    state.lowest = state.ranges.empty() ? UINT64_MAX : state.ranges.begin()->first;
-    set_watcher(state.ranges.empty() ? nullptr : on_free);
+    const bool is_empty = state.end == state.ranges;
+    if (is_empty) state.smallest = UINT64_MAX, state.highest = 0;
+    state.lowest = is_empty ? UINT64_MAX : state.ranges->begin;
+    set_watcher(is_empty ? nullptr : on_free);
 }
 
-void watch(uint64_t begin, uint64_t size, bool is_registered) {
+Range* first_from(uint64_t address) {
+    return std::partition_point(state.ranges, state.end, [&](const Range& range) { return range.begin < address; });
+}
+
+void watch(uint64_t begin, uint64_t size, uint32_t context) {
     if (!set_watcher || !size) return;
     const std::lock_guard held(state.mutex);
-    state.ranges[begin] = {begin + size, is_registered};
+    Range* const place = first_from(begin);
+    if (place == state.end || place->begin != begin) {
+        if (state.end == std::end(state.ranges)) return;
+        std::copy_backward(place, state.end, state.end + 1);
+        state.end++;
+    }
+    *place = {begin, begin + size, context};
     state.highest = std::max(state.highest.load(), begin + size);
     state.smallest = std::min(state.smallest.load(), size);
     changed_locked();
 }
 
+template <typename Selected>
+void forget(Selected selected) {
+    if (!set_watcher) return;
+    const std::lock_guard held(state.mutex);
+    state.end = std::remove_if(state.ranges, state.end, selected);
+    changed_locked();
+}
+
 // True if anything in there was watched.
 bool take_ranges(uint64_t begin, uint64_t end, bool is_freed) {
-    std::unique_lock held(state.mutex);
-    auto first = state.ranges.lower_bound(begin);
-    if (first != state.ranges.begin() && std::prev(first)->second.end > begin) --first;
-    const std::map<uint64_t, Range> found(first, state.ranges.lower_bound(end));
-    if (found.empty() || !is_freed) return !found.empty();
-    state.ranges.erase(first, state.ranges.lower_bound(end));
+    const std::lock_guard held(state.mutex);
+    Range *first = first_from(begin), *const last = first_from(end);
+    if (first != state.ranges && first[-1].end > begin) --first;
+    if (first == last || !is_freed) return first != last;
+    for (const Range* range = first; range < last; range++)
+        if (range->context) guard::stop_guarding(range->begin);  // the allocator is about to write there
+    state.end = std::copy(last, state.end, first);
     changed_locked();
-    held.unlock();
-    for (const auto& [base, range] : found)
-        if (range.is_registered) guard::remove_allocation(base);  // the allocator is about to write there
     return true;
 }
 
@@ -96,11 +115,14 @@ size_t on_free(void* memory, size_t size, const char* call, bool is_freed) {
 
 }  // namespace
 
-void watch_registered(uint64_t begin, uint64_t size) { watch(begin, size, true); }
+void watch_registered(uint64_t begin, uint64_t size) { watch(begin, size, std::max(threads::current().context, 1u)); }
 
 void forget_registered(uint64_t begin) {
-    const std::lock_guard held(state.mutex);
-    if (state.ranges.erase(begin)) changed_locked();
+    forget([&](const Range& range) { return range.begin == begin; });
+}
+
+void forget_context(uint32_t context) {
+    forget([&](const Range& range) { return range.context == context; });
 }
 
 void watch_captured(const Record& copy) {
@@ -112,7 +134,7 @@ void watch_captured(const Record& copy) {
         record.address = address;
         record.size = copy.size;
         spool::write(record);
-        watch(address, copy.size, false);
+        watch(address, copy.size, 0);
     }
 }
 

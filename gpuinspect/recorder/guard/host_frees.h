@@ -7,6 +7,7 @@ namespace gpuinspect::host_frees {
 
 void watch_registered(uint64_t begin, uint64_t size);
 void forget_registered(uint64_t begin);
+void forget_context(uint32_t context);    // its registrations end with it
 void watch_captured(const Record& copy);  // its pageable ends
 
 }  // namespace gpuinspect::host_frees

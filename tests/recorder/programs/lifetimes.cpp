@@ -1,4 +1,6 @@
 // Registered memory and streams that end too early, and near misses.
+#include <signal.h>
+
 #include "scenario.h"
 
 extern "C" int stand_in_crash_on_stream(CUstream stream);
@@ -74,4 +76,16 @@ SCENARIO(own_crash_beside_destroyed_stream) {
     const volatile CUstream at_hand = destroyed_stream();
     volatile int* volatile nowhere = nullptr;
     *nowhere = at_hand != nullptr;
+}
+
+extern "C" __attribute__((noinline)) int cudaFree(void*) { return CUDA_SUCCESS; }
+
+struct Late {
+    ~Late() { cudaFree(nullptr); }
+} late;
+
+SCENARIO(alternate_stack_freed_before_exit) {
+    const stack_t alternate{malloc(8 << 20), 0, 8 << 20};
+    REQUIRE(!sigaltstack(&alternate, nullptr));
+    free(alternate.ss_sp);
 }

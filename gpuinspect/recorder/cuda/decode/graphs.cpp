@@ -14,7 +14,6 @@
 #include "cuda/gpu_times.h"
 #include "cuda/handles.h"
 #include "graph_launch.h"
-#include "guard/host_frees.h"
 #include "kernels.h"
 
 namespace gpuinspect {
@@ -26,6 +25,7 @@ struct State {
     std::mutex mutex;
     std::map<CUgraphExec, Executable> executables;
     std::unordered_map<CUgraphNode, uint32_t> node_stacks;
+    std::set<uint64_t> filling_a_graph;  // streams whose capture makes no new one, as for a conditional node's body
     uint64_t last_serial = 0;
 };
 State& state = *new State;
@@ -285,6 +285,24 @@ void updated(Call& call) {
     change_nodes(p.hGraphExec, [&](Node& node) { replace_steps(node, std::move(steps[node.pairing_number])); });
 }
 
+// A node that is added or changed by hand is written as if captured: its pointers mean what they mean now.
+void add_as_captured(Call& call, const std::vector<Operation>& steps) {
+    for (const Operation& step : steps) {
+        if (step.record.op != Op::LAUNCH && step.record.op != Op::COPY && step.record.op != Op::MEMSET) continue;
+        Operation& operation = call.operations.add(step.record.op, 0);
+        operation.record = step.record;
+        operation.payload = step.payload;
+        operation.record.flags = (step.record.flags & ~NODE) | VOID;
+        operation.record.stream = 0;
+    }
+}
+
+void add_as_captured(Call& call, const CUgraphNodeParams& node) {
+    if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) add_as_captured(call, kernel_steps(node.kernel, node.kernel.kern));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) add_as_captured(call, copy_steps(node.memcpy.copyParams));
+    if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) add_as_captured(call, memset_steps(node.memset));
+}
+
 template <typename Parameters>
 void set_steps(const Parameters& p, const std::vector<Operation>& steps) {
     change_nodes(p.hGraphExec, [&](Node& node) {
@@ -292,26 +310,37 @@ void set_steps(const Parameters& p, const std::vector<Operation>& steps) {
     });
 }
 
-void watch_copy(const CUDA_MEMCPY3D& copy) { host_frees::watch_captured(copy_steps(copy).front().record); }
+template <typename Parameters>
+void set_work(Call& call, const Parameters& p, const std::vector<Operation>& steps) {
+    add_as_captured(call, steps);
+    set_steps(p, steps);
+}
 
-void watch_node(const CUgraphNodeParams& node) {
-    if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) watch_copy(node.memcpy.copyParams);
+uint64_t captured_stream(const Call& call) {
+    return call.stream_id(call.parameters<cuStreamBeginCapture_v2_params>().hStream);  // all such calls begin alike
 }
 
 void began_capture(Call& call) {
     captures++;
-    call.add_to(call.parameters<cuStreamBeginCapture_v2_params>().hStream, Op::CAPTURE_BEGIN);  // all begin alike
+    call.add(Op::CAPTURE_BEGIN).stream = captured_stream(call);
+}
+
+void began_capture_to_graph(Call& call) {
+    began_capture(call);
+    const std::lock_guard held(state.mutex);
+    state.filling_a_graph.insert(captured_stream(call));
 }
 
 void ended_capture(Call& call) {
     captures--;
-    if (const CUgraph* graph = call.parameters<cuStreamEndCapture_params>().phGraph)
+    const std::lock_guard held(state.mutex);
+    const CUgraph* graph = call.parameters<cuStreamEndCapture_params>().phGraph;
+    if (!state.filling_a_graph.erase(captured_stream(call)) && graph)
         handles::add_creation(call, HandleKind::GRAPH, *graph);
 }
 
 void set_any_steps(const cuGraphExecNodeSetParams_params& p) {
     const CUgraphNodeParams& node = *p.nodeParams;
-    watch_node(node);
     if (node.type == CU_GRAPH_NODE_TYPE_KERNEL) set_steps(p, kernel_steps(node.kernel, node.kernel.kern));
     if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) set_steps(p, copy_steps(node.memcpy.copyParams));
     if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) set_steps(p, memset_steps(node.memset));
@@ -365,9 +394,9 @@ void remember_captured_node(uint64_t stream, uint32_t stack) {
 }
 
 void add_graph_decoders(Decoders& decoders) {
-    for (const char* name : {"cuStreamBeginCapture", "cuStreamBeginCapture_v2", "cuStreamBeginCaptureToGraph",
-                             "cuStreamBeginRecaptureToGraph"})
-        decoders[name].succeeded = began_capture;
+    decoders["cuStreamBeginCapture"].succeeded = decoders["cuStreamBeginCapture_v2"].succeeded = began_capture;
+    for (const char* name : {"cuStreamBeginCaptureToGraph", "cuStreamBeginRecaptureToGraph"})
+        decoders[name].succeeded = began_capture_to_graph;
     // A capture that ends in an error stays counted, which only costs a query per call.
     decoders["cuStreamEndCapture"] = {WITH(cuStreamEndCapture, call.add_to(p.hStream, Op::CAPTURE_END)), ended_capture};
     for (const char* name :
@@ -379,20 +408,25 @@ void add_graph_decoders(Decoders& decoders) {
     ON_SUCCESS(cuGraphLaunch, with_executable(p.hGraph, [&](Executable& graph) { graph.launched(call); }));
     DECODE(cuGraphExecDestroy, destroy(call, p.hGraphExec));
 
-    ON_SUCCESS(cuGraphAddMemcpyNode, watch_copy(*p.copyParams));
-    ON_SUCCESS(cuGraphMemcpyNodeSetParams, watch_copy(*p.nodeParams));
-    ON_SUCCESS(cuGraphAddNode_v2, watch_node(*p.nodeParams));
-    ON_SUCCESS(cuGraphNodeSetParams, watch_node(*p.nodeParams));
+    ON_SUCCESS(cuGraphAddKernelNode_v2, add_as_captured(call, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
+    ON_SUCCESS(cuGraphKernelNodeSetParams_v2, add_as_captured(call, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
+    ON_SUCCESS(cuGraphAddMemcpyNode, add_as_captured(call, copy_steps(*p.copyParams)));
+    ON_SUCCESS(cuGraphMemcpyNodeSetParams, add_as_captured(call, copy_steps(*p.nodeParams)));
+    ON_SUCCESS(cuGraphAddMemsetNode, add_as_captured(call, memset_steps(*p.memsetParams)));
+    ON_SUCCESS(cuGraphMemsetNodeSetParams, add_as_captured(call, memset_steps(*p.nodeParams)));
+    ON_SUCCESS(cuGraphAddNode, add_as_captured(call, *p.nodeParams));
+    ON_SUCCESS(cuGraphAddNode_v2, add_as_captured(call, *p.nodeParams));
+    ON_SUCCESS(cuGraphNodeSetParams, add_as_captured(call, *p.nodeParams));
 
-    ON_SUCCESS(cuGraphExecKernelNodeSetParams, set_steps(p, kernel_steps(*p.nodeParams, nullptr)));
-    ON_SUCCESS(cuGraphExecKernelNodeSetParams_v2, set_steps(p, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
-    ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, watch_copy(*p.copyParams); set_steps(p, copy_steps(*p.copyParams)));
-    ON_SUCCESS(cuGraphExecMemsetNodeSetParams, set_steps(p, memset_steps(*p.memsetParams)));
+    ON_SUCCESS(cuGraphExecKernelNodeSetParams, set_work(call, p, kernel_steps(*p.nodeParams, nullptr)));
+    ON_SUCCESS(cuGraphExecKernelNodeSetParams_v2, set_work(call, p, kernel_steps(*p.nodeParams, p.nodeParams->kern)));
+    ON_SUCCESS(cuGraphExecMemcpyNodeSetParams, set_work(call, p, copy_steps(*p.copyParams)));
+    ON_SUCCESS(cuGraphExecMemsetNodeSetParams, set_work(call, p, memset_steps(*p.memsetParams)));
     ON_SUCCESS(cuGraphExecChildGraphNodeSetParams, set_steps(p, child_steps(p.childGraph)));
     ON_SUCCESS(cuGraphExecEventWaitNodeSetEvent, set_steps(p, {graph_step(Op::STREAM_WAIT_EVENT, word(p.event))}));
     ON_SUCCESS(cuGraphExecEventRecordNodeSetEvent, set_steps(p, {graph_step(Op::EVENT_RECORD, word(p.event))}));
     ON_SUCCESS(cuGraphExecBatchMemOpNodeSetParams, set_steps(p, batch_steps(*p.nodeParams)));
-    ON_SUCCESS(cuGraphExecNodeSetParams, set_any_steps(p));
+    ON_SUCCESS(cuGraphExecNodeSetParams, add_as_captured(call, *p.nodeParams); set_any_steps(p));
     ON_SUCCESS(cuGraphNodeSetEnabled, change_nodes(p.hGraphExec, [&](Node& node) {
                    if (node.handle == p.hNode) node.enabled = p.isEnabled;
                }));
