@@ -19,13 +19,22 @@ TYPES = (
     *("uint8", "uint16", "uint32", "uint64", "bool", "complex64", "complex128"),
 )
 HEX_WIDTH = 16  # bytes in a line of a dump
-_ALIASES = {
-    **{"half": "float16", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"},
-    **{"float": "float32", "fp32": "float32", "f32": "float32", "double": "float64", "fp64": "float64"},
-    **{"f64": "float64", "char": "int8", "byte": "uint8", "short": "int16", "int": "int32", "long": "int64"},
-    **{"unsigned": "uint32", "size_t": "uint64", "complex": "complex64"},
-    **{f"{sign}{bits}": f"{name}{bits}" for sign, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
+_OTHER_NAMES = {
+    "float16": "half fp16 f16",
+    "bfloat16": "bf16",
+    "float32": "float fp32 f32",
+    "float64": "double fp64 f64",
+    "int8": "char i8",
+    "int16": "short i16",
+    "int32": "int i32",
+    "int64": "long i64",
+    "uint8": "byte u8",
+    "uint16": "u16",
+    "uint32": "unsigned u32",
+    "uint64": "size_t u64",
+    "complex64": "complex",
 }
+_ALIASES = {alias: name for name, aliases in _OTHER_NAMES.items() for alias in aliases.split()}
 _MOST_DIMENSIONS = 32
 _SHAPE = re.compile(r"(-1|[0-9]{1,19})((\s*[x×*,]\s*|\s+)(-1|[0-9]{1,19}))*\s*,?", re.IGNORECASE)
 
