@@ -16,6 +16,7 @@ from gpuinspect.analysis.kernel_code.knowledge import KernelCode, ReadCode
 from gpuinspect.analysis.kernel_code.signatures import Signatures
 from gpuinspect.analysis.process import ProcessAnalysis, Shared
 from gpuinspect.trace.catalog import CATALOG_TABLES, Catalog
+from gpuinspect.trace.findings import Finding
 
 
 def _runs_of_one_process(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
@@ -34,6 +35,19 @@ class Analyzer:
         self._running: dict[int, ProcessAnalysis] = {}
         self._ended: dict[int, ProcessAnalysis] = {}  # whose memory still shows as live
         self._latest_start = 0
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._catalog
+
+    def findings(self) -> list[Finding]:
+        """As they stand now. For any thread."""
+        return self._tables.findings()
+
+    def may_be_polling(self, process: int) -> bool:
+        """Whether a host read that looks like a race so far is likely to be cleared by the next event."""
+        analysis = self._running.get(process)
+        return bool(analysis and analysis.may_be_polling())
 
     def add(self, name: str, table: pa.Table) -> None:
         if name in CATALOG_TABLES:

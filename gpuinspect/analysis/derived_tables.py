@@ -55,6 +55,10 @@ class DerivedTables:
     def finding(self, key: Hashable) -> Finding | None:
         return self._findings.get(key)
 
+    def findings(self) -> list[Finding]:
+        with self._lock:
+            return list(self._findings.values())
+
     def put_finding(self, key: Hashable, finding: Finding | None) -> None:
         """Replaces what is known under the key. None takes it back."""
         with self._lock:

@@ -44,7 +44,7 @@ class Incidents:
                 self._rules.append(rule(state, findings))
             except Exception as error:
                 rule_failed(rule.name, error)
-        self._host_accesses = HostAccesses(core, state)
+        self.host_accesses = HostAccesses(core, state)
         self.footprints = Footprints(core, state, findings)
         self._unseen_pools = UnseenPools(state, findings)
         self._outcomes: dict[tuple[Hashable, ...], int] = {(): 0}  # each is the keys of some findings
@@ -62,7 +62,7 @@ class Incidents:
     def review(self, time: int, final: bool) -> None:
         """Lets the rules conclude what they can. `final`: the process has ended."""
         if final:
-            self._host_accesses.decide_all()
+            self.host_accesses.decide_all()
             if not self._state.exit:
                 self._core.ask("crash_if_segfault_was_last")
         if repeats := self._core.ask("take_repeats"):
@@ -70,7 +70,7 @@ class Incidents:
             for outcome, times in repeats:
                 for key in outcomes[outcome]:
                     self._findings.repeat(key, times)
-        self._host_accesses.forget_finished()
+        self.host_accesses.forget_finished()
         self._unseen_pools.review(time, final)
         self._tell_rules("review", time, final)
         self._findings.counted.clear()
@@ -126,14 +126,14 @@ class Incidents:
     def _on_host_access(self, event: Event) -> None:
         # After a fault every wait fails, though nothing runs any more.
         unreliable = self._state.events_lost or self._state.context_lost
-        if not unreliable and (conflict := self._host_accesses.add(event)):
+        if not unreliable and (conflict := self.host_accesses.add(event)):
             self._tell_rules("on_host_conflict", conflict)
 
     def _on_evidence(self, event: Event) -> None:
-        self._host_accesses.add_evidence(event)
+        self.host_accesses.add_evidence(event)
 
     def _on_next_call(self, thread: int) -> None:
-        self._host_accesses.decide(thread)
+        self.host_accesses.decide(thread)
 
     def _on_failure(self, event: Event) -> None:
         self._ask_rules("explain_failure", event)

@@ -95,6 +95,9 @@ class ProcessAnalysis:
                 self._write_open_calls(time, final)
                 self._write_rows(time)
 
+    def may_be_polling(self) -> bool:
+        return self._incidents.host_accesses.may_be_polling()
+
     def release_memory(self, time: int) -> None:
         """The process has ended, and what it left allocated no longer counts beside that of later ones."""
         with self._surviving_failure():

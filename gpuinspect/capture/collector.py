@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
@@ -20,9 +21,11 @@ from gpuinspect.capture.launch.helper import warn
 from gpuinspect.capture.machine_code import MachineCode
 from gpuinspect.capture.pipeline import Pipeline
 from gpuinspect.capture.spool import Spool
+from gpuinspect.capture.stopping.checkpoints import Checkpoints
 from gpuinspect.capture.symbols.symbolizer import Symbolizer
 from gpuinspect.capture.toolkit.nvml import Nvml
 from gpuinspect.capture.trace_file import TraceFile
+from gpuinspect.suppressions import Suppression
 from gpuinspect.trace.header import Ending, Manifest
 
 POLL_SECONDS = 0.04
@@ -40,6 +43,10 @@ class Started(NamedTuple):
 
 class Stopping(NamedTuple):
     """To the collector: gpuinspect is ending the program."""
+
+
+class Signalled(NamedTuple):
+    """To the collector: the program has been sent the signal to end, which it gets only if it is not stopped."""
 
 
 class Ended(NamedTuple):
@@ -67,6 +74,7 @@ class Job:
     launch: Launch
     path: Path
     conclude: Callable[[Ending], Concluded]  # called while no other recording can take the finished trace's place
+    suppressions: Sequence[Suppression] = ()  # of findings that are not to stop the program
 
 
 def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connection) -> None:
@@ -85,7 +93,9 @@ def collect(job: Job, spool_folder: Path, output: Connection, supervisor: Connec
             analysis_version=ANALYSIS_VERSION,
         )
         symbolizer = stack.enter_context(closing(Symbolizer()))
-        ending = _Collector(spool_folder, trace, nvml, symbolizer, output, supervisor).run(manifest, launch.supervised)
+        checkpoints = Checkpoints(launch, job.suppressions, spool_folder) if launch.can_stop else None
+        collector = _Collector(spool_folder, trace, nvml, symbolizer, output, supervisor, checkpoints)
+        ending = collector.run(manifest, launch.supervised)
         conclusion = job.conclude(ending) if ending else None
     supervisor.send(conclusion)
 
@@ -99,7 +109,9 @@ class _Collector:
         symbolizer: Symbolizer,
         output: Connection,
         supervisor: Connection,
+        checkpoints: Checkpoints | None,
     ) -> None:
+        self._checkpoints, self._collecting = checkpoints, threading.Lock()
         self._folder, self._trace, self._nvml, self._symbolizer = spool_folder, trace, nvml, symbolizer
         self._output, self._supervisor = output, supervisor
         # What was in use before the program began, in case NVML does not say which share is the program's.
@@ -108,6 +120,7 @@ class _Collector:
         self._machine_code = MachineCode(spool_folder, self._definitions)
         self._running: dict[Spool, RecordedProcess] = {}
         self._next_sample = self._clock_origin = 0
+        self._has_collected_all = False
 
     def _now(self) -> int:
         return time.monotonic_ns() - self._clock_origin
@@ -122,7 +135,11 @@ class _Collector:
             self._trace, self._definitions, self._now, None if manifest.deep else self._machine_code.read
         )
         try:
+            if self._checkpoints:
+                self._checkpoints.start(self._pipeline, self._catch_up, self._now)
             ended = self._follow()
+            if self._checkpoints:
+                self._checkpoints.finish()
             if ended and ended.gap:
                 self._definitions.add_row("gaps", 0, ended.gap, False)  # most are daemons, and must fail no test
             self._collect(last=True)
@@ -148,9 +165,29 @@ class _Collector:
                 return message
             if isinstance(message, Stopping):
                 self._pipeline.stopping()
+            if isinstance(message, Signalled) and self._checkpoints:
+                self._checkpoints.let_go()
+
+    def _catch_up(self) -> list[RecordedProcess]:
+        """For a checkpoint's thread. Returns the processes that run."""
+        while True:
+            with self._collecting:
+                if self._has_collected_all:
+                    return []
+                self._adopt_spools(False)
+                is_busy = any([self._empty(spool, False) for spool in list(self._running)])  # noqa: C419
+                if not (is_busy or self._pipeline.is_full):
+                    return list(self._running.values())
+            self._pipeline.check()
+            time.sleep(0 if is_busy else POLL_SECONDS)
 
     def _collect(self, last: bool = False) -> bool:
         """One round. True if more is waiting."""
+        with self._collecting:
+            self._has_collected_all = last
+            return self._collect_round(last)
+
+    def _collect_round(self, last: bool) -> bool:
         self._adopt_spools(last)
         with suppress(EOFError, OSError):
             while self._output.poll(_LAST_OUTPUT_SECONDS if last else 0):

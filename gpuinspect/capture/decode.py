@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import uuid
+from collections.abc import Iterable
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -85,6 +86,28 @@ class RecordedProcess:
         if len(exits) and self._has_events:
             tables["events"] = self._events(batch.events, batch.payloads)
         return tables
+
+    def knows(self, stacks: Iterable[int], name: int) -> bool:
+        """Whether the definitions of these ids of the recorder's have come. So the next three take its ids too."""
+        return all(stack in self._stack_words for stack in stacks if stack) and bool(self.name_id(name) or not name)
+
+    def name_id(self, name: int) -> int:
+        return int(self._names[np.array(name)])
+
+    def stack_id(self, stack: int, runtime_call: bool) -> int:
+        return self._definitions.stack(self.frames_of(stack, runtime_call))
+
+    def frames_of(self, stack: int, runtime_call: bool) -> list[Frame]:
+        words = self._stack_words.get(stack, b"")
+        found: list[Frame] = []
+        for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
+            if word == PYTHON_FRAME:
+                found.append(LEFT_OUT)
+            elif not word & PYTHON_FRAME:
+                found += self._native_frames(word)
+            elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
+                found.append(frame)
+        return frames.assign_owners(found, runtime_call)
 
     def end(self, time: int, lost_records: int) -> None:
         self._update(end=time)
@@ -191,17 +214,7 @@ class RecordedProcess:
         return [Frame("", "", None, "", address, "")]
 
     def _resolve_stack(self, key: int) -> int:
-        local_id, runtime_call = divmod(key, 2)
-        words = self._stack_words.get(local_id, b"")
-        found: list[Frame] = []
-        for (word,) in struct.iter_unpack("<Q", words[: len(words) // 8 * 8]):
-            if word == PYTHON_FRAME:
-                found.append(LEFT_OUT)
-            elif not word & PYTHON_FRAME:
-                found += self._native_frames(word)
-            elif (frame := self._python_frames.get(word ^ PYTHON_FRAME)) and not frames.is_tool(frame.file):
-                found.append(frame)
-        return self._definitions.stack(frames.assign_owners(found, bool(runtime_call)))
+        return self.stack_id(key // 2, bool(key % 2))
 
     def _stack_ids(self, local: NDArray[Any], runtime_calls: NDArray[np.bool_]) -> NDArray[np.uint32]:
         """Resolved on first use: the recorder also defines stacks for calls that turn out not to matter."""

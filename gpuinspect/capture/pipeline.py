@@ -8,7 +8,8 @@ from __future__ import annotations
 import queue
 import sys
 import threading
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ from gpuinspect.trace.schema import from_rows
 MOST_WAITING_BYTES = 256 << 20  # past this, the spools have to wait after all
 _BYTES_BEHIND = 32 << 20
 _NOTICEABLE_NANOSECONDS = 2_000_000_000
+_SETTLING_SECONDS = 0.0005
 _EVENTS_WORTH_SAYING = 1_000_000
 
 
@@ -41,7 +43,7 @@ class Pipeline:
         self, trace: TraceFile, definitions: Definitions, now: Callable[[], int], read_code: ReadCode | None = None
     ) -> None:
         self._definitions, self._now = definitions, now
-        self._analyzer = Analyzer(read_code)
+        self.analyzer = Analyzer(read_code)
         self._publishing, self._counting = threading.Lock(), threading.Lock()
         self._queues: dict[RecordedProcess, queue.SimpleQueue[_Step]] = {}
         self._threads: list[threading.Thread] = []
@@ -61,6 +63,18 @@ class Pipeline:
     def end(self, process: RecordedProcess, lost_records: int) -> None:
         self._hand_over(process, _Step(self._now(), self._is_stopping, None, 0, lost_records))
         del self._queues[process]
+
+    def settle(self, processes: Iterable[RecordedProcess]) -> None:
+        """Returns when what has been handed over for them so far is analysed."""
+        for process in processes:
+            with self._counting:
+                last = self._waiting.get(process, [])[-1:]
+            while last and any(step is last[0] for step in self._steps()):
+                time.sleep(_SETTLING_SECONDS)
+
+    def flush(self) -> None:
+        """Returns when what has been analysed is in the trace."""
+        self._writer.flush()
 
     def stopping(self) -> None:
         self._is_stopping = True
@@ -105,14 +119,14 @@ class Pipeline:
                 self._publish(tables := process.convert(batch))
                 for name in ("gpu_times", "events"):  # a kernel that has its time cannot be the one that faulted
                     if name in tables:
-                        self._analyzer.add(name, tables[name])
-                self._analyzer.review(process.row.id, step.time, step.stopped)
+                        self.analyzer.add(name, tables[name])
+                self.analyzer.review(process.row.id, step.time, step.stopped)
                 with self._counting:
                     del self._waiting[process][0]
                 self._writer.write_soon()
             process.end(step.time, step.lost_records)
             self._publish({})
-            self._analyzer.end_process(process.row.id, step.stopped)
+            self.analyzer.end_process(process.row.id, step.stopped)
         except Exception as error:
             self._failure = error
         finally:
@@ -123,13 +137,13 @@ class Pipeline:
         """The definitions of all processes go first, since these rows may refer to another's."""
         with self._publishing:
             for name, rows in self._definitions.take_rows().items():
-                self._analyzer.add(name, table := from_rows(name, rows))
+                self.analyzer.add(name, table := from_rows(name, rows))
                 self._writer.add(name, table)
         for name, table in tables.items():
             self._writer.add(name, table)
 
     def _take_derived(self) -> Mapping[str, pa.Table]:
         reached = min((step.time for step in self._steps()), default=self._now())
-        self._analyzer.note_delay(reached, self._now() - reached > _NOTICEABLE_NANOSECONDS)
+        self.analyzer.note_delay(reached, self._now() - reached > _NOTICEABLE_NANOSECONDS)
         self._publish({})
-        return self._analyzer.take_tables()
+        return self.analyzer.take_tables()

@@ -11,12 +11,13 @@ import signal
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
 import psutil
 
-from gpuinspect.capture.collector import Concluded, Ended, Following, Job, Started, Stopping, collect
+from gpuinspect.capture.collector import Concluded, Ended, Following, Job, Signalled, Started, Stopping, collect
 from gpuinspect.capture.launch.descriptors import let_go
 from gpuinspect.capture.launch.environment import recorded_environment
 from gpuinspect.capture.launch.helper import fork_helper, tell, warn
@@ -24,6 +25,7 @@ from gpuinspect.capture.launch.output import ProgramOutput
 from gpuinspect.capture.launch.program import GRACE_SECONDS, Program, end_with_parent
 from gpuinspect.capture.launch.scratch import Scratch
 from gpuinspect.capture.launch.signals import ENDINGS, JOB_STOPS, Signals
+from gpuinspect.capture.stopping.prompt import Prompt, open_prompt
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.trace.header import Ending
 
@@ -45,6 +47,10 @@ def record(job: Job, inherited: Collection[int]) -> Outcome:
     with ExitStack() as stack:
         output = ProgramOutput(inherited, job.launch.supervised)
         scratch = stack.enter_context(closing(Scratch(ends_programs=job.launch.supervised)))
+        prompt = None
+        if job.launch.can_stop and not job.launch.supervised and (prompt := open_prompt(scratch.folder, job.path)):
+            stack.enter_context(closing(prompt))
+            job = replace(job, launch=replace(job.launch, control=str(prompt.control.path)))
         environment = recorded_environment(job.launch, scratch.folder)
         collector = stack.enter_context(closing(_CollectorProcess(job, scratch, output, inherited)))
         signals = stack.enter_context(closing(Signals()))
@@ -53,7 +59,7 @@ def record(job: Job, inherited: Collection[int]) -> Outcome:
         collector.send(started)
         output.close_programs_ends()
         let_go(set(inherited) - ({0, 2} if job.launch.supervised else {2}))
-        return _Supervisor(job, program, collector, output, signals, started.clock_origin).run()
+        return _Supervisor(job, program, collector, output, signals, started.clock_origin, prompt).run()
 
 
 class _CollectorProcess:
@@ -128,7 +134,9 @@ class _Supervisor:
         output: ProgramOutput,
         signals: Signals,
         clock_origin: int,
+        prompt: Prompt | None,
     ) -> None:
+        self._prompt = prompt
         self._launch, self._program, self._collector = job.launch, program, collector
         self._output, self._signals, self._clock_origin = output, signals, clock_origin
         self._stop_reason = ""  # why gpuinspect is ending the program
@@ -138,6 +146,8 @@ class _Supervisor:
         self._has_warned = False
 
     def run(self) -> Outcome:
+        if self._prompt:
+            self._prompt.start()
         while self._program.status is None:
             self._attend()
             if self._collector.failure:
@@ -216,10 +226,14 @@ class _Supervisor:
             return
         if self._launch.timeout is not None and self._now() > self._launch.timeout * 1e9:
             self._request_stop("timed out")
+        if self._prompt and self._prompt.wants_end:
+            self._request_stop("stopped")
         if self._stop_reason:
             self._program.stop()
 
     def _on_signal(self, number: int, went_to_our_group: bool, had_ended: bool) -> None:
+        if number == signal.SIGINT and self._prompt and self._prompt.is_debugging:
+            return
         self._program.pass_on(number, went_to_our_group)
         if self._signals.was_ignored(number):
             return
@@ -231,6 +245,8 @@ class _Supervisor:
             self._late_endings.append(number)
         elif number in ENDINGS:
             self._endings.append(number)
+            if self._prompt:
+                self._prompt.control.resume()  # a stopped program gets its signals only when it goes on
 
     def _on_requests(self, requests: bytes) -> None:
         if not requests:
@@ -243,6 +259,8 @@ class _Supervisor:
         if not self._stop_reason:
             self._stop_reason = reason
             self._collector.send(Stopping())
+            self._program.stop()
+            self._collector.send(Signalled())
 
 
 def _describe_survivors(survivors: list[psutil.Process]) -> str:

@@ -30,7 +30,7 @@ class TableWriter:
         self._trace, self._take_derived, self._is_behind = trace, take_derived, is_behind
         self._changed = threading.Condition()
         self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
-        self._events = 0
+        self._events = self._rounds_begun = self._rounds_written = 0
         self._has_news = self._is_finishing = False
         self._packers = ThreadPoolExecutor(PARQUET_THREADS, "parquet")
         self._appender, self._gatherer = ThreadPoolExecutor(1, "append"), ThreadPoolExecutor(1, "gather")
@@ -55,6 +55,11 @@ class TableWriter:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._is_full or self._is_finishing)
 
+    def flush(self) -> None:
+        with self._changed:
+            wanted = self._rounds_begun + 1
+            self._changed.wait_for(lambda: self._rounds_written >= wanted or self._is_finishing)
+
     def finish(self) -> None:
         self._set_finishing()
         for threads in (self._gatherer, self._appender, self._packers):
@@ -78,6 +83,7 @@ class TableWriter:
                     self._changed.wait_for(lambda: self._is_full or self._is_finishing, pause)
                     self._changed.wait_for(lambda: self._has_news or self._is_finishing, _IDLE_SECONDS)
                     is_last, self._has_news = self._is_finishing, False
+                    self._rounds_begun += 1
                 tables, events = self._gather()
                 unwritten.append(self._appender.submit(self._append, self._pack(tables)))
                 while unwritten and (unwritten[0].done() or len(unwritten) > _MOST_ROUNDS_UNWRITTEN or is_last):
@@ -109,3 +115,6 @@ class TableWriter:
         for chunk in [future.result() for future in chunks]:  # all at once, so that a reader seldom sees half a round
             self._trace.append(chunk.name, chunk)
         self._trace.keep_small()
+        with self._changed:
+            self._rounds_written += 1
+            self._changed.notify_all()

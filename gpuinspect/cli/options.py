@@ -64,6 +64,24 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _break_condition(text: str) -> str:
+    from gpuinspect.analysis.rules import RULE_NAMES
+
+    if text != "error" and text not in RULE_NAMES:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither `error` nor a rule; `gpuinspect explain` lists them")
+    return text
+
+
+def _stop_point(text: str) -> str:
+    from gpuinspect.capture.stopping.points import StopPoint
+
+    try:
+        StopPoint.parse(text)
+    except GpuInspectError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
 def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="stop the program after this long")
     parser.add_argument("--no-host-guard", action="store_true", help="do not watch host accesses, and preload nothing")
@@ -80,6 +98,12 @@ def add_launch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=_thread_count, metavar="N", help="with FILE.py:FUNCTION, call it on N threads"
     )
+    help_text = "pause the program when an error, or a finding of this rule, appears; may be repeated"
+    parser.add_argument(
+        "--break-on", type=_break_condition, action="append", default=[], metavar="error|RULE", help=help_text
+    )
+    help_text = "pause the program before the Nth CUDA call or racing host access of this line"
+    parser.add_argument("--stop-at", type=_stop_point, metavar="FILE:LINE[#N]", help=help_text)
     parser.add_argument("--python", metavar="INTERPRETER", help="for a script or a function (default: python on PATH)")
     help_text = "a program and its arguments, a script, or FILE.py:FUNCTION"
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...", help=help_text)
@@ -103,6 +127,8 @@ def launch_flags(options: argparse.Namespace) -> list[str]:
         *(flag for flag, given in switches.items() if given),
         *option("--deep-kernels", options.deep_kernels or ""),
         *option("--deep-first", str(options.deep_first or "")),
+        *(word for condition in options.break_on for word in option("--break-on", condition)),
+        *option("--stop-at", options.stop_at or ""),
         *option("--timeout", str(options.timeout or "").removesuffix(".0")),
         *option("--max-events", str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else ""),
     ]

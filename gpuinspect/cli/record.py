@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from gpuinspect.capture.launch.descriptors import inherited_descriptors
 from gpuinspect.capture.output_names import expand
 from gpuinspect.cli import options as shared
-from gpuinspect.errors import TraceError
+from gpuinspect.errors import GpuInspectError, TraceError
 
 if TYPE_CHECKING:
     from gpuinspect.capture.collector import Concluded
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the trace to write; %%r is the rank, %%p the process id and %%h the host",
     )
     parser.add_argument("--supervised", action="store_true", help=argparse.SUPPRESS)  # for the window
+    parser.add_argument("--control", default="", help=argparse.SUPPRESS)  # the socket of its StopControl
     shared.add_error_exitcode_option(parser)
     shared.add_suppress_option(parser)
     shared.add_launch_options(parser)
@@ -39,7 +40,7 @@ def main(options: argparse.Namespace) -> int:
     from gpuinspect.capture.toolkit.readiness import require_recordable
 
     command = shared.launch_command(options)
-    suppressions = [] if options.supervised else shared.suppressions(options)
+    suppressions = _suppressions(options)
     require_recordable(command, shared.is_deep(options))
     options.output = options.output if options.supervised else expand(options.output)
     # Only now: these need Linux.
@@ -59,14 +60,26 @@ def main(options: argparse.Namespace) -> int:
         deep_kernels=options.deep_kernels or "",
         deep_first=options.deep_first or 0,
         max_events=options.max_events,
+        break_on=tuple(options.break_on),
+        stop_at=options.stop_at or "",
+        control=options.control,
     )
-    outcome = record(Job(launch, options.output, partial(_conclude, options, suppressions)), inherited)
+    outcome = record(Job(launch, options.output, partial(_conclude, options, suppressions), suppressions), inherited)
     if options.supervised:
         return int(outcome.exit_code is None)
     exit_code = _unchecked_exit_code(options, outcome.ending) if outcome.exit_code is None else outcome.exit_code
     if outcome.fatal_signal and (outcome.interrupted or exit_code == outcome.ending.exit_code):
         die_by(outcome.fatal_signal)
     return exit_code
+
+
+def _suppressions(options: argparse.Namespace) -> list[Suppression]:
+    try:
+        return shared.suppressions(options)
+    except GpuInspectError:
+        if options.supervised:  # the window says what is wrong with them
+            return []
+        raise
 
 
 def _unchecked_exit_code(options: argparse.Namespace, ending: Ending) -> int:

@@ -122,6 +122,9 @@ class HostAccesses:
             conflict.is_polling = True
             self._complete(conflict.unordered_work)
 
+    def may_be_polling(self) -> bool:
+        return any(map(self._is_polling, list(self._undecided.values())))
+
     def decide_all(self) -> None:
         for thread in list(self._undecided):
             self.decide(thread)

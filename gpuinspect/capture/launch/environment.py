@@ -11,6 +11,7 @@ from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.cupti import cupti_environment
 
+SWITCHES_FILE = "switches"  # in the spools' folder, if the run can stop
 # JAX and TensorFlow are too slow with cudaMalloc for every array. CUDA's own pool shows each one too.
 _WITHOUT_POOLS = {
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
@@ -34,6 +35,13 @@ class Launch:
     deep_kernels: str = ""  # a regular expression; empty for every kernel
     deep_first: int = 0  # how many launches of each shape are checked; 0 for all
     max_events: int = 0  # how many the trace keeps; 0 for all
+    break_on: tuple[str, ...] = ()  # "error", or rules' names
+    stop_at: str = ""  # a stop point
+    control: str = ""  # the socket of a `StopControl`
+
+    @property
+    def can_stop(self) -> bool:
+        return bool(self.break_on or self.stop_at or self.control)
 
 
 def _given_environment() -> dict[str, str]:
@@ -55,6 +63,8 @@ def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
     if launch.deep:
         environment |= deep.environment(spool_folder, launch.deep_kernels, launch.deep_first)
+    if launch.can_stop:
+        environment["GPUINSPECT_STOPS"] = str(spool_folder / SWITCHES_FILE)
     if not launch.pools:
         environment |= _WITHOUT_POOLS
     if launch.native_stacks:

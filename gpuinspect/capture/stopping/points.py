@@ -18,6 +18,7 @@ from gpuinspect.trace.recording import Recording
 
 _TEXT = re.compile(r"(.+?)(?:#([1-9][0-9]{0,17}))?(?:@([0-9a-f]{12})(?:/([0-9]{1,9}))?)?")
 _LINE = re.compile(r"[^#]+:[1-9][0-9]*")
+BLOCK_FREE = " free"  # after a pool's name, which alone stands for its allocations
 _WITHOUT_A_CALL = (Op.HOST_ACCESS, Op.BLOCK_ALLOCATE, Op.BLOCK_FREE)
 _INSIDE_KERNELS = (Op.KERNEL_ACCESS, Op.FOOTPRINT)
 
@@ -84,9 +85,10 @@ def stop_point_of(recording: Recording, finding: Finding) -> StopPoint:
     else:
         raise GpuInspectError("this finding is not at a call or a host access that a run can stop at")
     stack, api = int(events["stack"][row]), int(events["api"][row])
-    call = catalog.names.get(api, "")
+    call = catalog.names.get(api, "") + BLOCK_FREE * int(events["op"][row] == Op.BLOCK_FREE)
     path = _call_path(catalog.frames(stack), call)
-    earlier = can_stop & (events["api"] == api) & (events["start"] <= events["start"][row])
+    earlier = can_stop & (events["api"] == api) & (events["op"] == events["op"][row])
+    earlier &= events["start"] <= events["start"][row]
     alike = [one for one in np.unique(events["stack"][earlier]) if _call_path(catalog.frames(int(one)), call) == path]
     earlier &= np.isin(events["stack"], alike)
     count = np.count_nonzero(earlier & is_single) + len(np.unique(events["correlation"][earlier & ~is_single]))

@@ -18,6 +18,7 @@
 #include "intern.h"
 #include "spool.h"
 #include "stacks/stacks.h"
+#include "stop/stop.h"
 #include "threads.h"
 
 namespace gpuinspect::process {
@@ -62,6 +63,7 @@ void define_process() {
 
 void record_exit(uint64_t code_plus_one) {
     if (!spool::is_open() || exited.exchange(true)) return;
+    if (stop::switches) stop::pass({stop::Moment::EXIT});
     guard::finish();
     Record record = threads::record(Op::PROCESS_EXIT);
     record.value = code_plus_one;
@@ -86,6 +88,7 @@ bool start_once() {
     define_process();
     write_gap_when_recording(nullptr);
     stacks::start();
+    stop::start();
     guard::start(shim, exit_with);
     if (!shim && !getenv("GPUINSPECT_NO_HOST_GUARD"))
         spool::write_gap("host accesses were not watched: LD_PRELOAD did not reach the process");

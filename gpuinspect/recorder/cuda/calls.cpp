@@ -25,6 +25,7 @@
 #include "guard/in_flight.h"
 #include "handles.h"
 #include "stacks/stacks.h"
+#include "stop/stop.h"
 
 namespace gpuinspect::calls {
 namespace {
@@ -330,6 +331,17 @@ Record open_call(Calls& calls) {
     return {};
 }
 
+void checkpoint_before(const Api& api) {
+    if (!stop::switches->has_stop_point) return stop::pass({stop::Moment::BEFORE_CALL});
+    const uint32_t stack = stacks::capture(detail_for(api), &api);
+    stop::pass({stop::Moment::BEFORE_CALL, stack, intern::constant_name(api.name.c_str()), api.runtime});
+}
+
+void checkpoint_after(const Level& level, int result) {
+    const bool has_failed = result != 0 && result != NOT_READY;
+    stop::pass({stop::Moment::AFTER_CALL, level.common.stack, level.common.api, level.call.api->runtime, has_failed});
+}
+
 struct KeepErrno {
     const int saved = errno;
     ~KeepErrno() { errno = saved; }
@@ -371,6 +383,7 @@ void enter(const Site& site) {
     if (forked) process::ensure_spool();
     Calls& calls = current();
     Thread& thread = threads::current();
+    if (stop::switches && !thread.call_depth) checkpoint_before(*site.api);
     thread.call_depth++;
     thread.context = contexts::id_of(site.context);
     if (site.api->runtime ? calls.runtime_depth++ : calls.driver_depth++) return;
@@ -387,6 +400,8 @@ void leave(const Site& site, int result) {
     thread.context = contexts::id_of(site.context);
     if (--depth == 0) site.api->runtime ? leave_runtime(calls, site, result) : leave_driver(calls, site, result);
     if (--thread.call_depth == 0 && !thread.host_function) guard::release_holds(thread);
+    if (stop::switches && !thread.call_depth)
+        checkpoint_after(site.api->runtime ? calls.runtime : calls.driver, result);
 }
 
 void context_created(CUcontext context, int device) {

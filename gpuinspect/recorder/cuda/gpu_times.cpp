@@ -13,6 +13,8 @@
 #include "core/process.h"
 #include "core/spool.h"
 #include "core/spool_layout.h"
+#include "stop/reading.h"
+#include "stop/stop.h"
 
 namespace gpuinspect::gpu_times {
 namespace {
@@ -80,6 +82,7 @@ void take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, size_t, si
          cupti->cuptiActivityGetNextRecord(buffer, used, &activity) == CUPTI_SUCCESS;) {
         const GpuSpan span = decode(activity);
         if (!span.start || span.end < span.start) continue;
+        if (stop::switches && stop::reading::is_own_call(span.correlation)) continue;
         spans[count++] = {span.start + to_our_clock, span.end + to_our_clock, span.correlation, span.op};
         if (count == std::size(spans)) spool::write(record, spans, std::exchange(count, 0) * sizeof(GpuSpan));
     }

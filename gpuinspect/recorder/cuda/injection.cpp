@@ -9,6 +9,8 @@
 #include "cupti_library.h"
 #include "deep/deep.h"
 #include "gpu_times.h"
+#include "stop/reading.h"
+#include "stop/stop.h"
 #include "unreported_calls.h"
 
 namespace gpuinspect {
@@ -47,6 +49,8 @@ void on_call(const Api* api, const CUpti_CallbackData& data) {
 void on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
     // A question about a kernel's parameters may be what loads its module.
     const bool is_module = domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_MODULE_LOADED;
+    if (stop::switches && domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        stop::reading::note_own_call(static_cast<const CUpti_CallbackData*>(data)->correlationId);
     if (failed.load(std::memory_order_relaxed) || (calls::OwnCalls::active() && !is_module)) return;
     try {
         if (domain == CUPTI_CB_DOMAIN_RESOURCE) return on_resource(id, *static_cast<const CUpti_ResourceData*>(data));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "core/intern.h"
 #include "core/readable.h"
@@ -15,6 +16,8 @@
 #include "guard.h"
 #include "libc.h"
 #include "stacks/stacks.h"
+#include "stop/debuggers.h"
+#include "stop/stop.h"
 
 namespace gpuinspect::guard {
 namespace {
@@ -52,12 +55,24 @@ void end_step(Thread& thread, ucontext_t* context) {
     release_holds(thread);
 }
 
-void write_access(Record record, const Observation& seen) {
+// The page stays open until the thread's next CUDA call.
+void cancel_step(Thread& thread, ucontext_t* context) {
+    thread.stepping = false;
+    kernel_mask(context) = thread.mask_before_step;
+    context->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
+    if (const uint64_t written = std::exchange(thread.written_address, 0)) {
+        const Lock held;
+        if (Region* region = find_region(written, written + 1)) region->lose_sight();
+    }
+}
+
+void write_access(Record record, const Observation& seen, const ucontext_t* context = nullptr) {
     if (seen.has_baseline) record.flags |= HAS_BASELINE;
     if (seen.baseline_doubtful) record.flags |= DOUBTFUL;
     record.handle = seen.access_id;
     record.value = threads::current().host_function;
     spool::write(record, &seen.bytes, sizeof seen.bytes);
+    if (stop::switches) stop::pass({stop::Moment::HOST_ACCESS, record.stack, record.api, false, false, context});
 }
 
 // False if the address is on no page of ours.
@@ -65,6 +80,7 @@ bool let_through(Thread& thread, uint64_t address, bool writes, ucontext_t* cont
     Record record = threads::record(Op::HOST_ACCESS);
     Observation seen{};
     const uint64_t instruction = context->uc_mcontext.gregs[REG_RIP];
+    const bool stays_open = thread.formatting_depth || (stop::switches && stop::debuggers::is_under_gdb());
     {
         const Lock held;
         Region* region = find_region(address, address + 1);
@@ -95,12 +111,12 @@ bool let_through(Thread& thread, uint64_t address, bool writes, ucontext_t* cont
             hold = region->hold(region->pages.begin(), region->pages.end(), true);
             region->lose_sight();
         } else {
-            hold = region->hold(address, thread.formatting_depth ? call_hold_end : address + 1, writes);
-            if (writes && thread.formatting_depth) region->lose_sight();
+            hold = region->hold(address, stays_open ? call_hold_end : address + 1, writes);
+            if (writes && stays_open) region->lose_sight();
         }
         if (writes || !libc::may_load_early(instruction, address) || region->gpu_may_write(address | (PAGE - 1)))
             region->observe(address, address + 1, writes, thread.id, seen);
-        if (!thread.host_function && !thread.formatting_depth) {
+        if (!thread.host_function && !stays_open) {
             if (writes && !thread.written_address) {
                 thread.written_address = address;
                 region->read(address, thread.bytes_before_store, EVIDENCE_BYTES);
@@ -114,7 +130,8 @@ bool let_through(Thread& thread, uint64_t address, bool writes, ucontext_t* cont
     record.flags = writes ? WRITE : 0;
     record.address = address;
     record.stack = stacks::capture_uncached(context);
-    write_access(record, seen);
+    write_access(record, seen, context);
+    if (stop::switches && thread.stepping && stop::debuggers::is_under_gdb()) cancel_step(thread, context);
     return true;
 }
 
@@ -136,6 +153,8 @@ void write_segfault(Thread& thread, uint64_t address, bool writes, bool fatal, c
         handles::check_crash(context, record);
     }
     spool::write(record);
+    if (stop::switches && fatal && !(context->uc_mcontext.gregs[REG_ERR] & FETCH_FAULT))
+        stop::pass({stop::Moment::CRASH, 0, 0, false, false, context});
 }
 
 bool on_segv(siginfo_t* info, ucontext_t* context, bool fatal) {

@@ -6,6 +6,7 @@
 #include "cuda/decode/graphs.h"
 #include "cuda/driver.h"
 #include "deep/deep.h"
+#include "stop/stop.h"
 
 namespace gpuinspect::blocks {
 namespace {
@@ -34,6 +35,9 @@ Record record(Op op, uint32_t pool, uint64_t address, uint64_t size, uint64_t co
 }
 
 void write(Record record) {
+    if (stop::switches && (record.op == Op::BLOCK_ALLOCATE || record.op == Op::BLOCK_FREE))
+        stop::pass({record.op == Op::BLOCK_FREE ? stop::Moment::BLOCK_FREE : stop::Moment::BLOCK_ALLOCATE, record.stack,
+                    record.api});
     if (record.op == Op::BLOCK_ALLOCATE && is_capturing(record.stream)) record.flags |= NODE;
     if (record.op == Op::BLOCK_FREE && running_collection) {
         record.flags |= COLLECTED;

@@ -45,6 +45,7 @@ std::atomic<uintptr_t> last_handle{0x1000};
 pid_t initialized_in;
 thread_local CUcontext current;
 thread_local uint32_t correlation;
+thread_local CUstream side_stream;
 
 template <typename Handle>
 CUresult create(Handle* out) {
@@ -280,6 +281,12 @@ CALL(cuMemGetAddressRange_v2, (CUdeviceptr* base, size_t* size, CUdeviceptr at),
      *base = block->base; *size = block->size; return CUDA_SUCCESS)
 CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr from, size_t size), (to, from, size), return copy(to, from, size, true))
 CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream), (to, from, size, stream), return copy(to, from, size, false))
+// A copy on a stream of its own, which leaves the one queue alone.
+CALL(cuMemcpyDtoHAsync_v2, (void* to, CUdeviceptr from, size_t size, CUstream stream), (to, from, size, stream),
+     const auto block = block_at(from); if (!block || from + size > block->base + block->size) return CUDA_ERROR_INVALID_VALUE;
+     gpu::read(from, to, size); side_stream = stream;
+     if (stand_in_tracer.work_done) stand_in_tracer.work_done(CUPTI_ACTIVITY_KIND_MEMCPY, correlation, stand_in_clock(), stand_in_clock());
+     return CUDA_SUCCESS)
 CALL(cuMemcpyPeer, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size),
      (to, to_context, from, from_context, size), return copy(to, from, size, false))
 CALL(cuMemcpyPeerAsync, (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size, CUstream stream),
@@ -290,7 +297,7 @@ CALL(cuMemsetD8_v2, (CUdeviceptr to, unsigned char value, size_t size), (to, val
 
 CALL(cuStreamCreate, (CUstream* out, unsigned flags), (out, flags), return create(out))
 CALL(cuStreamDestroy_v2, (CUstream stream), (stream), return CUDA_SUCCESS)
-CALL(cuStreamSynchronize, (CUstream stream), (stream), return wait())
+CALL(cuStreamSynchronize, (CUstream stream), (stream), return stream && stream == side_stream ? CUDA_SUCCESS : wait())
 CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags), return CUDA_SUCCESS)
 CALL(cuEventCreate, (CUevent* out, unsigned flags), (out, flags), return create(out))
 CALL(cuEventRecord, (CUevent event, CUstream stream), (event, stream),
