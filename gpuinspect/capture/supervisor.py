@@ -153,6 +153,8 @@ class _Supervisor:
             if self._collector.failure:
                 self._collector.discard_spools()
                 self._warn_once("the program runs on unrecorded")
+        while self._prompt and self._prompt.is_debugging:  # gdb still has the terminal
+            self._attend()
         gap = _describe_survivors(self._await_family())
         ending = self._ending(self._program.status)
         self._output.finish()

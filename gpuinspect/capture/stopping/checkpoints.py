@@ -29,6 +29,7 @@ from gpuinspect.trace.findings import Finding
 
 _BREAKS, _HAS_STOP_POINT, _WANTED_PID = 0, 4, 8  # the offsets in `Switches`, of recorder/stop/stop.h
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.05, 5.0
+_RECORDERS_THREAD = "gpuinspect"
 _MOMENTS = {
     Moment.BEFORE_CALL: "before {call}",
     Moment.AFTER_CALL: "after {call}",
@@ -150,8 +151,9 @@ class Checkpoints:
         ids = {tid: process.stack_id(stack, in_runtime and tid == stacks[0][0]) for tid, stack in stacks}
         self._pipeline.flush()
         threads = tuple(
-            ThreadStack(tid, self._thread_name(process, tid), tuple(self._catalog.frames(stack)), stack)
+            ThreadStack(tid, name, tuple(self._catalog.frames(stack)), stack)
             for tid, stack in ids.items()
+            if (name := self._thread_name(process, tid)) != _RECORDERS_THREAD or stack or tid == stacks[0][0]
         )
         where = _MOMENTS[held.moment].format(call=call or "a CUDA call")
         if (location := threads[0].location) and held.moment != Moment.EXIT:
