@@ -59,7 +59,7 @@ class StopSteps:
         self.click(findings.viewport(), findings.visualItemRect(reads[0]).center())
         self.click(details.stop_here)
 
-    def wait_for_stop(self, mark):
+    def wait_for_stop(self, mark=""):
         """On a line that has this text."""
         window = self.window
         self.wait(window.stop_bar.resume.isVisible, "the stop")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from PySide6.QtCore import QSettings, Qt
+from stop_steps import StopSteps, screenshot
 
 from gpuinspect.capture.toolkit.readiness import recording_obstacle
 from gpuinspect.samples import find_sample
@@ -23,6 +24,7 @@ from gpuinspect_ui.style.theme import theme
 OBSTACLE = recording_obstacle()
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
 PIPELINE = find_sample("pipeline").source
+PROGRAMS = Path(__file__).parent / "programs"
 KINDS = ("device", "pinned", "mapped")
 PATIENCE = 90_000
 
@@ -60,9 +62,7 @@ def watch(window, qtbot, command, name):
         return workspace.findings.list.findItems("unsynchronized-host-read", Qt.MatchFlag.MatchStartsWith)
 
     qtbot.waitUntil(lambda: bool(early_reads()) or not window.document.running, timeout=PATIENCE)
-    if folder := os.environ.get("GPUINSPECT_SCREENSHOTS"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        window.grab().save(str(Path(folder, f"{name}.png")))
+    screenshot(window, name)
     assert early_reads() and window.badge.text() == "LIVE", workspace.output.text.toPlainText()
     assert "done" not in workspace.output.text.toPlainText()
     assert workspace.allocations.model.rowCount() >= 3
@@ -120,3 +120,32 @@ def test_pipeline_is_shown_live_with_the_bytes_that_it_allocates(window, qtbot, 
 def test_a_cupy_script_is_shown_live(window, qtbot):
     watch(window, qtbot, [sys.executable, str(find_sample("cupy_early_read").source)], "cupy_early_read")
     assert window.workspace.source.place.text().startswith("cupy_early_read.py:")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_second_run_stops_on_the_guilty_line_and_shows_the_buffer(window, qtbot, tmp_path):
+    name = "mapped_read_before_sync"
+    source, program = find_sample(name).source, tmp_path / name
+    subprocess.run(["nvcc", "-arch=native", "-g", "-lineinfo", source, "-o", program], check=True)
+    steps = StopSteps(window, qtbot, name, PATIENCE / 1000)
+    steps.record(program, "bug")
+    steps.run_again_and_stop_here()
+    steps.wait_for_stop("int seen = *on_host;")
+    assert "answer" not in window.document.snapshot.recording.output
+    viewer = steps.look_inside("int32")
+    assert "4 B, mapped" in viewer.buffer_choice.currentText()
+    steps.read_until(viewer, "42")
+    viewer.close()
+    assert "answer" in steps.continue_to_the_end()
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_a_second_run_stops_a_pytorch_early_read_in_pdb(window, qtbot):
+    name = "torch_to_cpu_read_early"
+    steps = StopSteps(window, qtbot, name, PATIENCE / 1000)
+    steps.record(sys.executable, PROGRAMS / f"{name}.py", "bug")
+    steps.run_again_and_stop_here()
+    steps.wait_for_stop("seen = on_cpu[0].item()")
+    steps.attach("pdb")
+    steps.ask_debugger("p bug, scores.shape", "(True, torch.Size([1024]))")
+    assert "first score" in steps.continue_to_the_end()

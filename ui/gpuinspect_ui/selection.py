@@ -95,6 +95,8 @@ class Selection(QObject):
     cleared = Signal()
     deep_run_requested = Signal()
     suppress_requested = Signal(Finding)
+    rerun_requested = Signal(Finding)  # to stop at it
+    contents_requested = Signal(object)  # a buffer's id, or 0 for the selected one
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)

@@ -67,6 +67,7 @@ class Story:
     step_headings: dict[int, str] = field(default_factory=dict)  # each starts a new count, at the step with that index
     later_sections: list[Section] = field(default_factory=list)
     footnote: str = ""
+    shows_every_stack: bool = False  # each under its step's label, in place of the steps
 
 
 def buffer_story(recording: Recording, buffers: Buffers, life: Life) -> Story:

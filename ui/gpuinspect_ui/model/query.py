@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuinspect_ui.model.owners import EVERYONE, Owner
 from gpuinspect_ui.model.table import TableQuery
+
+if TYPE_CHECKING:
+    from gpuinspect.capture.stopping.messages import Stop
 
 _UNARRANGED = TableQuery()
 
 
 class Subject(NamedTuple):
     # "buffer", "work", "call", "event", "range", "line", "context", "holder", "step" or "time"; or the query's
-    # "owner" or "stretch". A call is a span of the timeline, an event any call or host access in the recorded table,
-    # and a time a row of the Time pane. A "graph" is the event of a replay, with every node and buffer listed.
+    # "owner", "stretch" or "stop". A call is a span of the timeline, an event any call or host access in the recorded
+    # table, and a time a row of the Time pane. A "graph" is the event of a replay, with every node and buffer listed.
     kind: str
     id: int = 0  # of a call, event, range or step, its row; of a line, one of its stacks; of a holder, its node
 
@@ -40,6 +43,7 @@ class Query:
     stretch: tuple[int, int] | None = None  # what was measured
     subject: Subject | None = None  # what the details are about, if not a finding
     buffer: int = 0  # marked in every pane
+    stop: Stop | None = None  # while the program is stopped at a finding
     stacking: str = "kind"
     allocations: TableQuery = _UNARRANGED
     segments: bool = False  # list what the driver handed out, instead of the pools' blocks

@@ -44,6 +44,7 @@ from gpuinspect_ui.model.parts import Parts
 from gpuinspect_ui.model.query import Query, Subject
 from gpuinspect_ui.model.scenes import busy_stretch, event_arrows
 from gpuinspect_ui.model.steps import chosen_stretch, list_steps, step_story
+from gpuinspect_ui.model.stop_story import stop_story
 from gpuinspect_ui.model.table import Table
 from gpuinspect_ui.model.time_use import TimeTree, time_tree
 from gpuinspect_ui.model.timeline import build_timeline, calls_of, stream_layers
@@ -145,7 +146,7 @@ def take_snapshot(
                 return times.story(subject)
         return _tell(recording, query, buffers, timeline, snapshot.owners, life)
 
-    told = query.subject, query.buffer, query.other_step, query.in_steps
+    told = query.subject, query.buffer, query.other_step, query.in_steps, query.stop
     story = paced("story", tell, *told, *held, bool(holders), bool(steps))
     matches, events = search_and_list(recording, query, parts)
     fullest = memory.peak_time if ran_out is None or query.at_peak else ran_out
@@ -289,6 +290,8 @@ def _tell(
             return details.line_story(recording, buffers, query.owner, stack, query.moment)
         case Subject("stretch") if query.stretch:
             return details.stretch_story(recording, buffers, query.owner, query.stretch)
+        case Subject("stop") if query.stop:
+            return stop_story(query.stop)
         case Subject("context", context):
             return next((context_story(recording, row) for row in owners if row.owner.context == context), None)
         case Subject("owner") if query.owner != EVERYONE:

@@ -19,13 +19,16 @@ class AllocationsPane(TablePane):
         hint = "List reserved memory: what the driver handed out, instead of the blocks that pools cut from it"
         self.segments = button("Segments", hint, self._list_segments, checkable=True)
         self.stretch = Chip("Only what was allocated in the measured stretch and not freed. Show all", self._list_all)
-        self.lay_out("", [self.filter, self.stretch, self.summary, None, self.segments, self.group], self.view)
+        self.look = button("Look inside", "Show what the selected buffer holds", self._look_inside)
+        tools = self.look, self.segments, self.group
+        self.lay_out("", [self.filter, self.stretch, self.summary, None, *tools], self.view)
 
     def refresh(self) -> None:
         super().refresh()
         table = self.snapshot.allocations
         self.segments.setVisible(self.snapshot.buffers.has_pools)
         query = self.snapshot.query
+        self.look.setVisible(bool(query.stop))
         fate = "never freed" if query.moment is None and not self.snapshot.recording.live else "still live"
         self.stretch.show_text(f"Measured, {fate}" if query.stretch else "")
         count = f"{table.total:,}" if table.count == table.total else f"{table.count:,} of {table.total:,}"
@@ -42,6 +45,9 @@ class AllocationsPane(TablePane):
 
     def _list_segments(self) -> None:
         self.selection.ask(segments=self.segments.isChecked())
+
+    def _look_inside(self) -> None:
+        self.selection.contents_requested.emit(0)
 
     def _list_all(self) -> None:
         self.selection.measure(None)

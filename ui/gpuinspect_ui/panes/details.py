@@ -25,7 +25,7 @@ from gpuinspect_ui.panes.finding_commands import FindingCommands
 from gpuinspect_ui.panes.pane import Pane
 from gpuinspect_ui.selection import Selection
 from gpuinspect_ui.style.theme import code_font, theme
-from gpuinspect_ui.style.widgets import ElidedLabel, Sheet, coloured, escape
+from gpuinspect_ui.style.widgets import ElidedLabel, Sheet, button, coloured, escape
 
 _LONG_FUNCTION, _MOST_LINES, _INDENT = 40, 200, 10
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)")
@@ -90,12 +90,15 @@ class DetailsPane(Pane):
         self.sheet, self.topic, self.commands = Sheet(), ElidedLabel("muted"), FindingCommands(self, selection)
         self.sheet.setAccessibleName("Details")
         self.sheet.anchorClicked.connect(self._follow_link)
-        self.copy, self.suppress = QToolButton(), QToolButton()
-        for tool, action in ((self.copy, self.commands.copy), (self.suppress, self.commands.suppress)):
+        self.stop_here, self.copy, self.suppress = tools = QToolButton(), QToolButton(), QToolButton()
+        self.look = button("Look inside", "Show what this buffer holds", self._look_inside)
+        for tool, action in zip(
+            tools, (self.commands.stop_here, self.commands.copy, self.commands.suppress), strict=True
+        ):
             tool.setDefaultAction(action)
             tool.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self._about: object = None
-        self.lay_out("Details", [self.topic, None, self.copy, self.suppress], self.sheet)
+        self.lay_out("Details", [self.topic, None, self.look, *tools], self.sheet)
         selection.finding_changed.connect(self.refresh)
 
     def refresh(self) -> None:
@@ -103,12 +106,20 @@ class DetailsPane(Pane):
         self.commands.offer(self.snapshot, finding)
         self.copy.setVisible(bool(finding))
         self.suppress.setVisible(self.commands.suppress.isEnabled())
+        is_stopped, subject = bool(self.selection.query.stop), self.selection.query.subject
+        can_rerun = self.commands.stop_here.isEnabled() and not self.snapshot.recording.manifest.source
+        self.stop_here.setVisible(can_rerun and not is_stopped)
+        self.look.setVisible(is_stopped and bool(finding.buffer if finding else subject and subject.kind == "buffer"))
         times = f", {finding.count:,} times" if finding and finding.count > 1 else ""
         self.topic.show_text(finding.severity + times if finding else story.topic)
         self.sheet.show_html(self._explain(finding) if finding else self._tell(story))
         if (about := finding.id if finding else self.snapshot.query.subject) != self._about:
             self._about = about
             self.sheet.verticalScrollBar().setValue(0)
+
+    def _look_inside(self) -> None:
+        finding = self.selection.told_finding(self.snapshot)
+        self.selection.contents_requested.emit(finding.buffer if finding else self.selection.buffer)
 
     def _follow_link(self, link: QUrl) -> None:
         match link.toString().split("/"):
@@ -122,6 +133,8 @@ class DetailsPane(Pane):
                 self.selection.select_step(int(number), int(frame))
             case ["deep"]:
                 self.commands.verify.trigger()
+            case ["rerun"]:
+                self.commands.stop_here.trigger()
             case [kind, key]:
                 self.selection.pick(Subject(kind, int(key)))
 
@@ -144,12 +157,17 @@ class DetailsPane(Pane):
             return markup + paragraphs + (_verbatim(finding.cause) or self._chosen_stack())
         markup += cause
         links = [_link("deep", self.commands.verify.text())] * self.commands.verify.isEnabled()
+        if self.commands.stop_here.isEnabled() and not self.snapshot.recording.manifest.source:
+            links.append(_link("rerun", self.commands.stop_here.text()))
         if self.snapshot.buffers.find(finding.buffer):
             links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))
         markup += f'<p style="margin:6px 0 0 0">{" · ".join(links)}</p>' * bool(links)
         return markup + self._chosen_stack()
 
     def _tell(self, story: Story) -> str:
+        if story.shows_every_stack:
+            stacks = (self._stack(step, place.stack, place.label) for step, place in enumerate(story.steps))
+            return _title(story.title) + "".join(stacks) + _note(story.footnote)
         muted = theme.colours.muted
         width = max(map(self.sheet.fontMetrics().horizontalAdvance, story.facts), default=0) + 12
         facts = [
@@ -209,7 +227,7 @@ class DetailsPane(Pane):
         chosen = min(self.selection.step, len(steps) - 1)
         return self._stack(chosen, steps[chosen].stack) if steps else ""
 
-    def _stack(self, step: int, stack: int) -> str:
+    def _stack(self, step: int, stack: int, title: str = "") -> str:
         colours, catalog = theme.colours, self.snapshot.recording.catalog
         frames, rows = catalog.frames(stack), []
         chosen = self.selection.chosen_frame(self.snapshot)
@@ -238,4 +256,4 @@ class DetailsPane(Pane):
         heading = f"Stack of step {step + 1}" if several else "Stack"
         if not self.selection.told_finding(self.snapshot) and self.snapshot.story.step_headings:
             heading = "Stack of the selected row"  # whose number is not its index
-        return _heading(heading) + _table(rows, 1) if rows else ""
+        return _heading(title or heading) + _table(rows, 1) if rows else ""

@@ -38,7 +38,8 @@ class FindingCommands(QObject):
         self.open = self._action("Open in editor", "Open", self._open)
         self.suppress = self._action("Suppress this finding", "Suppress", self._suppress)
         self.verify = self._action("Verify with a deep run", "Verify", self._verify)
-        self.all = [self.copy, self.open, self.suppress, self.verify]
+        self.stop_here = self._action("Run again and stop here", "Stop here", self._stop_here)
+        self.all = [self.copy, self.open, self.suppress, self.verify, self.stop_here]
 
     def offer(self, snapshot: Snapshot, finding: Finding | None) -> None:
         recording = snapshot.recording
@@ -49,6 +50,7 @@ class FindingCommands(QObject):
         self.copy.setEnabled(bool(finding))
         self.open.setEnabled(bool(location and location.line))
         self.suppress.setEnabled(bool(finding and finding.severity in SEVERITIES))
+        self.stop_here.setEnabled(bool(finding and any(place.stack for place in finding.places)))
         # A deep run settles what a kernel did, and has nothing to add to a warning without one.
         doubtful = finding and finding.severity == "warning" and any(place.work for place in finding.places)
         is_about_intent = finding and finding.rule == "launch-escapes-capture"  # which no run can tell
@@ -74,6 +76,10 @@ class FindingCommands(QObject):
     def _suppress(self) -> None:
         if self._chosen:
             self._selection.suppress_requested.emit(self._chosen[1])
+
+    def _stop_here(self) -> None:
+        if self._chosen:
+            self._selection.rerun_requested.emit(self._chosen[1])
 
     def _verify(self) -> None:
         self._selection.deep_run_requested.emit()

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QMainWindow, QMenu, QMenuBar, QToolBar, QToolButto
 from gpuinspect_ui.shell.commands.files import FileCommands
 from gpuinspect_ui.shell.commands.runs import RunCommands
 from gpuinspect_ui.shell.commands.saving import Saving
+from gpuinspect_ui.shell.commands.stopping import StopCommands
 from gpuinspect_ui.shell.commands.suppressing import Suppressing
 from gpuinspect_ui.shell.commands.view import ViewCommands
 from gpuinspect_ui.shell.protocol import Shell
@@ -44,6 +45,7 @@ class MenuCommands(NamedTuple):
     runs: RunCommands
     view: ViewCommands
     suppressing: Suppressing
+    stops: StopCommands
 
 
 class Menus(QObject):
@@ -71,12 +73,18 @@ class Menus(QObject):
         is_run, is_paused = bool(document and document.live_run), bool(document and document.paused)
         is_replaying = is_active and not is_run
         command = snapshot and not snapshot.recording.manifest.source and snapshot.recording.manifest.command
+        stop, debugger = (document.stopped_at, document.debugger) if document else (None, None)
         self.pause.setVisible(not is_paused)
         self.resume.setVisible(is_paused)
         self.stop.setVisible(not is_replaying)
         self.skip.setVisible(is_replaying)
         for actions, usable in (
-            ([self.pause], is_active and is_run and snapshot),
+            ([self.pause], is_active and is_run and snapshot and not (stop or debugger)),
+            ([self.proceed], stop or debugger),
+            ([self.threads, self.look_inside], stop),
+            ([self.attach["gdb"]], stop and not debugger),
+            ([self.attach["pdb"]], stop and stop.has_python and not debugger),
+            ([self.run_and_stop], snapshot and snapshot.findings),
             ([self.stop], is_active),
             ([self.restart], is_run),
             ([self.run_again, self.run_deep], is_run or command),
@@ -129,16 +137,26 @@ class Menus(QObject):
         self.quit = _add(menu, "&Quit", "Ctrl+Q", self._window.close)
 
     def _build_run_menu(self, menu: QMenu) -> None:
-        runs = self._commands.runs
+        runs, stops = self._commands.runs, self._commands.stops
         self.run = _add(menu, "&Run…", "Ctrl+R", runs.ask)
         self.run_again = _add(menu, "Run &again in a new tab", "Ctrl+Shift+R", runs.again)
         self.run_deep = _add(menu, "Run again with --&deep", "Ctrl+Shift+D", lambda: runs.again(deep=True))
+        self.run_and_stop = _add(menu, "Run again and stop at the &finding", "Ctrl+Shift+B", runs.again_and_stop)
         menu.addSeparator()
         self.pause = _add(menu, "&Pause", "F6", lambda: runs.pause(True))
         self.resume = _add(menu, "Res&ume", "F6", lambda: runs.pause(False))
         self.stop = _add(menu, "&Stop", "Ctrl+.", runs.stop)
         self.skip = _add(menu, "S&kip to end", "End", runs.stop)
         self.restart = _add(menu, "Res&tart", "F5", runs.restart)
+        menu.addSeparator()
+        self.break_on = self._submenu(menu, "&Break on", stops.list_conditions)
+        self.proceed = _add(menu, "&Continue", "F8", stops.proceed)
+        self.threads = _add(menu, "Show the t&hreads", "Ctrl+T", stops.show_threads)
+        self.look_inside = _add(menu, "&Look inside a buffer…", "Ctrl+I", stops.look_inside)
+        self.attach = {
+            "gdb": _add(menu, "Attach &gdb, for native code", "Ctrl+G", lambda: stops.attach("gdb")),
+            "pdb": _add(menu, "Attach pdb, for P&ython", "Ctrl+Shift+G", lambda: stops.attach("pdb")),
+        }
 
     def _build_view_menu(self, menu: QMenu) -> None:
         view = self._commands.view

@@ -34,6 +34,10 @@ def describe_state(document: Document) -> tuple[str, str]:
         return "REPLAY", "Replay of a recording"
     if recording.live and document.stopping:
         return "STOPPING", "Stopping the program…"
+    if document.stopped_at:
+        return "BREAKPOINT", f"Stopped {document.stopped_at.where}"
+    if recording.live and document.debugger:
+        return "DEBUGGING", f"{document.debugger.name} has the program"
     if recording.live and document.paused:
         return "PAUSED", "Paused. Work that was already queued on the GPU runs on"
     if recording.live:

@@ -9,10 +9,13 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
 
+from gpuinspect.wording import printable
 from gpuinspect_ui.preferences import Preferences
 from gpuinspect_ui.style.widgets import ElidedLabel, column, progress_bar, row
 
 if TYPE_CHECKING:
+    from gpuinspect.capture.stopping.messages import Stop
+    from gpuinspect_ui.model.live_buffers import KnownBuffer
     from gpuinspect_ui.model.snapshot import Snapshot
     from gpuinspect_ui.shell.workspace import Workspace
     from gpuinspect_ui.sources.document import Document
@@ -49,6 +52,8 @@ class RecordingTab(QStackedWidget):
     failed = Signal()  # `problem` says how
     deep_run_requested = Signal()
     suppress_requested = Signal(object)
+    rerun_requested = Signal(object)
+    contents_requested = Signal(object)
 
     def __init__(self, document: Document, preferences: Preferences) -> None:
         super().__init__()
@@ -56,6 +61,8 @@ class RecordingTab(QStackedWidget):
         self.workspace: Workspace | None = None
         self.problem = ""  # until it is dismissed
         self.save_to: Path | None = None  # asked for at the start, and passed on if the program never ran
+        self.suspect: KnownBuffer | None = None  # of the finding that this run is to stop at, in the earlier run
+        self.is_missed_dismissed = False
         self.waiting = WaitingPage()
         self._shown: Snapshot | None = None
         self._phase_timer = QTimer(self, interval=_PHASE_MILLISECONDS)
@@ -65,6 +72,13 @@ class RecordingTab(QStackedWidget):
         self.addWidget(self.waiting)
         document.changed.connect(self._show_change)
         document.failed.connect(self._show_failure)
+
+    @property
+    def missed(self) -> str:
+        """A sentence, if the run has ended without reaching its stop point."""
+        run = self.document.live_run
+        text = printable(run.missed).rstrip(".") if run and not self.is_missed_dismissed else ""
+        return f"{text[:1].upper()}{text[1:]}." if text else ""
 
     def showEvent(self, event: QShowEvent) -> None:
         if self.workspace:
@@ -85,6 +99,15 @@ class RecordingTab(QStackedWidget):
         if self.workspace and (snapshot := self.document.snapshot) and snapshot is not self._shown:
             self._shown = snapshot
             self.workspace.show_snapshot(snapshot)
+        if self.workspace and (stop := self.document.stopped_at) is not self.workspace.selection.query.stop:
+            self.workspace.show_stop(stop, self._buffer_at(stop) if stop else 0)
+
+    def _buffer_at(self, stop: Stop) -> int:
+        from gpuinspect_ui.model.live_buffers import find_again
+
+        if stop.finding:
+            return stop.finding.buffer
+        return find_again(self._shown, stop.process, self.suspect) if self._shown and self.suspect else 0
 
     def _build_workspace(self, snapshot: Snapshot) -> None:
         from gpuinspect_ui.shell.workspace import Workspace
@@ -96,10 +119,13 @@ class RecordingTab(QStackedWidget):
         self._ask()
         workspace.selection.deep_run_requested.connect(self.deep_run_requested)
         workspace.selection.suppress_requested.connect(self.suppress_requested)
+        workspace.selection.rerun_requested.connect(self.rerun_requested)
+        workspace.selection.contents_requested.connect(self.contents_requested)
         workspace.view_changed.connect(self.changed)
         self.setCurrentIndex(self.addWidget(workspace))
         if self.isVisible():
             workspace.focus()
+        self._show_snapshot()
         self.opened.emit()
 
     def _ask(self) -> None:

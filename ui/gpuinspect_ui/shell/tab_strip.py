@@ -25,7 +25,7 @@ def _sign(tab: RecordingTab) -> str:
     if tab.problem:
         return "error"
     if document.running:
-        return "pause" if document.paused else "live" if document.live_run else "run"
+        return "pause" if document.paused or document.stopped_at else "live" if document.live_run else "run"
     return document.snapshot.outcome.tone if document.snapshot else "waiting"
 
 

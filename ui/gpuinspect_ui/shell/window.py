@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QMargins, QRect, QSettings, QSize
+from PySide6.QtCore import QMargins, QRect, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 
@@ -19,19 +19,22 @@ from gpuinspect_ui.preferences import Preferences
 from gpuinspect_ui.shell.commands.files import FileCommands
 from gpuinspect_ui.shell.commands.runs import RunCommands
 from gpuinspect_ui.shell.commands.saving import Saving
+from gpuinspect_ui.shell.commands.stopping import StopCommands
 from gpuinspect_ui.shell.commands.suppressing import Suppressing
 from gpuinspect_ui.shell.commands.view import ViewCommands
+from gpuinspect_ui.shell.console import Console
 from gpuinspect_ui.shell.gui_thread_gc import GarbageCollector
 from gpuinspect_ui.shell.machine import Machine, MachineProbe
 from gpuinspect_ui.shell.menus import MenuCommands, Menus
 from gpuinspect_ui.shell.start_page import StartPage
 from gpuinspect_ui.shell.status import Banner, StatusBar
+from gpuinspect_ui.shell.stop_bar import StopBar
 from gpuinspect_ui.shell.tab import RecordingTab
 from gpuinspect_ui.shell.tab_strip import TabStrip
 from gpuinspect_ui.sources.tasks import Task
 from gpuinspect_ui.style.icons import application_icon
 from gpuinspect_ui.style.theme import theme
-from gpuinspect_ui.style.widgets import column
+from gpuinspect_ui.style.widgets import column, split
 
 # What reads a trace is imported on first use, so that the window appears without it.
 if TYPE_CHECKING:
@@ -65,16 +68,20 @@ class MainWindow(QMainWindow):
         self.start_page, self.strip, self.banner, self.status = StartPage(), TabStrip(), Banner(), StatusBar()
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start_page)
-        centre, layout = QWidget(), column(self.strip, self.banner, self._pages)
-        layout.setStretch(2, 1)
-        centre.setLayout(layout)
-        self.setCentralWidget(centre)
         self.setStatusBar(self.status)
         self.files = FileCommands(self)
         self.saving = Saving(self, self.files)
         self.runs = RunCommands(self, self.saving)
         self.view, self.suppressing = ViewCommands(self), Suppressing(self, suppressions)
-        self.menus = Menus(self, self, MenuCommands(self.files, self.saving, self.runs, self.view, self.suppressing))
+        self.stops = StopCommands(self)
+        commands = MenuCommands(self.files, self.saving, self.runs, self.view, self.suppressing, self.stops)
+        self.menus = Menus(self, self, commands)
+        self.stop_bar, self.console = StopBar(self.menus), Console()
+        body = split(Qt.Orientation.Vertical, (self._pages, 72), (self.console, 28))
+        centre, layout = QWidget(), column(self.strip, self.banner, self.stop_bar, body)
+        layout.setStretchFactor(body, 1)
+        centre.setLayout(layout)
+        self.setCentralWidget(centre)
         self.badge, self.toolbar = self.menus.badge, self.menus.toolbar
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)
@@ -90,6 +97,9 @@ class MainWindow(QMainWindow):
         self.strip.currentChanged.connect(self._show_tab)
         self.strip.tabCloseRequested.connect(lambda index: self.close_tab(self.tabs[index - 1]))
         self.banner.dismiss.clicked.connect(self._dismiss_problem)
+        self.stop_bar.dismiss.clicked.connect(self.stops.dismiss_missed)
+        self.console.dismissed.connect(self.stops.close_debugger)
+        self.console.ended.connect(self.show_state)
         theme.changed.connect(self.show_state)
         self._probe = MachineProbe(self)
         self._probe.finished.connect(self._show_machine)
@@ -153,6 +163,8 @@ class MainWindow(QMainWindow):
         self.strip.describe(self.tabs)
         self.menus.show_state()
         self.status.show_state(document)
+        self.stop_bar.show_state(self.tab)
+        self.console.show_session(document.live_run.debugger if document and document.live_run else None)
 
     def shut_down(self) -> None:
         """Closes without asking, and returns once every program has ended and every temporary file is gone."""
@@ -204,6 +216,8 @@ class MainWindow(QMainWindow):
         tab.failed.connect(lambda: self._show_failure(tab))
         tab.deep_run_requested.connect(self.menus.run_deep.trigger)
         tab.suppress_requested.connect(self.suppressing.suppress)
+        tab.rerun_requested.connect(self.runs.again_and_stop)
+        tab.contents_requested.connect(self.stops.look_inside)
         tab.waiting.cancel.clicked.connect(lambda: self._remove_tab(tab))
         tab.waiting.again.clicked.connect(self.menus.restart.trigger)
         tab.waiting.change.clicked.connect(self.runs.change)

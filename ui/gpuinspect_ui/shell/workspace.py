@@ -8,7 +8,10 @@ from PySide6.QtCore import QByteArray, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
+from gpuinspect.capture.stopping.messages import Stop
+from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.parts import rest_after
+from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.allocations import AllocationsPane
 from gpuinspect_ui.panes.breakdown import BreakdownPane
@@ -152,6 +155,27 @@ class Workspace(DockArea):
             self._rests[name] = now + rest_after(time.thread_time() - began)
         self.label_loose_panes()
         self.selection.catch_up(snapshot)
+
+    def show_stop(self, stop: Stop | None, buffer: int = 0) -> None:
+        """Turns the panes to a stop, with that buffer marked, or back to the running program."""
+        selection = self.selection
+        if stop:
+            selection.cleared.emit()
+            if stop.finding:
+                selection.select_finding(stop.finding.id)
+            selection.ask(stop=stop, buffer=buffer, owner=EVERYONE, moment=None, stretch=None, search="")
+            self.show_threads()
+            selection.time.fit()
+            selection.time.follow(False)  # or the time spent here would push the stop out of view
+        else:
+            subject = selection.query.subject
+            selection.pick(None if subject == Subject("stop") else subject, stop=None)
+            selection.time.fit()
+
+    def show_threads(self) -> None:
+        self.selection.pick(Subject("stop"))
+        self.selection.select_step(0)
+        self.open_pane("details")
 
     def search(self, text: str) -> None:
         """Where the view has the table of events, that comes to the front with the matches."""

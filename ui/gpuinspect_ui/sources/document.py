@@ -25,15 +25,25 @@ from gpuinspect_ui.sources.source import Source
 from gpuinspect_ui.sources.tasks import Task
 
 if TYPE_CHECKING:
+    from gpuinspect.capture.stopping.messages import Stop
     from gpuinspect_ui.model.snapshot import Snapshot
+    from gpuinspect_ui.sources.debugger import DebuggerSession
 
 _POLL_SECONDS, _LIVE_POLL_SECONDS = 0.05, 0.01
 _SLOW_TO_LOAD = 2_000_000  # rows
 _PAINTING_SECONDS = 0.25  # the longest wait for the window
 
 
+def _is_suppressed(stop: Stop, recording: Recording, suppressions: Sequence[Suppression]) -> bool:
+    """The collector does not know the window's suppressions."""
+    finding = stop.finding
+    return bool(
+        finding and any(one.matches(finding, recording.catalog.frames(finding.places[0].stack)) for one in suppressions)
+    )
+
+
 class Document(QObject):
-    changed = Signal()  # `snapshot` or `running`
+    changed = Signal()  # `snapshot`, `running` or `stopped_at`
     failed = Signal(str)
     _prepared = Signal()
 
@@ -50,7 +60,8 @@ class Document(QObject):
         self.suppressions = suppressions
         self._earlier_worker = after._worker if after else None  # a Qt object must not end its life on our thread
         self._query = Query()
-        self._latest: tuple[Snapshot | None, bool] = (None, self.running)
+        self._latest: tuple[Snapshot | None, bool, Stop | None] = (None, self.running, None)
+        self._stop: Stop | None = None  # that the snapshot has caught up with
         self._closing = False
         self._wake, self._painted = threading.Event(), threading.Event()
         self._painted.set()
@@ -74,6 +85,17 @@ class Document(QObject):
     def paused(self) -> bool:
         return bool(self.running and self.live_run and self.live_run.paused)
 
+    @property
+    def stopped_at(self) -> Stop | None:
+        """While the program is stopped at a finding or a stop point. The snapshot then has all that came before."""
+        return self._stop if self.live_run and self._stop is self.live_run.stopped_at else None
+
+    @property
+    def debugger(self) -> DebuggerSession | None:
+        """While one is attached."""
+        session = self.live_run.debugger if self.live_run else None
+        return session if session and session.running else None
+
     def start(self) -> None:
         self._worker.start()
 
@@ -88,6 +110,11 @@ class Document(QObject):
     def pause(self, paused: bool) -> None:
         if self.live_run and not self.stopping:
             self.live_run.paused = paused
+            self._wake.set()
+
+    def proceed(self) -> None:
+        if self.live_run:
+            self.live_run.proceed()
             self._wake.set()
 
     def stop(self) -> None:
@@ -127,8 +154,8 @@ class Document(QObject):
     def _adopt(self) -> None:
         """Takes only the newest result, so a slow window skips snapshots instead of queueing them."""
         latest = self._latest
-        if not self._closing and latest != (self.snapshot, self.running):
-            self.snapshot, self.running = latest
+        if not self._closing and latest != (self.snapshot, self.running, self._stop):
+            self.snapshot, self.running, self._stop = latest
             self.changed.emit()
         QTimer.singleShot(0, self, self._painted.set)  # behind the painting that this has asked for
 
@@ -160,12 +187,16 @@ class Document(QObject):
         trouble = ""
         while True:
             began, closing, query, suppressions = time.monotonic(), self._closing, self._query, self.suppressions
+            stop = self.live_run.stopped_at if self.live_run else None  # first, so that the poll reads up to it
             recording = self.source.poll() or recording
+            if stop and recording and _is_suppressed(stop, recording, suppressions):
+                self.proceed()
+                stop = None
             if recording and not closing:
                 if (recording, query, suppressions) != tried:
                     tried = recording, query, suppressions
                     snapshot = self._next_snapshot(recording, query, suppressions, snapshot)
-                self._publish(snapshot, self.source.running)
+                self._publish(snapshot, self.source.running, stop)
             if self.source.trouble != trouble:
                 self.failed.emit(trouble := self.source.trouble)
                 if closing:  # there is no tab left to say so
@@ -202,8 +233,8 @@ class Document(QObject):
     def _report(self, error: Exception) -> None:
         self.failed.emit(f"cannot show {self.source.title}: {type(error).__name__}: {error}")
 
-    def _publish(self, snapshot: Snapshot | None, running: bool) -> None:
-        if (snapshot, running) != self._latest:
-            self._latest = (snapshot, running)
+    def _publish(self, snapshot: Snapshot | None, running: bool, stop: Stop | None = None) -> None:
+        if (snapshot, running, stop) != self._latest:
+            self._latest = (snapshot, running, stop)
             self._painted.clear()
             self._prepared.emit()

@@ -9,15 +9,19 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from gpuinspect.capture.launch.request import RunRequest, collector_command
+from gpuinspect.capture.stopping.control import StopControl
+from gpuinspect.capture.stopping.messages import Debugger, Stop
 from gpuinspect.errors import GpuInspectError, TraceError
 from gpuinspect.trace.file.reader import TraceReader
 from gpuinspect.trace.recording import Recording
+from gpuinspect_ui.model.stop_options import BREAK_ON, check_can_stop, with_values
 from gpuinspect_ui.sources.child import last_words
+from gpuinspect_ui.sources.debugger import DebuggerSession
 from gpuinspect_ui.sources.source import Source, private_folder
 
 _PATIENCE_SECONDS = 30.0  # for a collector that was asked to stop and writes nothing more
@@ -44,9 +48,51 @@ class LiveRun(Source):
         self._stopping = self._told_paused = False
         self._asked_to_stop, self._heard_at = False, 0.0
         self._began_at = self._shown_at = 0
+        self._control: StopControl | None = None
+        self.debugger: DebuggerSession | None = None  # the latest, until its console is closed
+
+    @property
+    def stopped_at(self) -> Stop | None:
+        return self._control.stop if self._control and not self._stopping else None
+
+    @property
+    def missed(self) -> str:
+        """Says so if the run has ended without reaching its stop point."""
+        return self._control.missed if self._control and not self._stopping else ""
+
+    def break_on(self, conditions: Sequence[str]) -> None:
+        """This and the four methods after it are for the GUI thread."""
+        self.request = with_values(self.request, BREAK_ON, conditions)
+        if self._control:
+            self._control.break_on(conditions)
+
+    def proceed(self) -> None:
+        self.forget_debugger()
+        if self._control:
+            self._control.resume()
+
+    def attach(self, debugger: Debugger) -> None:
+        if (control := self._control) and not (self.debugger and self.debugger.running):
+            self.debugger = DebuggerSession(debugger, lambda: control.debugger_command(debugger), self.request.folder)
+
+    def forget_debugger(self) -> None:
+        if self.debugger:
+            self.debugger.leave()
+        self.debugger = None
+
+    def reader_at(self, stop: Stop) -> Callable[[int, int], bytes]:
+        """It takes an address and a size, and blocks. At a later stop the address may be another buffer's."""
+
+        def read(address: int, size: int) -> bytes:
+            if not self._control or self.stopped_at is not stop:
+                raise GpuInspectError("the program is no longer stopped")
+            return self._control.read(address, size)
+
+        return read
 
     def open(self) -> None:
         self.request.check()
+        check_can_stop(self.request)
         scratch = private_folder(self._resources)
         self.path, self._log = scratch / "run.gputrace", scratch / "log"
         self._start()
@@ -80,6 +126,7 @@ class LiveRun(Source):
 
     def stop(self) -> None:
         self._stopping, self.paused = True, False
+        self.forget_debugger()
 
     def close(self) -> None:
         if self._reader:
@@ -89,7 +136,11 @@ class LiveRun(Source):
 
     def _start(self) -> None:
         variables = dict(entry.split("=", 1) for entry in self.request.environment)
-        command = collector_command(self.path, self.request.launch_words)
+        try:
+            self._control = self._resources.enter_context(contextlib.closing(StopControl(self.path.parent)))
+        except OSError as error:
+            raise GpuInspectError(f"cannot make a socket in {self.path.parent}: {error.strerror}") from None
+        command = collector_command(self.path, [*self._control.options, *self.request.launch_words])
         try:
             self._spawn(command, variables, subprocess.DEVNULL, self.request.folder or None)
         except OSError as error:

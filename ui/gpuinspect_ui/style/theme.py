@@ -173,6 +173,7 @@ QToolTip {{ background: {window}; color: {text}; border: 1px solid {border}; pad
 #problem {{ color: {error}; }}
 #sheet, #sheet > QWidget {{ background: {base}; }}
 #banner {{ background: {error_tint}; border-bottom: 1px solid {error}; }}
+#stopped {{ background: {warning_tint}; border-bottom: 1px solid {warning}; }}
 #card {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; }}
 QPushButton#card:hover, QPushButton#card:focus {{ background: {selected}; border-color: {accent}; }}
 #large, #primary {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; padding: 9px 18px; }}

@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QFormLayout,
     QLineEdit,
+    QMenu,
     QPlainTextEdit,
     QPushButton,
     QWidget,
@@ -26,6 +27,7 @@ from gpuinspect.capture.launch.targets import is_function
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS
 from gpuinspect.errors import GpuInspectError
 from gpuinspect.wording import printable
+from gpuinspect_ui.dialogs.break_menu import list_conditions
 from gpuinspect_ui.dialogs.launch.form import LaunchForm
 from gpuinspect_ui.style.theme import code_font
 from gpuinspect_ui.style.widgets import column, label, row
@@ -78,6 +80,14 @@ class LaunchDialog(QDialog):
         self.deep_kernels = _line("All kernels, or those that match this regex", "Kernels to check")
         self.deep_first = _line("all", "Launches to check", 6)
         self.deep_first.setToolTip("With a number, a loop runs near full speed after its first steps")
+        self.breaks = QCheckBox("On a finding")
+        self.breaks.setToolTip("Holds the program there, to look into its buffers or attach a debugger")
+        self.break_on = _line("Any error, or these rules", "Findings to stop at")
+        self.rules, self.rule_menu = QPushButton("Rules", autoDefault=False), QMenu(self)
+        self.rules.setMenu(self.rule_menu)
+        self.rule_menu.aboutToShow.connect(self._list_rules)
+        self.stop_at = _line("FILE:LINE", "Line to stop at", 24)
+        self.stop_at.setToolTip("Holds the program before a CUDA call or a watched host access on that line")
         self.timeout = _line("never", "Timeout in seconds", 10)
         self.max_events = _line(str(DEFAULT_MAX_EVENTS), "Most events", 14)
         self.equivalent = _lines("", "Equivalent command", 3)
@@ -140,6 +150,7 @@ class LaunchDialog(QDialog):
                 "Checks": column(
                     self.host_guard, row(self.deep, self.deep_kernels), first_row, self.native, self.no_pools, spacing=4
                 ),
+                "Break": row(self.breaks, self.break_on, self.rules, label("  At a line"), self.stop_at),
                 "Stop after": row(*limits),
             },
             "The same from a terminal": {"": row(self.equivalent, column(self.copy, None))},
@@ -174,11 +185,20 @@ class LaunchDialog(QDialog):
             (self.threads, is_function(form.target)),
             (self.deep_kernels, form.deep),
             (self.deep_first, form.deep),
+            (self.break_on, form.breaks),
             (self.remote_gpuinspect, is_remote),
             (self.browse_program, not is_remote),
             (self.browse_folder, not is_remote),
         ):
             widget.setEnabled(bool(usable))
+
+    def _list_rules(self) -> None:
+        def choose(conditions: list[str]) -> None:
+            self.break_on.setText(", ".join(conditions))
+            self.breaks.setChecked(bool(conditions))
+
+        self.rule_menu.clear()
+        list_conditions(self.rule_menu, self.form().conditions, choose)
 
     def _pick_program(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Choose a program or script", self.folder.text())[0]:

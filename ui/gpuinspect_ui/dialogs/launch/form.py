@@ -13,6 +13,7 @@ from gpuinspect.capture.launch.request import RunRequest, option
 from gpuinspect.capture.launch.targets import is_function, is_managed_threads
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS, add_launch_options
 from gpuinspect.errors import GpuInspectError
+from gpuinspect_ui.model.stop_options import ANY_ERROR, BREAK_ON, STOP_AT, check_can_stop, values_of
 
 if TYPE_CHECKING:
     from gpuinspect.trace.header import Manifest
@@ -49,6 +50,9 @@ class LaunchForm:
     deep: bool = False
     deep_kernels: str = ""
     deep_first: str = ""
+    breaks: bool = False
+    break_on: str = ""  # rules, between commas or spaces; by default any error
+    stop_at: str = ""
     timeout: str = ""
     max_events: str = ""
     host: str = ""
@@ -92,6 +96,9 @@ class LaunchForm:
             deep=request.is_deep,
             deep_kernels=options.deep_kernels or "",
             deep_first=str(options.deep_first or ""),
+            breaks=bool(values_of(request, BREAK_ON)),
+            break_on=", ".join(values_of(request, BREAK_ON)),
+            stop_at="".join(values_of(request, STOP_AT)[-1:]),
             timeout=f"{options.timeout:g}" if options.timeout else "",
             max_events=str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else "",
             host=request.host,
@@ -109,6 +116,11 @@ class LaunchForm:
     @property
     def takes_python(self) -> bool:
         return is_function(self.target) or self.target.endswith(".py")
+
+    @property
+    def conditions(self) -> list[str]:
+        """Of `--break-on`."""
+        return (self.break_on.replace(",", " ").split() or [ANY_ERROR]) if self.breaks else []
 
     def request(self) -> RunRequest:
         """Raises GpuInspectError for the first thing that is wrong."""
@@ -128,6 +140,8 @@ class LaunchForm:
             *(flag for flag, given in switches.items() if given),
             *option("--deep-kernels", kernels),
             *option("--deep-first", first),
+            *(word for condition in self.conditions for word in option(BREAK_ON, condition)),
+            *option(STOP_AT, self.stop_at.strip()),
             *option("--timeout", self.timeout.strip()),
             *option("--max-events", self.max_events.strip()),
         ]
@@ -141,6 +155,7 @@ class LaunchForm:
             self.remote_gpuinspect.strip() if host else "",
         )
         request.check()
+        check_can_stop(request)
         return request
 
     def _program_words(self) -> list[str]:
