@@ -73,7 +73,8 @@ class StopSteps:
         self.click(self.window.stop_bar.look)
         self.wait(lambda: self.window.findChild(BufferViewer), "the viewer")
         viewer = self.window.findChildren(BufferViewer)[-1]
-        self._qtbot.keyClicks(viewer.type_choice, type_name)
+        for key in (Qt.Key.Key_Home, *[Qt.Key.Key_Down] * viewer.type_choice.findText(type_name)):
+            self._qtbot.keyClick(viewer.type_choice, key)
         assert viewer.type_choice.currentText() == type_name
         self.wait(lambda: cell(viewer) and "first" not in viewer.counts.text(), "the buffer's values")
         screenshot(viewer, f"{self._name}_buffer")
@@ -95,7 +96,7 @@ class StopSteps:
         assert bar.attach.isEnabled() and action.isEnabled(), self._all_text()
         bar.debuggers.popup(bar.attach.mapToGlobal(bar.attach.rect().bottomLeft()))  # a click would block here
         self.click(bar.debuggers, bar.debuggers.actionGeometry(action).center())
-        self.wait(lambda: f"({debugger})" in console.output.toPlainText().lower(), f"the prompt of {debugger}")
+        self.wait(lambda: console.output.toPlainText().lower().endswith(f"({debugger}) "), f"the prompt of {debugger}")
 
     def ask_debugger(self, command, answer):
         console = self.window.console

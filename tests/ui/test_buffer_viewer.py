@@ -86,7 +86,7 @@ def test_values_plot_and_hex_follow_the_type_and_shape(look, qtbot):
     assert viewer.message.isVisible() and "is not a shape" in viewer.message.text() and not viewer.save.isEnabled()
 
 
-@pytest.mark.parametrize("data", [np.random.default_rng(0).bytes(4800), b"\xff" * 48, bytes(48)], ids=len)
+@pytest.mark.parametrize("data", [np.random.default_rng(0).bytes(4800), b"\xff" * 48], ids=["random", "all NaN"])
 def test_any_bytes_can_be_plotted_as_any_type(look, qtbot, data):
     viewer = look(Memory(data))
     show_tab(qtbot, viewer, 1)

@@ -55,18 +55,24 @@ def test_a_second_run_stops_on_the_guilty_line_and_shows_the_buffer(user, steps,
     assert cell(viewer) == "0" and not window.workspace.selection.query.subject
 
 
-def test_pdb_has_the_users_variables(steps):
-    steps.record(sys.executable, SCRIPT)
+def test_pdb_has_the_users_variables(steps, tmp_path):
+    """The read is made without the GIL, as PyTorch's is."""
+    read = "yield ctypes.c_int.from_address(host.value).value"
+    assert read in (text := SCRIPT.read_text())
+    text = text.replace(read, "seen = ctypes.c_int(7); ctypes.memmove(ctypes.byref(seen), host, 4); yield seen.value")
+    (script := tmp_path / SCRIPT.name).write_text(text)
+    steps.record(sys.executable, script)
     steps.run_again_and_stop_here()
     steps.wait_for_stop("@python read")
     assert "early_read.py:39" in steps.window.workspace.details.sheet.toPlainText()  # the main thread waits there
     steps.attach("pdb")
-    steps.ask_debugger("p type(host).__name__", "'c_void_p'")
-    assert steps.continue_to_the_end().strip().isdigit()
+    steps.ask_debugger("p True, seen", "(True, c_int(7))")
+    assert steps.continue_to_the_end().strip() == "0"
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
-def test_the_dialogs_switch_stops_at_an_error_and_gdb_takes_over(user, qtbot, steps, command):
+@pytest.mark.parametrize("ending", ["Continue", "Stop"])
+def test_the_dialogs_switch_stops_at_an_error_and_gdb_takes_over(user, qtbot, steps, command, ending):
     window = user.window
     user.press("Ctrl+R")
     dialog = user.dialog(LaunchDialog)
@@ -82,7 +88,12 @@ def test_the_dialogs_switch_stops_at_an_error_and_gdb_takes_over(user, qtbot, st
     steps.wait(lambda: window.stop_bar.headline.text() == "gdb has the program", "the bar to say so")
     qtbot.keyClick(window.console.line, Qt.Key.Key_Up)
     assert window.console.line.text() == "bt"
-    assert "waiting" in steps.continue_to_the_end()
+    if ending == "Continue":
+        assert "waiting" in steps.continue_to_the_end()
+    else:
+        user.click(window.stop_bar.stop)
+        steps.wait_for_end()
+        assert window.badge.text() == "STOPPED" and not window.document.snapshot.recording.output
 
 
 def test_the_switch_works_during_a_run_and_a_stopped_program_can_be_ended(user, steps, command, tmp_path):
@@ -99,6 +110,7 @@ def test_the_switch_works_during_a_run_and_a_stopped_program_can_be_ended(user, 
     user.click(window.stop_bar.stop)
     steps.wait_for_end()
     assert not window.stop_bar.isVisible() and not any(process.is_running() for process in processes)
+    assert "waiting" not in window.document.snapshot.recording.output
 
 
 @pytest.mark.parametrize("suppressions", [[Suppression(RULE)]])

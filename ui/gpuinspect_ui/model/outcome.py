@@ -23,11 +23,15 @@ class Outcome:
     tone: str  # FAILED, a severity, "ok" or "unknown"
 
 
-def judge(recording: Recording, suppressions: Sequence[Suppression], managed: Iterable[ManagedThread] = ()) -> Outcome:
+def judge(
+    recording: Recording, suppressions: Sequence[Suppression], managed: Iterable[ManagedThread] = (), stopped: int = 0
+) -> Outcome:
+    """The calls of a process that is `stopped` at a finding do not hang, however long they stay open."""
     verdict = apply_suppressions(recording, suppressions)
     # While a program runs, some call is nearly always open.
     patience = _LONG_WAIT_NANOSECONDS if recording.live else 0
     waits = [_as_entry(recording, c) for c in recording.open_calls if recording.duration - c.start >= patience]
+    waits = [wait for wait in waits if not stopped or wait.process != stopped]
     conclusion = conclude(recording, verdict)
     tracebacks = {thread.thread.id: thread.traceback for thread in managed}
     failures = [

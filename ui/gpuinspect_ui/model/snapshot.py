@@ -203,7 +203,10 @@ def first_look(
     owner, moment = query.owner, query.moment
     summary, buffers = part("summary", lambda: summarize(recording)), part("buffers", lambda: Buffers(recording))
     managed = part("managed", lambda: _managed_threads(recording))
-    outcome = part("outcome", lambda: judge(recording, suppressions, managed.values()), tuple(suppressions))
+    stopped = query.stop.process if query.stop else 0
+    outcome = part(
+        "outcome", lambda: judge(recording, suppressions, managed.values(), stopped), tuple(suppressions), stopped
+    )
     nvml = lasting("nvml", lambda: nvml_usage(recording), recording.written("samples").rows)
     stacking = "kind" if query.stacking in BY_LABEL else query.stacking
     listed = owner, moment, query.stretch, query.allocations, query.segments

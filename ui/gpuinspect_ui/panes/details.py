@@ -109,7 +109,7 @@ class DetailsPane(Pane):
         is_stopped, subject = bool(self.selection.query.stop), self.selection.query.subject
         can_rerun = self.commands.stop_here.isEnabled() and not self.snapshot.recording.manifest.source
         self.stop_here.setVisible(can_rerun and not is_stopped)
-        self.look.setVisible(is_stopped and bool(finding.buffer if finding else subject and subject.kind == "buffer"))
+        self.look.setVisible(is_stopped and bool(subject and subject.kind == "buffer"))
         times = f", {finding.count:,} times" if finding and finding.count > 1 else ""
         self.topic.show_text(finding.severity + times if finding else story.topic)
         self.sheet.show_html(self._explain(finding) if finding else self._tell(story))
@@ -133,6 +133,8 @@ class DetailsPane(Pane):
                 self.selection.select_step(int(number), int(frame))
             case ["deep"]:
                 self.commands.verify.trigger()
+            case ["look"]:
+                self._look_inside()
             case ["rerun"]:
                 self.commands.stop_here.trigger()
             case [kind, key]:
@@ -161,6 +163,7 @@ class DetailsPane(Pane):
             links.append(_link("rerun", self.commands.stop_here.text()))
         if self.snapshot.buffers.find(finding.buffer):
             links.append(_link(f"buffer/{finding.buffer}", f"Life of buffer #{finding.buffer}"))
+            links += [_link("look", "Look inside")] * bool(self.selection.query.stop)
         markup += f'<p style="margin:6px 0 0 0">{" · ".join(links)}</p>' * bool(links)
         return markup + self._chosen_stack()
 

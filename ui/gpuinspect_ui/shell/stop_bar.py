@@ -53,7 +53,7 @@ class StopBar(QFrame):
         document = tab.document if tab else None
         stop, debugger = (document.stopped_at, document.debugger) if document else (None, None)
         headline = reason = ""
-        if document and debugger and debugger.name == "gdb" and not document.stopping:
+        if debugger and debugger.name == "gdb":
             headline, reason = "gdb has the program", "Type its commands below. Continue detaches it."
         elif stop and document and document.snapshot:
             headline, reason = f"Stopped {stop.where}", _NOT_YET

@@ -63,6 +63,7 @@ class RecordingTab(QStackedWidget):
         self.save_to: Path | None = None  # asked for at the start, and passed on if the program never ran
         self.suspect: KnownBuffer | None = None  # of the finding that this run is to stop at, in the earlier run
         self.is_missed_dismissed = False
+        self._is_time_held = False  # from a stop until the program runs freely again
         self.waiting = WaitingPage()
         self._shown: Snapshot | None = None
         self._phase_timer = QTimer(self, interval=_PHASE_MILLISECONDS)
@@ -101,6 +102,10 @@ class RecordingTab(QStackedWidget):
             self.workspace.show_snapshot(snapshot)
         if self.workspace and (stop := self.document.stopped_at) is not self.workspace.selection.query.stop:
             self.workspace.show_stop(stop, self._buffer_at(stop) if stop else 0)
+            self._is_time_held = True
+        if self.workspace and self._is_time_held and not (self.document.stopped_at or self.document.debugger):
+            self._is_time_held = False
+            self.workspace.selection.time.fit()
 
     def _buffer_at(self, stop: Stop) -> int:
         from gpuinspect_ui.model.live_buffers import find_again

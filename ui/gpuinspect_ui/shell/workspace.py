@@ -147,8 +147,11 @@ class Workspace(DockArea):
         due = list(_DRAGGED_PANES) if snapshot.is_partial else due
         for name in due:  # all at once, since one pane's refresh may change the selection of all
             self.panes[name].snapshot = snapshot
+        (first, last), stop = snapshot.busy, self.selection.query.stop
         with QSignalBlocker(self.selection.time):  # or the charts would be drawn twice
-            self.selection.time.set_extent(*snapshot.busy, None if recording.live else recording.duration)
+            self.selection.time.set_extent(
+                first, max(last, stop.time) if stop else last, None if recording.live else recording.duration
+            )
         for name in due:
             began = time.thread_time()
             self.panes[name].refresh()
@@ -157,7 +160,7 @@ class Workspace(DockArea):
         self.selection.catch_up(snapshot)
 
     def show_stop(self, stop: Stop | None, buffer: int = 0) -> None:
-        """Turns the panes to a stop, with that buffer marked, or back to the running program."""
+        """Turns the panes to a stop, with that buffer marked, or away from it. The time axis then stays where it is."""
         selection = self.selection
         if stop:
             selection.cleared.emit()
@@ -165,12 +168,13 @@ class Workspace(DockArea):
                 selection.select_finding(stop.finding.id)
             selection.ask(stop=stop, buffer=buffer, owner=EVERYONE, moment=None, stretch=None, search="")
             self.show_threads()
+            first, last = self.timeline.snapshot.busy
+            selection.time.set_extent(first, max(last, stop.time))
             selection.time.fit()
             selection.time.follow(False)  # or the time spent here would push the stop out of view
         else:
             subject = selection.query.subject
             selection.pick(None if subject == Subject("stop") else subject, stop=None)
-            selection.time.fit()
 
     def show_threads(self) -> None:
         self.selection.pick(Subject("stop"))

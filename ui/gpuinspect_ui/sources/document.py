@@ -94,7 +94,7 @@ class Document(QObject):
     def debugger(self) -> DebuggerSession | None:
         """While one is attached."""
         session = self.live_run.debugger if self.live_run else None
-        return session if session and session.running else None
+        return session if session and session.running and self.running and not self.stopping else None
 
     def start(self) -> None:
         self._worker.start()

@@ -25,6 +25,7 @@ from gpuinspect_ui.sources.debugger import DebuggerSession
 from gpuinspect_ui.sources.source import Source, private_folder
 
 _PATIENCE_SECONDS = 30.0  # for a collector that was asked to stop and writes nothing more
+_SIGNAL_SECONDS = 1.0  # for SIGTERM to reach a program that gdb holds, which would run on if gdb left first
 _TICK_NANOSECONDS = 250_000_000
 
 
@@ -48,6 +49,7 @@ class LiveRun(Source):
         self._stopping = self._told_paused = False
         self._asked_to_stop, self._heard_at = False, 0.0
         self._began_at = self._shown_at = 0
+        self._debugger_ends_at = 0.0
         self._control: StopControl | None = None
         self.debugger: DebuggerSession | None = None  # the latest, until its console is closed
 
@@ -76,9 +78,9 @@ class LiveRun(Source):
             self.debugger = DebuggerSession(debugger, lambda: control.debugger_command(debugger), self.request.folder)
 
     def forget_debugger(self) -> None:
-        if self.debugger:
-            self.debugger.leave()
-        self.debugger = None
+        debugger, self.debugger = self.debugger, None
+        if debugger:
+            debugger.leave()
 
     def reader_at(self, stop: Stop) -> Callable[[int, int], bytes]:
         """It takes an address and a size, and blocks. At a later stop the address may be another buffer's."""
@@ -126,9 +128,9 @@ class LiveRun(Source):
 
     def stop(self) -> None:
         self._stopping, self.paused = True, False
-        self.forget_debugger()
 
     def close(self) -> None:
+        self.forget_debugger()
         if self._reader:
             self._reader.close()
         self._resources.close()
@@ -171,7 +173,10 @@ class LiveRun(Source):
     def _pass_on_requests(self) -> None:
         if self._stopping and not self._asked_to_stop:
             self._asked_to_stop, self._heard_at = True, time.monotonic()
+            self._debugger_ends_at = self._heard_at + _SIGNAL_SECONDS
             self._ask_to_stop()
+        elif self._stopping and self.debugger and time.monotonic() > self._debugger_ends_at:
+            self.forget_debugger()
         elif self._stopping and time.monotonic() > self._heard_at + _PATIENCE_SECONDS:
             self._child.kill()
         elif self._reader and self.paused != self._told_paused:

@@ -137,6 +137,7 @@ QSplitter::handle {{ background: {border}; }}
 QTreeView, QTableView, QListView, QTextEdit, QPlainTextEdit, QScrollArea {{ border: 0; }}
 QTreeView::item {{ padding: 3px 0; }}
 QHeaderView {{ background: {base}; }}
+QTableCornerButton::section {{ background: {base}; border: 0; }}
 QHeaderView::section {{
     background: {base}; color: {muted}; border: 0; border-bottom: 1px solid {border}; padding: 3px 4px; }}
 QTabWidget::pane {{ border: 0; }}

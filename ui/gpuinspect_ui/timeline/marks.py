@@ -55,6 +55,8 @@ def ruler_flags(painter: QPainter, scale: Scale, selection: Selection) -> list[t
     for moment, colour in ((selection.query.moment, colours.text), (selection.hover, colours.muted)):
         if moment is not None:
             wanted.append((moment, format_moment(moment), colour))
+    if stop := selection.query.stop:
+        wanted.append((stop.time, "stopped", colours.warning))
     flags: list[tuple[QRectF, str, str]] = []
     for at, text, colour in wanted:
         area = flag_area(painter, scale, text, scale.x(at), 3)
@@ -80,6 +82,8 @@ def paint_time_marks(painter: QPainter, scale: Scale, selection: Selection, top:
         painter.fillRect(QRectF(left, top, right - left, area.height()), faded(colours.accent, 0.15))
         for time in stretch:
             line(time, QPen(QColor(colours.accent)))
+    if stop := selection.query.stop:
+        line(stop.time, QPen(QColor(colours.warning), 2))
     if selection.hover is not None:
         line(selection.hover, QPen(faded(colours.muted, 0.7)))
     painter.restore()

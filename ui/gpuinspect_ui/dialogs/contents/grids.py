@@ -82,7 +82,6 @@ class _Grid(QTableView):
         self.setFont(code_font())
         self.setModel(model)
         self.setCornerButtonEnabled(False)
-        self.setStyleSheet(f"QTableCornerButton::section {{ background: {theme.colours.base}; border: 0; }}")
         for header in (self.verticalHeader(), self.horizontalHeader()):
             header.setMinimumSectionSize(0)
             header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
@@ -124,7 +123,7 @@ class ValueGrid(_Grid):
         model.endResetModel()
         sample = [*values[:_MEASURED], *values[:: len(values) // _MEASURED + 1]]
         texts = [*map(format_value, sample), "-inf", "" if model.wraps else str(page.columns.stop)]
-        self.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance(max(texts, key=len) + "000"))
+        self.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance(max(texts, key=len) + "00"))
 
     def go_to(self, position: int) -> None:
         """Within the page."""

@@ -28,7 +28,7 @@ from gpuinspect_ui.sources.buffer_reader import BufferReader, Read, Reading
 from gpuinspect_ui.style.theme import theme
 from gpuinspect_ui.style.widgets import ElidedLabel, Notice, button, column, label, row
 
-_SIZE = QSize(900, 560)
+_SIZE = QSize(1100, 600)
 _POLL_MILLISECONDS = 30
 _MOST_PAGES = 2**31 - 1
 _QUEUED = "Work that was queued on the GPU runs on, so the values may still change."
@@ -36,7 +36,8 @@ _GONE = "The program is no longer stopped. These are the values that were read w
 
 
 def _sentence(problem: str) -> str:
-    return printable(f"{problem[:1].upper()}{problem[1:]}.")[:300] if problem else ""
+    first = problem[:1] if problem.startswith("pdb") else problem[:1].upper()
+    return printable(f"{first}{problem[1:]}.")[:300] if problem else ""
 
 
 class BufferViewer(QDialog):
@@ -129,7 +130,7 @@ class BufferViewer(QDialog):
         self.page.setAccessibleName("Page")
         counts = row(self.counts, self.first_bad)
         counts.setStretch(0, 1)
-        tabs = row(self.tabs, None, self.part, self._page_title, self.page)
+        tabs = row(self.tabs, None, self.part, self._page_title, self.page, spacing=10)
         last = row(self.remark, self.again, self.save, close)
         last.setStretch(0, 1)
         layout = column(choices, self.notice, counts, tabs, self._views, last, margins=(12, 10), spacing=6)
