@@ -16,6 +16,7 @@ from gpuinspect.capture.stopping.control import StopControl
 from gpuinspect.capture.stopping.points import stop_point_of
 from gpuinspect.capture.toolkit.readiness import recording_obstacle
 from gpuinspect.trace.file.reader import read_trace
+from gpuinspect.trace.schema import Kind
 
 OBSTACLE = recording_obstacle()
 pytestmark = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE or "")
@@ -69,7 +70,8 @@ def test_running_again_stops_on_the_guilty_line(tmp_path):
     with controlled(tmp_path, "--stop-at", str(point), "--", *command) as (control, running):
         stop = control.wait()
         assert stop.where == f"before a host access at {guilty_place(source)}"
-        [address] = read_trace(tmp_path / "stopped.gputrace").allocations["address"]
+        buffers = read_trace(tmp_path / "stopped.gputrace").allocations
+        [address] = buffers["address"][buffers["kind"] == Kind.MAPPED]
         assert struct.unpack("i", control.read(int(address), 4))[0] in (0, 42)  # the kernel runs on meanwhile
         control.resume()
         assert running.communicate()[0].startswith("answer")
