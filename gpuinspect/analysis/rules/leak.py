@@ -72,6 +72,8 @@ class Leak(Rule):
     Streams, events and graphs pile up in the same way. That is a warning if sixteen are left at exit, or a thousand
     while the program runs. In Python, where one lives as long as its object, it is a note from 256 on.
 
+    Under pytest, a test leaks if it passed and its memory is still allocated at the exit: a warning from 1 MiB on.
+
     What a library or pool keeps for itself is no leak, and neither is what a crash, a stop or a kernel fault leaves.
     """
 

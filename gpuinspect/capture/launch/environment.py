@@ -12,6 +12,7 @@ from gpuinspect.capture.launch.targets import HOOKS_FOLDER
 from gpuinspect.capture.toolkit import deep
 from gpuinspect.capture.toolkit.cupti import cupti_environment
 
+SWITCHES_FILE = "switches"  # in the spools' folder, if the run can stop
 # JAX and TensorFlow are too slow with cudaMalloc for every array. CUDA's own pool shows each one too.
 _WITHOUT_POOLS = {
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
@@ -37,6 +38,13 @@ class Launch:
     max_events: int = 0  # how many the trace keeps; 0 for all
     keep_from: Bound | None = None
     keep_until: Bound | None = None
+    break_on: tuple[str, ...] = ()  # "error", or rules' names
+    stop_at: str = ""  # a stop point
+    control: str = ""  # the socket of a `StopControl`
+
+    @property
+    def can_stop(self) -> bool:
+        return bool(self.break_on or self.stop_at or self.control)
 
 
 def _given_environment() -> dict[str, str]:
@@ -58,6 +66,8 @@ def recorded_environment(launch: Launch, spool_folder: Path) -> dict[str, str]:
     environment.setdefault("NVTX_INJECTION64_PATH", str(recorder.RECORDER))
     if launch.deep:
         environment |= deep.environment(spool_folder, launch.deep_kernels, launch.deep_first)
+    if launch.can_stop:
+        environment["GPUINSPECT_STOPS"] = str(spool_folder / SWITCHES_FILE)
     if not launch.pools:
         environment |= _WITHOUT_POOLS
     if launch.keep_from and launch.keep_from.kind == "range":

@@ -8,7 +8,10 @@ from PySide6.QtCore import QByteArray, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
+from gpuinspect.capture.stopping.messages import Stop
+from gpuinspect_ui.model.owners import EVERYONE
 from gpuinspect_ui.model.parts import rest_after
+from gpuinspect_ui.model.query import Subject
 from gpuinspect_ui.model.snapshot import Snapshot
 from gpuinspect_ui.panes.allocations import AllocationsPane
 from gpuinspect_ui.panes.breakdown import BreakdownPane
@@ -144,14 +147,39 @@ class Workspace(DockArea):
         due = list(_DRAGGED_PANES) if snapshot.is_partial else due
         for name in due:  # all at once, since one pane's refresh may change the selection of all
             self.panes[name].snapshot = snapshot
+        (first, last), stop = snapshot.busy, self.selection.query.stop
         with QSignalBlocker(self.selection.time):  # or the charts would be drawn twice
-            self.selection.time.set_extent(*snapshot.busy, None if recording.live else recording.duration)
+            self.selection.time.set_extent(
+                first, max(last, stop.time) if stop else last, None if recording.live else recording.duration
+            )
         for name in due:
             began = time.thread_time()
             self.panes[name].refresh()
             self._rests[name] = now + rest_after(time.thread_time() - began)
         self.label_loose_panes()
         self.selection.catch_up(snapshot)
+
+    def show_stop(self, stop: Stop | None, buffer: int = 0) -> None:
+        """Turns the panes to a stop, with that buffer marked, or away from it. The time axis then stays where it is."""
+        selection = self.selection
+        if stop:
+            selection.cleared.emit()
+            if stop.finding:
+                selection.select_finding(stop.finding.id)
+            selection.ask(stop=stop, buffer=buffer, owner=EVERYONE, moment=None, stretch=None, search="")
+            self.show_threads()
+            first, last = self.timeline.snapshot.busy
+            selection.time.set_extent(first, max(last, stop.time))
+            selection.time.fit()
+            selection.time.follow(False)  # or the time spent here would push the stop out of view
+        else:
+            subject = selection.query.subject
+            selection.pick(None if subject == Subject("stop") else subject, stop=None)
+
+    def show_threads(self) -> None:
+        self.selection.pick(Subject("stop"))
+        self.selection.select_step(0)
+        self.open_pane("details")
 
     def search(self, text: str) -> None:
         """Where the view has the table of events, that comes to the front with the matches."""

@@ -137,6 +137,7 @@ QSplitter::handle {{ background: {border}; }}
 QTreeView, QTableView, QListView, QTextEdit, QPlainTextEdit, QScrollArea {{ border: 0; }}
 QTreeView::item {{ padding: 3px 0; }}
 QHeaderView {{ background: {base}; }}
+QTableCornerButton::section {{ background: {base}; border: 0; }}
 QHeaderView::section {{
     background: {base}; color: {muted}; border: 0; border-bottom: 1px solid {border}; padding: 3px 4px; }}
 QTabWidget::pane {{ border: 0; }}
@@ -173,6 +174,7 @@ QToolTip {{ background: {window}; color: {text}; border: 1px solid {border}; pad
 #problem {{ color: {error}; }}
 #sheet, #sheet > QWidget {{ background: {base}; }}
 #banner {{ background: {error_tint}; border-bottom: 1px solid {error}; }}
+#stopped {{ background: {warning_tint}; border-bottom: 1px solid {warning}; }}
 #card {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; }}
 QPushButton#card:hover, QPushButton#card:focus {{ background: {selected}; border-color: {accent}; }}
 #large, #primary {{ background: {stripe}; border: 1px solid {border}; border-radius: 6px; padding: 9px 18px; }}

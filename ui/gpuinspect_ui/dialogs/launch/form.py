@@ -14,6 +14,7 @@ from gpuinspect.capture.launch.request import RunRequest, option
 from gpuinspect.capture.launch.targets import is_function, is_managed_threads
 from gpuinspect.cli.options import DEFAULT_MAX_EVENTS, add_launch_options
 from gpuinspect.errors import GpuInspectError
+from gpuinspect_ui.model.stop_options import ANY_ERROR, BREAK_ON, STOP_AT, check_can_stop, values_of
 
 if TYPE_CHECKING:
     from gpuinspect.trace.header import Manifest
@@ -50,6 +51,9 @@ class LaunchForm:
     deep: bool = False
     deep_kernels: str = ""
     deep_first: str = ""
+    breaks: bool = False
+    break_on: str = ""  # rules, between commas or spaces; by default any error
+    stop_at: str = ""
     timeout: str = ""
     max_events: str = ""
     keep_from: str = ""
@@ -95,6 +99,9 @@ class LaunchForm:
             deep=request.is_deep,
             deep_kernels=options.deep_kernels or "",
             deep_first=str(options.deep_first or ""),
+            breaks=bool(values_of(request, BREAK_ON)),
+            break_on=", ".join(values_of(request, BREAK_ON)),
+            stop_at="".join(values_of(request, STOP_AT)[-1:]),
             timeout=f"{options.timeout:g}" if options.timeout else "",
             max_events=str(options.max_events) if options.max_events != DEFAULT_MAX_EVENTS else "",
             keep_from=str(options.keep_from or ""),
@@ -115,6 +122,11 @@ class LaunchForm:
     def takes_python(self) -> bool:
         return is_function(self.target) or self.target.endswith(".py")
 
+    @property
+    def conditions(self) -> list[str]:
+        """Of `--break-on`."""
+        return (self.break_on.replace(",", " ").split() or [ANY_ERROR]) if self.breaks else []
+
     def request(self) -> RunRequest:
         """Raises GpuInspectError for the first thing that is wrong."""
         if not self._program_words():
@@ -133,6 +145,8 @@ class LaunchForm:
             *(flag for flag, given in switches.items() if given),
             *option("--deep-kernels", kernels),
             *option("--deep-first", first),
+            *(word for condition in self.conditions for word in option(BREAK_ON, condition)),
+            *option(STOP_AT, self.stop_at.strip()),
             *option("--timeout", self.timeout.strip()),
             *option("--max-events", self.max_events.strip()),
             *option("--keep-from", self.keep_from.strip()),
@@ -149,6 +163,7 @@ class LaunchForm:
             self.remote_gpuinspect.strip() if host else "",
         )
         request.check()
+        check_can_stop(request)
         return request
 
     def _program_words(self) -> list[str]:
