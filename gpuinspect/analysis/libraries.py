@@ -75,7 +75,7 @@ LIBRARIES = (
     Library(Role.INSTALLED, _SYSTEM_FOLDERS, source=_SYSTEM_FOLDERS),
     Library(Role.INSTALLED, GENERATED_BY_TORCH),
     Library(Role.INSTALLED, r"/bin/py\.?test$"),
-    Library(Role.INSTALLED, r"/libpython\d|/bin/python[\d.]*$|^<frozen |^<timed e|^<magic-timeit|^linux-vdso"),
+    Library(Role.INSTALLED, r"/libpython\d|/bin/python[\d.]*$|^<frozen |^linux-vdso"),
     Library(Role.INSTALLED, _shared_library(rf"c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|{_MPI}|{_CUDA_LIBRARIES}")),
     Library(_TRUSTED, _shared_library(_CUDA_LIBRARIES), entry=r"^(cu(blas|dnn|fft|rand|solver|sparse)|nccl)[A-Z]\w*$"),
     Library(_TRUSTED | Role.HIDES_BLOCKS, r"/xla_cuda_plugin\.so$"),

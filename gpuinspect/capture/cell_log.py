@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import threading
 from collections import defaultdict
 from dataclasses import replace
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from gpuinspect.capture.interning import Definitions
 from gpuinspect.python_hooks.notebook_cells import LOG
 from gpuinspect.trace.catalog import Frame, Process, cell_file
+
+_RUNS_MAGICS = re.compile(r"^<timed e|^<magic-timeit>|/IPython/core/|/python[\d.]+/timeit\.py$")
 
 
 class _Run(NamedTuple):
@@ -36,14 +39,17 @@ class CellLog:
         self._sources: dict[str, str] = {}
 
     def place(self, frames: list[Frame], process: Process, time: int) -> list[Frame]:
-        """The kernel's own Python frames, outside the cell that is running, are left out."""
+        """The kernel's own Python frames are left out: those that run the cell, and those that run its magics."""
         with self._lock:
             self._read()
             if not self._runs:
                 return frames
             placed = [self._place(frame, process, time) for frame in frames]
         tops = [index for index, frame in enumerate(placed) if frame.cell and frame.function == "<module>"]
-        return [frame for index, frame in enumerate(placed) if not tops or index <= tops[0] or frame.module]
+        if not tops:
+            return placed
+        inner, outer = placed[: tops[0] + 1], placed[tops[0] + 1 :]
+        return [frame for frame in inner if not _RUNS_MAGICS.search(frame.file)] + [f for f in outer if f.module]
 
     def _place(self, frame: Frame, process: Process, time: int) -> Frame:
         for run in reversed(self._runs.get(frame.file, ())):

@@ -106,6 +106,7 @@ def _is_merged(frame: Frame, folded: bool) -> bool:
 
 def frame_label(frame: Frame) -> str:
     function = frame.function.partition("(")[0] or frame.function
+    function = "" if frame.cell and function == "<module>" else function
     return f"{function} ({frame.place})" if function and frame.line else frame.place
 
 

@@ -122,7 +122,8 @@ def work_chart(recording: Recording, run: TimeAxis, findings: Sequence[tuple[int
     if untimed := int(np.count_nonzero(shown & ~timed)):
         caption.append(f"Low bars mark when work was queued: no GPU time is known for {counted(untimed, 'item')}.")
     if recording.dropped and recording.dropped.is_chosen:
-        caption.append(f"Stripes mark where work was dropped: {recording.dropped.describe_kept()}.")
+        opening = "Stripes mark where work was dropped" if holes else "All that is shown was kept"
+        caption.append(f"{opening}: {recording.dropped.describe_kept()}.")
     elif recording.dropped:
         caption.append(f"The work of the first {format_duration(recording.dropped.until)} was dropped.")
     if recording.manifest.deep:

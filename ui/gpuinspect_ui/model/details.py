@@ -214,8 +214,10 @@ def _sum_up(
     # A list that grows is often freed as the interpreter exits, so what merely outlives the stretch matters too.
     outliving, kept = made & buffers.live_at(end), made & buffers.live_at(None)
     unfreed = "still live" if recording.live else "never freed"
+    is_cut = any(begin < end and until > start for begin, until in recording.holes)
     facts = {
         "From": f"{format_moment(start)} to {format_moment(end)}",
+        "Not kept": "Events were dropped from this stretch, so its counts are too low" * is_cut,
         "Queued by": ", ".join(names) if len(names) <= _MOST_THREAD_NAMES else counted(len(names), "thread"),
         "Kernels": why_lacking(recording, "kernels") or f"{queued.total(Op.LAUNCH)[0]:,} queued",
         "Copies": why_lacking(recording, "transfers") or f"{copies:,} queued, {format_bytes(copied)}",
