@@ -24,9 +24,8 @@ _TIMED = ("<timed exec>", "<timed eval>")  # what %%time calls the body of every
 
 
 class _Cell:
-    def __init__(self, info: Any, outer: _Cell | None) -> None:
-        self.info, self.outer = info, outer
-        self.source: str = info.raw_cell
+    def __init__(self, source: str, info: Any = None, outer: _Cell | None = None) -> None:
+        self.source, self.info, self.outer = source, info, outer
         self.name, self.offset, self.range = "", 0, 0
 
 
@@ -52,7 +51,7 @@ def _log(cell: _Cell, file: str, offset: int, functions: list[tuple[str, int]] |
 
 
 def _before(info: Any) -> None:
-    _running[threading.get_ident()] = _Cell(info, _running.get(threading.get_ident()))
+    _running[threading.get_ident()] = _Cell(info.raw_cell, info, _running.get(threading.get_ident()))
 
 
 def _after(result: Any) -> None:
@@ -107,6 +106,10 @@ def attach(module: ModuleType) -> None:
         file = cache(self, transformed_code, number, *arguments, **options)
         if (cell := _running.get(threading.get_ident())) and not cell.name:
             _name(cell, file, number)
+        else:  # run silently, as by %run of another notebook
+            cell = _Cell(options.get("raw_code") or transformed_code)
+            cell.name = f"unnumbered cell {next(_unnumbered)}"
+            _log(cell, file, _blank_lines(cell.source))
         return file
 
     @functools.wraps(compile_code)
