@@ -101,7 +101,7 @@ def test_processes_analysed_side_by_side_keep_their_ids_apart_and_work_in_order(
 def test_a_process_whose_symbols_are_slow_holds_up_no_other_and_the_trace_says_so(run, monkeypatch):
     records = records_of(read_trace(find_sample("pipeline").trace))
     slow, quick, go_on = run.start_process(), run.start_process(), threading.Event()
-    monkeypatch.setattr(slow, "_resolve_stack", lambda key, resolve=slow._resolve_stack: go_on.wait() and resolve(key))
+    monkeypatch.setattr(slow, "_resolve_stack", lambda *at, resolve=slow._resolve_stack: go_on.wait() and resolve(*at))
     try:
         for process in (slow, quick):
             run.feed(process, records)

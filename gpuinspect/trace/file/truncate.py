@@ -139,7 +139,7 @@ def _in_chosen_part(recording: Recording, early: Recording, plan: Dropped) -> di
 
     def keys(source: Recording, name: str) -> NDArray[np.uint64]:
         rows = source.columns(name, "process", "correlation")
-        return rows["process"].astype(np.uint64) << np.uint64(32) | rows["correlation"].astype(np.uint64)
+        return np.asarray(rows["process"].astype(np.uint64) << np.uint64(32) | rows["correlation"], np.uint64)
 
     ran = keys(recording, "gpu_times")[overlapping(recording, "gpu_times")]
     work = overlapping(early, "work") | np.isin(keys(early, "work"), ran)
