@@ -58,7 +58,8 @@ def test_a_second_run_stops_on_the_guilty_line_and_shows_the_buffer(user, steps,
 def test_pdb_has_the_users_variables(steps, tmp_path):
     """The read is made without the GIL, as PyTorch's is."""
     read = "yield ctypes.c_int.from_address(host.value).value"
-    assert read in (text := SCRIPT.read_text())
+    text = SCRIPT.read_text()
+    assert read in text
     text = text.replace(read, "seen = ctypes.c_int(7); ctypes.memmove(ctypes.byref(seen), host, 4); yield seen.value")
     (script := tmp_path / SCRIPT.name).write_text(text)
     steps.record(sys.executable, script)
