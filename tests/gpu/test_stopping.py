@@ -62,7 +62,7 @@ def controlled(folder, *words, **variables):
 
 
 def test_running_again_stops_on_the_guilty_line(tmp_path):
-    source = labelled.ROOT / "assets/examples/mapped_read_before_sync.cu"
+    source = labelled.PROGRAMS / "mapped_read_before_sync.cu"
     command = [*labelled.build(source, tmp_path), "bug"]
     subprocess.run([*RECORD, tmp_path / "first.gputrace", "--", *command], check=False)
     first = read_trace(tmp_path / "first.gputrace")
