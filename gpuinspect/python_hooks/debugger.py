@@ -49,12 +49,12 @@ class _HeldPdb(pdb.Pdb):
 
     def _refuse(self, _: str) -> None:
         """Not while gpuinspect holds the program."""
-        self.error("the program cannot be stepped or restarted from here; `continue` leaves pdb")
+        self.error("not here: a held program cannot be stepped or given a shell; `continue` leaves pdb")
 
 
 for _name in ("c", "cont", "continue", "q", "quit", "exit", "EOF"):
     setattr(_HeldPdb, f"do_{_name}", _HeldPdb._leave)
-for _name in "s step n next r return unt until j jump b break tbreak run restart debug".split():  # noqa: SIM905
+for _name in "s step n next r return unt until j jump b break tbreak run restart debug interact".split():  # noqa: SIM905
     setattr(_HeldPdb, f"do_{_name}", _HeldPdb._refuse)
 
 

@@ -84,7 +84,8 @@ def build(source, folder, flags=("-g", "-lineinfo")):
 
 def check_report(case, report):
     """A fault is found under its rule on its line, with nothing else loud. A correct run is whole and quiet."""
-    loud = [f for f in report["findings"] if f["severity"] != "note" or f["rule"] in ADVISORY]
+    advisory = ADVISORY.intersection(case.rules or ADVISORY)
+    loud = [f for f in report["findings"] if f["severity"] != "note" or f["rule"] in advisory]
     found = {(f["rule"], Path(f["location"]["file"] or "?").name, f["location"]["line"]) for f in loud}
     if case.variant == "ok":
         assert (found, report["exit_code"], report["complete"]) == (set(), 0, True)

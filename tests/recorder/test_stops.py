@@ -169,6 +169,7 @@ def test_pdb_has_the_users_variables(in_terminal):
     assert "-> seen = result.value" in terminal.ask("pdb", "(Pdb) ")
     assert terminal.ask("p label, result.value", "(Pdb) ") == "('first batch', 0)\n"
     assert "cannot be stepped" in terminal.ask("next", "(Pdb) ")
+    assert "cannot be stepped" in terminal.ask("interact", "(Pdb) ")
     terminal.ask("continue")
     assert terminal.ask("look 2").startswith("00000000  07 07")
     report = terminal.ask("continue", "fix:")
@@ -181,3 +182,9 @@ def test_pdb_has_the_users_variables(in_terminal):
 def test_what_is_no_stop_point(text):
     with pytest.raises(GpuInspectError, match="not a stop point"):
         StopPoint.parse(text)
+
+
+def test_an_unattended_stop_at_a_host_access_names_its_line(stops, record):
+    run = record(stops, "loop", options=["--break-on", "error"])
+    assert f"stopped before a host access at {place_of('read')}" in run.stderr
+    assert run.stdout == UNDISTURBED

@@ -31,6 +31,7 @@ def this_machine(monkeypatch):
         ("dgx-3:41:52 [0] NCCL INFO", "<host>:41:52 [0] NCCL INFO"),
         ("/tmp/ompi.node7.1000/pid.1", "/tmp/ompi.<host>.1000/pid.1"),
         ("/home/main/a.cu int main()", "~/a.cu int main()"),
+        ("http://127.0.0.1:8888/lab?token=4f0c9a&x=1", "http://127.0.0.1:8888/lab?token=<token>&x=1"),
     ],
 )
 def test_names_are_hidden(text, masked):

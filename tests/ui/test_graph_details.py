@@ -11,6 +11,7 @@ from test_graph_replays import FORMS, STREAM, GraphProgram, decoder
 
 from gpuinspect.opening import open_trace
 from gpuinspect.trace.events import Flag, Op
+from gpuinspect.trace.file.reader import read_trace
 from gpuinspect.trace.file.writer import chunks_in_order, write_compact
 from gpuinspect_ui.model.lanes import Activity
 from gpuinspect_ui.model.query import Query, Subject
@@ -163,9 +164,6 @@ def test_a_finding_in_a_replay_leads_to_the_graph(user, open_run, form):
     program.replay()
     details = open_run(program.analyzed()).details
     click_link(user, details.sheet, "Show the graph")
-    user.wait(lambda: details.topic.text() in ("graph replay", "kernel"))
-    if details.topic.text() == "kernel":
-        click_link(user, details.sheet, "graph replay")
     user.wait(lambda: FREED in details.sheet.toPlainText())
 
 
@@ -276,3 +274,10 @@ def test_a_free_block_of_a_compiled_graphs_pool_is_its_own():
     program.replay()
     story = replay_story(program.analyzed())
     assert linked(story) == {} and story.facts["Its own"].startswith("1 intermediate")
+
+
+def test_a_real_pytorch_graph_lists_the_input_that_was_freed(user, open_run):
+    details = open_run(read_trace(RECORDINGS / "torch_graph_input_rebound.bug.gputrace")).details
+    click_link(user, details.sheet, "Show the graph")
+    user.wait(lambda: FREED in details.sheet.toPlainText())
+    assert "#6" in details.sheet.toPlainText().partition(FREED)[2]

@@ -131,6 +131,8 @@ class Checkpoints:
                 return 0
             self._has_seen_line = True
             return self._point.occurrence
+        if held.question == Question.ANY_FINDING and all(due.process != process.row.id for due in self._breaks.due()):
+            return 0  # without waiting for another process's stop to end
         with self._one_stop:
             if held.question == Question.ANY_FINDING:
                 self._set(_WANTED_PID, 0)
@@ -143,7 +145,8 @@ class Checkpoints:
         return 0
 
     def _stop(self, held: HeldProcess, process: RecordedProcess, call: str, finding: Finding | None) -> None:
-        stacks = held.hold_threads()
+        # Holding a thread interrupts its sleep, which is not worth it if nobody can look.
+        stacks = held.hold_threads() if self._session else [(held.pid, held.stack)]
         if not self._settle(held.pid, [stack for _, stack in stacks]):
             return
         # Only the first thread is known to be in a function of the runtime, and only on entry.

@@ -60,7 +60,8 @@ class Mask:
         long_homes = {home for home in homes if home.count("/") + home.count("\\") > 1}
         # One pass, so that no replacement is itself replaced.
         self._pattern = re.compile(
-            rf"(?P<home>(?:{_any_of(long_homes)}|(?<![\w/.~-])(?:{_any_of(homes - {'', '~'})}))(?![\w-]))"
+            r"(?P<token>(?<=[?&]token=)[\w.~%+-]+)"  # as Jupyter prints it
+            rf"|(?P<home>(?:{_any_of(long_homes)}|(?<![\w/.~-])(?:{_any_of(homes - {'', '~'})}))(?![\w-]))"
             rf"|(?P<user>(?i:{_WORD.format(_any_of(_telling(users)))}))"
             rf"|(?P<host>(?i:{_WORD.format(_any_of(_telling(hosts)))}(?:(?:\.[a-z][\w-]*){{2,}}(?![\w/]))?))"
         )

@@ -15,6 +15,7 @@ from gpuinspect.report.conclusion import split_message
 from gpuinspect.trace.catalog import COMPILED_CODE
 from gpuinspect.trace.events import Op
 from gpuinspect.trace.findings import FAILED, Finding, Place
+from gpuinspect.trace.query.graph_replay import replay_event
 from gpuinspect.trace.query.suite import name_cases
 from gpuinspect.wording import format_bytes
 from gpuinspect_ui.model.call_outline import Call
@@ -173,7 +174,7 @@ class DetailsPane(Pane):
         return markup + self._chosen_stack()
 
     def _graph_links(self, finding: Finding) -> list[str]:
-        """To the work among its steps that a graph replay queued."""
+        """To the replays among its steps."""
         recording, links = self.snapshot.recording, []
         for place in () if self.snapshot.is_loading else finding.places:
             if (row := work_row(recording, place.work)) is not None:
@@ -181,7 +182,8 @@ class DetailsPane(Pane):
                 if work["op"] == Op.GRAPH_LAUNCH:
                     links.append(_link(f"work/{place.work}", "Show the graph"))
                 elif "GraphLaunch" in recording.catalog.name(work["api"]):
-                    links.append(_link(f"work/{place.work}", "Show the graph's node"))
+                    event = replay_event(recording, work["thread"], work["start"])
+                    links += [_link(f"event/{event}", "Show the graph")] * (event is not None)
         return links
 
     def _tell(self, story: Story) -> str:
