@@ -93,5 +93,5 @@ sys.exit(main())"""
     words = ["record", "-o", tmp_path / "trace", "--deep-kernels", "add[[:digit:]]", "--", "sh", "-c", script]
     variables = {"LD_LIBRARY_PATH": f"{stand_in.folder}:{tmp_path}"}
     output = subprocess.check_output([sys.executable, "-c", with_a_gpu, *words], env=os.environ | variables, text=True)
-    assert output.split() == ["helpers.sm_90.cubin", "patch.sm_90.cubin", "add[[:digit:]]"]
+    assert output.split() == ["code", "helpers.sm_90.cubin", "patch.sm_90.cubin", "add[[:digit:]]"]
     assert read_trace(tmp_path / "trace").manifest.deep

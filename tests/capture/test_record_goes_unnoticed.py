@@ -177,7 +177,10 @@ def main(screen):
     screen.addstr("drawn")
     key = screen.getkey()
     screen.addstr(" got a key")
-    return key, screen.getkey(), screen.getmaxyx()
+    screen.timeout(50)  # curses misses a resize that comes just before it blocks
+    while (code := screen.getch()) < 0:
+        pass
+    return key, curses.keyname(code).decode(), screen.getmaxyx()
 print(*curses.wrapper(main))""")
     terminal.type(f"env -u LINES -u COLUMNS record {sys.executable} screen.py\n")
     terminal.read_to("drawn")

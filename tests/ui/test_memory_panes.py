@@ -41,7 +41,7 @@ def test_a_buffer_shows_its_life_and_is_marked_on_the_timeline(user):
     assert theme.colours.accent not in colours_in(view, view.lane_area(3))
     user.click(workspace.allocations.view.viewport(), cell_point(workspace.allocations.view, 0))
     user.wait(lambda: workspace.details.topic.text() == "buffer")
-    steps = ("allocated by cudaHostAlloc", "answer is given it", "the host reads byte 0", "freed at")
+    steps = ("allocated by cudaHostAlloc", "answer writes it", "the host reads byte 0", "freed at")
     positions = [sheet.toPlainText().index(step) for step in steps]
     assert positions == sorted(positions)
     assert theme.colours.accent in colours_in(view, view.lane_area(3))

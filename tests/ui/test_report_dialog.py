@@ -58,7 +58,7 @@ def test_very_long_names_are_wrapped_and_markup_shows_as_typed(qapp):
     pages = pages_of(recording, "pdf")
     for page in pages:
         assert_legible(page)
-    assert f"{MARKUP}<<<1, 1>>> was given that buffer" in words(*pages) and "\ufffd" not in words(*pages)
+    assert f"{MARKUP}<<<1, 1>>> writes that buffer" in words(*pages) and "\ufffd" not in words(*pages)
 
 
 def test_a_story_stays_on_one_sheet(qapp):

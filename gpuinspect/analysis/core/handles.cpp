@@ -5,6 +5,7 @@ namespace gpuinspect::core {
 namespace {
 
 constexpr size_t MOST_HANDLES = 1 << 20;
+constexpr size_t MOST_WORKERS = 1024;  // up to this many threads may each keep one of their own
 
 }  // namespace
 
@@ -37,8 +38,9 @@ std::vector<Process::HandlePile> Process::handle_piles(uint64_t least) const {
         std::sort(own.begin(), own.end(), [](auto& a, auto& b) { return a.created.seq < b.created.seq; });
         uint64_t abandoned = 0, used = 0;
         for (size_t i = 0; i + 1 < own.size(); i++) {
+            const bool is_next = own[i].created.thread == own[i + 1].created.thread || own.size() > MOST_WORKERS;
             const bool is_left =
-                own[i].last_use < own[i + 1].created.seq && own[i].work_before < own[i + 1].work_before;
+                is_next && own[i].last_use < own[i + 1].created.seq && own[i].work_before < own[i + 1].work_before;
             abandoned += is_left;
             used += is_left && own[i].last_use > own[i].created.seq;
         }

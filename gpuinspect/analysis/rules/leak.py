@@ -70,7 +70,8 @@ class Leak(Rule):
     latest results, and a cache that is released are no leak.
 
     Streams, events and graphs pile up in the same way. That is a warning if sixteen are left at exit, or a thousand
-    while the program runs. In Python, where one lives as long as its object, it is a note from 256 on.
+    while the program runs. In Python, where one lives as long as its object, it is a note from 256 on. One for each of
+    up to a thousand threads is no pile.
 
     Under pytest, a test leaks if it passed and its memory is still allocated at the exit: a warning from 1 MiB on.
 

@@ -117,7 +117,8 @@ class CostRule(Rule):
     def _measure(self, window: Window, rows: Rows) -> Line:
         stalls, later = window.stalls, rows[len(rows) // 2 :]
         durations = stalls["end"][later] - stalls["start"][later]
-        typical = later[np.argsort(durations)[np.searchsorted(np.cumsum(np.sort(durations)), durations.sum() / 2)]]
+        middle = np.searchsorted(np.cumsum(np.sort(durations))[:-1], durations.sum() / 2)
+        typical = later[np.argsort(durations)[middle]]
         example = {name: int(values[typical]) for name, values in stalls.items()}
         place = Place("", example["stack"], example["thread"], time=example["start"])
         if example["op"] == Op.COPY:
