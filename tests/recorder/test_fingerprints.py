@@ -24,3 +24,8 @@ def test_a_sample_that_comes_back_is_read_whole_and_shows_a_changed_byte(stand_i
 def test_bytes_that_the_gpu_has_yet_to_write_are_not_read(stand_in, record):
     run = record(stand_in.program("uploads"), "in_flight")
     assert (run.exit_code, run.problems, fingerprints(run).any()) == (0, [], False)
+
+
+def test_a_sample_depends_on_the_bytes_and_not_on_how_they_were_read(stand_in, record):
+    pageable, pinned, shifted = fingerprints(record(stand_in.program("uploads"), "each_kind")).tolist()
+    assert 0 != pageable == pinned != shifted != 0

@@ -1,7 +1,8 @@
 // Lets the analysis tell that the same bytes are uploaded again. Every upload is sampled. Only when a sample keeps
 // coming back are all the bytes read, and ever more rarely.
 //
-// The kernel does the reading, so a page that is guarded or gone yields no hash instead of a trap.
+// Unless the guard knows that a sample is readable, the kernel does the reading. So a page that is guarded or gone
+// yields no hash instead of a trap.
 #include "fingerprint.h"
 
 #include <sys/syscall.h>
@@ -14,6 +15,7 @@
 #include <string_view>
 
 #include "core/spool.h"
+#include "guard/guard.h"
 
 namespace gpuinspect {
 namespace {
@@ -53,10 +55,13 @@ uint64_t mixed(uint64_t hash, const char* bytes, size_t size) {
 uint32_t shortened(uint64_t hash) { return std::max(uint32_t(hash >> 32), 1u); }
 
 uint32_t hash_sample(char* source, uint64_t size) {
+    const uint64_t pitch = (size - PIECE) / (PIECES - 1);
     iovec pieces[PIECES];
-    for (size_t i = 0; i < PIECES; i++) pieces[i] = {source + (size - PIECE) * i / (PIECES - 1), PIECE};
+    for (size_t i = 0; i < PIECES; i++) pieces[i] = {source + i * pitch, PIECE};
     char bytes[PIECES * PIECE];
-    return read_all(pieces, PIECES, bytes, sizeof bytes) ? shortened(mixed(size, bytes, sizeof bytes)) : 0;
+    const bool is_read = guard::read_pinned({reinterpret_cast<uint64_t>(source), PIECE, PIECES, 1, pitch}, bytes) ||
+                         read_all(pieces, PIECES, bytes, sizeof bytes);
+    return is_read ? shortened(mixed(size, bytes, sizeof bytes)) : 0;
 }
 
 uint32_t hash_whole(char* source, uint64_t size) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -221,6 +222,16 @@ uint64_t requested_size(uint64_t address) {
     const Lock held;
     const Region* region = find_by_either_address(address);
     return region ? region->size : 0;
+}
+
+bool read_pinned(const Extent& rows, char* out) {
+    if (!may_be_guarded(rows.begin, rows.begin + 1)) return false;
+    const Lock held;
+    const Region* region = find_region(rows.begin, rows.begin + 1);
+    if (!region || !region->is_readable(rows.begin, rows.end())) return false;
+    for (uint64_t row = 0; row < rows.height; row++)
+        memcpy(out + row * rows.width, reinterpret_cast<const void*>(rows.begin + row * rows.pitch), rows.width);
+    return true;
 }
 
 void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim>& out) {

@@ -26,6 +26,8 @@ void remove_context(uint32_t context);
 uint64_t allocations_version();  // rises when an address may have become page-locked
 bool is_page_locked(uint64_t address);
 uint64_t requested_size(uint64_t address);  // 0 if the address is in no known allocation
+// Gathers the rows into `out`. False unless they are pinned memory that is certainly readable just now.
+bool read_pinned(const Extent& rows, char* out);
 
 // Appends a claim if the bytes are guardable. A kernel's claim runs from its pointer to the allocation's end.
 void prepare_claim(Extent extent, bool writes, bool by_kernel, std::vector<Claim>& out);

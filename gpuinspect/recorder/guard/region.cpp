@@ -130,6 +130,11 @@ bool Region::gpu_may_write(uint64_t address) const {
                        [address](const Claim& claim) { return claim.writes && claim.extent.contains(address); });
 }
 
+bool Region::is_readable(uint64_t from, uint64_t to) const {
+    return !managed && !pages.is_open_for_good() && pages.contains(from) && pages.contains(to - 1) &&
+           std::none_of(claims_.begin(), claims_.end(), [](const Claim& claim) { return claim.writes; });
+}
+
 void Region::observe(uint64_t from, uint64_t to, bool writes, uint32_t thread, Observation& out) {
     out = {};
     if (claims_.empty()) return;

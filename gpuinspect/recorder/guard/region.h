@@ -71,6 +71,7 @@ class Region {
     void read(uint64_t address, uint8_t* out, uint64_t count);
 
     bool gpu_may_write(uint64_t address) const;
+    bool is_readable(uint64_t from, uint64_t to) const;  // with no trap, and without moving a managed page
 
     bool awaits_evidence();  // a touched byte has not changed yet
     void give_up();          // writes what evidence there is and stops guarding
