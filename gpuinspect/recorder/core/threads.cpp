@@ -17,7 +17,6 @@ namespace {
 
 constexpr uint64_t NAME_REFRESH_NS = 50'000'000;
 
-const Shim* shim;
 pthread_key_t exit_key;
 std::atomic<uint32_t> last_id;
 
@@ -54,7 +53,9 @@ void on_exit(void*) {
 const Shim* find_shim() {
     static const Shim* const found = [] {
         const auto get = reinterpret_cast<const Shim* (*)()>(dlsym(RTLD_DEFAULT, "gpuinspect_shim_v1"));
-        return shim = get ? get() : nullptr;
+        const Shim* shim = get ? get() : nullptr;
+        if (shim) slot_offset = static_cast<char*>(shim->thread_slot()) - thread_pointer();
+        return shim;
     }();
     return found;
 }
@@ -67,17 +68,16 @@ void after_fork() {
     thread.hold_count = 0;
 }
 
-Thread& current() {
-    if (shim) return *static_cast<Thread*>(shim->thread_slot());
-    static thread_local Thread without_handlers;
-    return without_handlers;
+Thread& without_shim() {
+    static thread_local Thread thread;
+    return thread;
 }
 
-Record record(Op op) {
+Record record(Op op, uint64_t time) {
     Thread& thread = current();
     Record record{};
     record.op = op;
-    record.start = record.end = spool::now();
+    record.start = record.end = time;
     if (!thread.id || record.start - thread.named_at > NAME_REFRESH_NS) refresh_name(thread, record.start);
     record.thread = thread.id;
     record.context = thread.context;

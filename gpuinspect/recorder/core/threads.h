@@ -3,10 +3,15 @@
 
 #include "records.h"
 #include "shim/shim.h"
+#include "spool.h"
 
 namespace gpuinspect {
 
 constexpr int MOST_FRAMES = 64;
+
+namespace calls {
+struct Calls;
+}
 
 // Plain zeroed memory: a handler may be the first to use it, on a thread that never called CUDA.
 struct Thread {
@@ -18,6 +23,7 @@ struct Thread {
     char given_name[64];  // by the program's language, which says more than the name that the kernel keeps
 
     int own_calls;            // see OwnCalls. Not a thread_local: reaching one may allocate, and `free` asks for it
+    calls::Calls* calls;      // made at the thread's first CUDA call
     int call_depth;           // CUDA calls that have been entered and not left
     const Record* open_call;  // the innermost of them that is understood
     uint64_t host_function;   // the token of the host function that is running here
@@ -45,9 +51,22 @@ const Shim* find_shim();  // null if it was not preloaded
 void start();
 void after_fork();
 
-Thread& current();
+// The shim's slot is static thread-local memory, so it is equally far from every thread's pointer. 0 without a shim.
+inline ptrdiff_t slot_offset;
+Thread& without_shim();
+
+inline char* thread_pointer() {
+    char* pointer;
+    asm("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+}
+
+inline Thread& current() {
+    return slot_offset ? *reinterpret_cast<Thread*>(thread_pointer() + slot_offset) : without_shim();
+}
+
 // A record by the calling thread, stamped with the time. Introduces the thread on first use.
-Record record(Op op);
+Record record(Op op, uint64_t time = spool::now());
 // Not for signal handlers: arranges for the thread's end to be recorded.
 void watch_exit();
 // May be called before the recorder has started.

@@ -29,9 +29,6 @@
 #include "stop/stop.h"
 
 namespace gpuinspect::calls {
-namespace {
-
-constexpr int NOT_READY = CUDA_ERROR_NOT_READY;
 
 struct Level {
     Call call{};
@@ -47,21 +44,24 @@ struct Calls {
     Operation nested_failure;
 };
 
-// Not a thread_local object: a program's own thread-local destructors may still call CUDA after ours has run.
-thread_local Calls* this_thread;
+namespace {
+
+constexpr int NOT_READY = CUDA_ERROR_NOT_READY;
+
 bool forked;
 
+// Not a thread_local object: a program's own thread-local destructors may still call CUDA after ours has run.
 Calls& current() {
+    Calls*& calls = threads::current().calls;
+    if (calls) return *calls;
     static const pthread_key_t key = [] {
         pthread_key_t created;
-        pthread_key_create(&created, [](void*) { delete std::exchange(this_thread, nullptr); });
+        pthread_key_create(&created, [](void*) { delete std::exchange(threads::current().calls, nullptr); });
         return created;
     }();
-    if (!this_thread) {
-        pthread_setspecific(key, this_thread = new Calls);
-        threads::watch_exit();
-    }
-    return *this_thread;
+    pthread_setspecific(key, calls = new Calls);
+    threads::watch_exit();
+    return *calls;
 }
 
 bool remove_part(std::string& name, const char* part) {
@@ -77,13 +77,13 @@ stacks::Detail detail_for(const Api& api) {
     return api.launches && deep::hooks ? stacks::Detail::FULL : stacks::Detail::BRIEF;
 }
 
-void begin(Level& level, const Site& site) {
+void begin(Level& level, const Site& site, uint64_t time) {
     level.call.api = site.api;
     level.call.raw_parameters = site.parameters;
     level.call.kernel_name = site.kernel_name;
     level.call.operations.clear();
     level.announced = level.has_destroyed_handle = false;
-    level.common = threads::record(Op::OTHER_CALL);
+    level.common = threads::record(Op::OTHER_CALL, time);
     level.common.correlation = site.correlation;
     level.common.flags = (site.api->runtime ? RUNTIME : 0) | (forked ? FORKED : 0);
 }
@@ -151,7 +151,7 @@ void write_failure(Operation& operation, int result) {
 }
 
 void enter_runtime(Calls& calls, const Site& site) {
-    begin(calls.runtime, site);
+    begin(calls.runtime, site, spool::now());
     identify(calls, calls.runtime);
     calls.has_nested_failure = false;
     forget_last_symbol();
@@ -197,7 +197,10 @@ void leave_runtime(Calls& calls, const Site& site, int result) {
 
 void enter_driver(Calls& calls, const Site& site) {
     Level& level = calls.driver;
-    begin(level, site);
+    // Reading the clock costs 1 % of a launch, and the runtime passes most launches straight on.
+    const uint64_t outer_start = calls.runtime.common.start;
+    const bool is_passed_on = site.api->launches && calls.runtime_depth && level.common.start < outer_start;
+    begin(level, site, is_passed_on ? outer_start : spool::now());
     level.awaited.clear();
     if (site.api->decoder.enter) site.api->decoder.enter(level.call);
     if ((level.has_destroyed_handle = handles::has_destroyed(level.call))) {
@@ -320,10 +323,6 @@ struct KeepErrno {
 };
 
 }  // namespace
-
-OwnCalls::OwnCalls() : depth_(threads::current().own_calls) { depth_++; }
-OwnCalls::~OwnCalls() { depth_--; }
-bool OwnCalls::active() { return threads::current().own_calls > 0; }
 
 const Api* describe(bool runtime, const char* listed_name) {
     std::string name = listed_name;

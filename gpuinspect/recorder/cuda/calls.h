@@ -1,6 +1,7 @@
 // Turns the entry and exit of each CUDA call into records, whichever NVIDIA library reports them.
 #pragma once
 
+#include "core/threads.h"
 #include "decode/call.h"
 
 namespace gpuinspect::calls {
@@ -24,9 +25,9 @@ void context_destroying(CUcontext context);
 // While one exists, the thread's CUDA calls are the recorder's own.
 class OwnCalls {
   public:
-    OwnCalls();
-    ~OwnCalls();
-    static bool active();
+    OwnCalls() : depth_(threads::current().own_calls) { depth_++; }
+    ~OwnCalls() { depth_--; }
+    static bool active() { return threads::current().own_calls > 0; }
 
   private:
     int& depth_;

@@ -31,6 +31,7 @@ std::atomic<int> lent_count;
 // where they were, above the same stack pointer.
 struct KnownStack {
     uintptr_t base;
+    uint64_t hash;  // of its frames
     int count;
     uint32_t offsets[MOST_FRAMES];
     uint64_t return_addresses[MOST_FRAMES];
@@ -56,6 +57,12 @@ struct Walk {
     KnownStack* known;       // if set, filled in; its base is cleared if the stack cannot be recognized again
 };
 
+uint64_t hash_of(const uint64_t* frames, int count) {
+    uint64_t hash = 4;
+    for (int i = 0; i < count; i++) hash = intern::mix(hash, frames[i]);
+    return hash;
+}
+
 _Unwind_Reason_Code visit(_Unwind_Context* context, void* argument) {
     Walk& walk = *static_cast<Walk*>(argument);
     int interrupted = 0;
@@ -75,7 +82,7 @@ _Unwind_Reason_Code visit(_Unwind_Context* context, void* argument) {
     return walk.count == MOST_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 
-__attribute__((noinline)) int native_frames(uint64_t* frames, const void* site) {
+__attribute__((noinline)) int native_frames(uint64_t* frames, const void* site, uint64_t& hash) {
     auto* cache = static_cast<Cache*>(pthread_getspecific(cache_key));
     if (!cache) pthread_setspecific(cache_key, cache = static_cast<Cache*>(calloc(1, sizeof(Cache))));
     if (!cache) return 0;
@@ -84,12 +91,14 @@ __attribute__((noinline)) int native_frames(uint64_t* frames, const void* site) 
     for (const KnownStack& known : cache->stacks[set]) {
         if (!known.is_current(base)) continue;
         for (int i = 0; i < known.count; i++) frames[i] = known.return_addresses[i] - 1;
+        hash = known.hash;
         return known.count;
     }
     KnownStack& known = cache->stacks[set][cache->next_way[set]++ % Cache::WAYS];
     known.base = base;
     Walk walk{frames, 0, 0, &known};
     _Unwind_Backtrace(visit, &walk);
+    hash = known.hash = hash_of(frames, walk.count);
     return known.count = walk.count;
 }
 
@@ -144,9 +153,7 @@ int define_module_if_used(dl_phdr_info* module, size_t, void* argument) {
 }
 
 uint32_t identify(uint64_t* frames, int count) {
-    uint64_t hash = 4;
-    for (int i = 0; i < count; i++) hash = intern::mix(hash, frames[i]);
-    return intern::id_of(hash, [&](uint32_t id) {
+    return intern::id_of(hash_of(frames, count), [&](uint32_t id) {
         Walk walk{frames, count, 0, nullptr};
         if (count && !(frames[0] & PYTHON_FRAME)) dl_iterate_phdr(define_module_if_used, &walk);
         Record record{};
@@ -212,9 +219,12 @@ void end_loan() { lent_count = 0; }
 uint32_t capture(Detail detail, const void* site) {
     if (const uint32_t id = detail == Detail::BRIEF && !always_native ? identify_python_stack() : 0) return id;
     uint64_t frames[MOST_FRAMES + MOST_PYTHON_FRAMES];
-    int count = native_frames(frames, site);
-    if (count == MOST_FRAMES && detail == Detail::WITH_ROOT) keep_root(frames);
-    count += python_frames(frames + count, MOST_PYTHON_FRAMES);
+    uint64_t native_hash = 0;
+    const int native = native_frames(frames, site, native_hash);
+    const bool keeps_root = native == MOST_FRAMES && detail == Detail::WITH_ROOT;
+    if (keeps_root) keep_root(frames);
+    const int count = native + python_frames(frames + native, MOST_PYTHON_FRAMES);
+    if (const uint32_t id = native && count == native && !keeps_root ? intern::find(native_hash) : 0) return id;
     return identify(frames, count);
 }
 
