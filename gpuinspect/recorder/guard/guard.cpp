@@ -159,8 +159,10 @@ void add_allocation(uint64_t base, uint64_t size, uint64_t padded_size, Memory m
     Pages pages = guardable_pages(base, padded_size, memory);
     const Lock held;
     while (Region* stale = find_region(base, base + size)) erase(*stale);
-    state.regions.try_emplace(base, ++state.last_id, base, size, context, std::move(pages)).first->second.managed =
-        memory == Memory::MANAGED;
+    Region& region =
+        state.regions.try_emplace(base, ++state.last_id, base, size, context, std::move(pages)).first->second;
+    region.managed = memory == Memory::MANAGED;
+    region.registered = memory == Memory::REGISTERED;
     note_addresses(base, padded_size);
 }
 

@@ -131,7 +131,8 @@ bool Region::gpu_may_write(uint64_t address) const {
 }
 
 bool Region::is_readable(uint64_t from, uint64_t to) const {
-    return !managed && !pages.is_open_for_good() && pages.contains(from) && pages.contains(to - 1) &&
+    // Registered memory is the program's own mapping, which it may have moved or cut short.
+    return !managed && !registered && !pages.is_open_for_good() && pages.contains(from) && pages.contains(to - 1) &&
            std::none_of(claims_.begin(), claims_.end(), [](const Claim& claim) { return claim.writes; });
 }
 

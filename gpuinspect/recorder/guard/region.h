@@ -47,7 +47,7 @@ class Region {
     const uint32_t context;
     uint64_t device_address;  // differs from base for some registered and write-combined memory
     Pages pages;
-    bool managed = false, copied = false;
+    bool managed = false, registered = false, copied = false;
 
     const std::vector<Claim>& claims() const { return claims_; }
     // Before a kernel is queued: the bytes that it might change.

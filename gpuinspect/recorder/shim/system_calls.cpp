@@ -188,3 +188,9 @@ EXPORT int mprotect(void* address, size_t size, int protection) noexcept {
     abandon(address, size);
     return syscall(SYS_mprotect, address, size, protection);
 }
+
+EXPORT int pkey_mprotect(void* address, size_t size, int protection, int key) noexcept {
+    if (key == -1) return mprotect(address, size, protection);  // as libc does, for kernels without keys
+    abandon(address, size);
+    return syscall(SYS_pkey_mprotect, address, size, protection, key);
+}

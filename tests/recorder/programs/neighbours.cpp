@@ -290,6 +290,20 @@ SCENARIO(cancelled_in_a_system_call) {
     printf("%d\n", result == PTHREAD_CANCELED);
 }
 
+// The GPU can upload what the CPU may not read. A machine without protection keys uploads it as it is.
+SCENARIO(upload_under_a_protection_key) {
+    constexpr size_t SIZE = 1 << 20;
+    const CUdeviceptr device = on_device(SIZE);
+    char* const registered = plain_pages(SIZE);
+    CU(cuMemHostRegister(registered, SIZE, 0));
+    for (char* host : {registered, pinned<char>(SIZE)}) {
+        REQUIRE(pkey_mprotect(host, SIZE, PROT_READ | PROT_WRITE, pkey_alloc(0, PKEY_DISABLE_ACCESS)) == 0);
+        COPY_ASYNC(device, host, SIZE, nullptr);
+        SYNC();
+    }
+    puts("uploaded");
+}
+
 SCENARIO(freed_while_guarded) {
     char* memory = partly_in_flight();
     CU(cuMemFreeHost(memory));
