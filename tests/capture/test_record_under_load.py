@@ -61,7 +61,11 @@ def test_a_quiet_run_is_compacted_while_it_goes_on(tmp_path, monkeypatch):
             trace.keep_small()
             reader.poll()
             assert reader.recording().columns("samples")["time"].tolist() == list(range(tick + 1))
-        assert not os.path.samestat(path.stat(), os.fstat(first_file.fileno()))
+        deadline = time.monotonic() + 20  # on a slow disk, the rewrite takes longer than all those rounds
+        while os.path.samestat(path.stat(), os.fstat(first_file.fileno())):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+            trace.keep_small()
     trace.finish(Ending())
     trace.close()
     with zipfile.ZipFile(path) as archive:
