@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuinspect.trace.call_paths import module_family
 from gpuinspect.trace.findings import Finding
+from gpuinspect.trace.loops import steady_steps
 from gpuinspect.trace.query.holders import Holding, Peak
 from gpuinspect.trace.query.step_table import StepTable
 from gpuinspect.wording import counted, format_bytes, format_duration
@@ -59,9 +60,10 @@ def describe_steps(steps: StepTable) -> str:
     # The first step is usually lower, since an optimizer has no state yet.
     has_risen = highest > 1 and rows["peak"][highest] > _NOTABLE_RISE * rows["peak"][1]
     rise = f" (up from {format_bytes(int(rows['peak'][1]))} in step 2)" if has_risen else ""
+    durations = (rows["end"] - rows["start"])[steady_steps(len(steps))]
     return (
         f"{counted(len(steps), 'step')}, found from {steps.basis_phrase}. The median step takes "
-        f"{format_duration(float(np.median(rows['end'] - rows['start'])))}, the highest peak is "
+        f"{format_duration(float(np.median(durations)))}, the highest peak is "
         f"{format_bytes(int(rows['peak'].max()))} in step {highest + 1:,}{rise}, and the memory still allocated after "
         f"a step {trend}"
     )

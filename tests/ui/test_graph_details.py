@@ -173,7 +173,7 @@ def test_a_buffers_life_has_its_own_heading_and_unbroken_times(user, open_run):
     user.wait(lambda: workspace.details.topic.text() == "buffer")
     sheet = workspace.details.sheet
     life = sheet.toPlainText().split("Life, with the times when work was queued")[1]
-    assert "allocated by" in life and "Stack of step 1" in life
+    assert "allocated by" in life and "Stack of entry 1" in life
     assert "\xa0ms" in sheet.document().toRawText()
 
 

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication
 
 from gpuinspect.cli import run
 from gpuinspect.errors import GpuInspectError
+from gpuinspect.samples import find_sample
 from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
 from gpuinspect_ui.dialogs.launch.form import LaunchForm
 
@@ -99,3 +100,12 @@ def test_a_shell_reads_the_equivalent_command_as_the_same_run(arguments, folder,
     words = subprocess.check_output(["sh", "-c", script], text=True).split("\0")[:-1]
     run.add_arguments(parser := argparse.ArgumentParser())
     assert run.request_from(parser.parse_args(words)) == request == LaunchForm.of_request(request).request()
+
+
+def test_running_a_sample_again_says_where_its_source_is(user):
+    user.open("mapped_read_before_sync")
+    user.press("Ctrl+Shift+B")
+    user.wait(lambda: user.window.findChild(LaunchDialog))
+    dialog = user.dialog(LaunchDialog)
+    assert str(find_sample("mapped_read_before_sync").source) in dialog.warning.text()
+    assert (dialog.stop_at.text()[:11], dialog.stop_at.cursorPosition()) == ("mapped_read", 0)

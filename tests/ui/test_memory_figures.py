@@ -46,6 +46,7 @@ def test_each_word_has_one_figure(user):
     assert pane.windowTitle() == "Allocations (2,496)"
     assert workspace.memory.totals.text() == "At end: 2.67 GiB allocated, 3.78 GiB reserved"
     assert (allocated(workspace), pane.summary.text()[:18]) == ("2.67 GiB", "2.67 GiB allocated")
+    assert pane.summary.text().endswith(" buffers at the end")
     user.click(pane.segments)
     user.wait(lambda: pane.windowTitle() == "Allocations (63 from the driver)")
     assert pane.summary.text().startswith("3.78 GiB reserved")

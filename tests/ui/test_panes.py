@@ -54,11 +54,11 @@ def test_clicking_a_step_shows_its_source(user, pipeline):
     sheet, place = workspace.details.sheet, pipeline.catalog.place(pipeline.findings[0].places[1].stack)
     click_link(user, sheet, place)
     assert workspace.source.place.text() == place
-    assert "Stack of step 2" in sheet.toPlainText()
+    assert "Stack of entry 2" in sheet.toPlainText()
 
 
 def test_a_stack_folds_the_frames_that_start_a_cpp_thread(user):
-    _, stack = user.open("pipeline").details.sheet.toPlainText().split("Stack of step 1")
+    _, stack = user.open("pipeline").details.sheet.toPlainText().split("Stack of entry 1")
     assert stack.split("\n")[1:4] == [
         "pipeline.cu:111 work(Lane*, float const*)",
         "6 frames in the C++ library",
@@ -105,6 +105,7 @@ def test_a_clean_program_says_what_happened(user):
     workspace = user.open("clean_pointer_passed_between_threads")
     assert workspace.findings.headline.text() == "The program ran to its end. No findings."
     assert "why it is fine" in workspace.observations.sheet.toPlainText()
+    assert workspace.observations.sheet.toPlainText().endswith("inside kernels are checked only with --deep.")
     assert any("thread" in remark for remark in cells(workspace.allocations, "Remark"))
     user.click(workspace.allocations.view.viewport(), QPoint(20, 8))
     user.wait(lambda: "▶" in workspace.source.sheet.toPlainText())

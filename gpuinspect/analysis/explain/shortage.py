@@ -24,10 +24,10 @@ _OWN_CONTEXT = 1 << 30  # more than this, beside the process's allocations, is a
 _FULL = 0.9  # no pool packs its blocks more tightly
 _LIMITED_BY = {"PyTorch": "torch.cuda.set_per_process_memory_fraction", "CuPy": "set_limit or CUPY_GPU_MEMORY_LIMIT"}
 _FIXES_BY_ROLE = {
-    TensorRole.ACTIVATIONS: "the activations take {size}, and shrink with the batch and the sequence: half of either "
+    TensorRole.ACTIVATIONS: "the activations take {size}, and shrink with the batch and the sequence: halving either "
     "frees about {half}, though the rest of the step may need more. Or recompute them with torch.utils.checkpoint, "
     "or use torch.no_grad() if no backward follows",
-    TensorRole.TEMPORARY: "temporaries take {size}: half the batch frees about {half}, or work in chunks",
+    TensorRole.TEMPORARY: "temporaries take {size}: halving the batch frees about {half}, or work in chunks",
     TensorRole.OPTIMIZER: "the optimizer's state takes {size}: SGD without momentum has none, and sharding it over two "
     "GPUs (FSDP, ZeroRedundancyOptimizer) frees {half}",
     TensorRole.GRADIENTS: "gradients take {size}: freeze the layers that need no training, or shard them with FSDP, "

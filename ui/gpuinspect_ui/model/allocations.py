@@ -139,6 +139,7 @@ def list_allocations(recording: Recording, buffers: Buffers, query: Query) -> Ta
     word = "reserved" if query.segments else "allocated"
     summary = (
         f"{format_bytes(int(kept.sum()))} {word} in {counted(len(kept), 'buffer')}"
+        + " at the end" * (moment is None and not recording.live)
         if len(kept)
         else "all freed" * (len(shown) > 0)
     )

@@ -273,7 +273,7 @@ class DetailsPane(Pane):
                 text = coloured(frame.place, colours.text if frame.owner == "user" else colours.muted)
             rows.append(_row(f"<td>{text}</td>", colours.selected if frame is chosen else ""))
         several = len(self.selection.told_steps(self.snapshot)) > 1
-        heading = f"Stack of step {step + 1}" if several else "Stack"
+        heading = f"Stack of entry {step + 1}" if several else "Stack"
         if not self.selection.told_finding(self.snapshot) and max(self.snapshot.story.step_headings, default=0):
             heading = "Stack of the selected row"  # whose number is not its index
         return _heading(title or heading) + _table(rows, 1) if rows else ""

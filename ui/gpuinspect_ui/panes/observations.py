@@ -32,8 +32,7 @@ class ObservationsPane(Pane):
         markup += _section("No source lines", "note", [LINES_HINT] * self.snapshot.lacks_lines)
         markup += _section("What happened, and why it is fine", "ok", recording.remarks)
         if not self.snapshot.gaps:
-            closing = (
-                "Nothing has been missed so far." if recording.live else "The trace is complete: nothing was missed."
-            )
+            closing = "No gaps so far." if recording.live else "The trace has no gaps."
+            closing += " Accesses inside kernels are checked only with --deep." * (not recording.manifest.deep)
             markup += f'<p style="margin-top:6px">{coloured(closing, theme.colours.muted)}</p>'
         self.sheet.show_html(markup)

@@ -124,6 +124,7 @@ class LaunchDialog(QDialog):
             else:
                 field.setPlainText(value) if field is self.environment else field.setText(value)
                 field.textChanged.connect(self._validate)
+        self.stop_at.setCursorPosition(0)  # the file and line say more than the hash after them
         self._validate()
         self.program.setFocus()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
 
+from gpuinspect.samples import SAMPLES
 from gpuinspect_ui.dialogs.launch.dialog import LaunchDialog
 from gpuinspect_ui.dialogs.launch.form import LaunchForm
 from gpuinspect_ui.model.stop_options import BREAK_ON, NOT_OVER_SSH, STOP_AT, with_values
@@ -21,11 +22,20 @@ if TYPE_CHECKING:
     from gpuinspect.capture.launch.request import RunRequest
     from gpuinspect.trace.findings import Finding
     from gpuinspect_ui.model.live_buffers import KnownBuffer
+    from gpuinspect_ui.sources.document import Document
 
 _FROM_A_FILE = "This command was read from the trace file. Run it only if you recognise it."
 _IMPORTED = (
     "this file comes from another tool, so its calls cannot be found again: record the program with gpuinspect first"
 )
+
+
+def _warning_about(document: Document) -> str:
+    for sample in SAMPLES:
+        if sample.trace == document.source.path:
+            build = ", build it with nvcc -g," * (sample.source.suffix == ".cu")
+            return f"This sample was recorded on another machine. Copy {sample.source}{build} and choose its folder."
+    return _FROM_A_FILE
 
 
 class RunCommands(Commands):
@@ -45,7 +55,7 @@ class RunCommands(Commands):
             self.shell.run(request.deepened() if deep else request)
         elif document.snapshot:  # nothing that a file says is run unseen
             form = LaunchForm.of_trace(document.snapshot.recording.manifest)
-            self._open_dialog(replace(form, deep=True, deep_first="") if deep else form, _FROM_A_FILE)
+            self._open_dialog(replace(form, deep=True, deep_first="") if deep else form, _warning_about(document))
 
     def again_and_stop(self, finding: Finding | None = None) -> None:
         """In a new tab. By default, at the selected finding."""
@@ -70,7 +80,7 @@ class RunCommands(Commands):
                 self._run(with_values(with_values(request, BREAK_ON, []), STOP_AT, points), suspect=suspect)
             else:
                 form = replace(LaunchForm.of_trace(recording.manifest), stop_at=points[0])
-                self._open_dialog(form, _FROM_A_FILE, suspect=suspect)
+                self._open_dialog(form, _warning_about(document), suspect=suspect)
 
         task = Task(
             "Finding the call to stop at",
