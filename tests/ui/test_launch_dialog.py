@@ -103,9 +103,11 @@ def test_a_shell_reads_the_equivalent_command_as_the_same_run(arguments, folder,
 
 
 def test_running_a_sample_again_says_where_its_source_is(user):
-    user.open("mapped_read_before_sync")
+    sample = find_sample("mapped_read_before_sync")
+    user.window.open_trace(sample.trace)
+    user.wait(lambda: user.window.menus.run_and_stop.isEnabled())
     user.press("Ctrl+Shift+B")
     user.wait(lambda: user.window.findChild(LaunchDialog))
     dialog = user.dialog(LaunchDialog)
-    assert str(find_sample("mapped_read_before_sync").source) in dialog.warning.text()
+    assert str(sample.source) in dialog.warning.text()
     assert (dialog.stop_at.text()[:11], dialog.stop_at.cursorPosition()) == ("mapped_read", 0)

@@ -22,6 +22,7 @@ class Source(ABC):
     """Only `stop` and the attributes are for the GUI thread. The rest may block, and may raise GpuInspectError."""
 
     path: Path  # of the trace file
+    originals: tuple[Path, ...] = ()  # the files that were opened, of which `path` may be a converted copy
     title: str
     phase: str  # what is being done while there is nothing to show yet, as in "Opening a.gputrace"
     running = False  # until it ends by itself or is stopped

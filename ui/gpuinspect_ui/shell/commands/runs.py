@@ -32,7 +32,7 @@ _IMPORTED = (
 
 def _warning_about(document: Document) -> str:
     for sample in SAMPLES:
-        if sample.trace == document.source.path:
+        if sample.trace in document.source.originals:
             build = ", build it with nvcc -g," * (sample.source.suffix == ".cu")
             return f"This sample was recorded on another machine. Copy {sample.source}{build} and choose its folder."
     return _FROM_A_FILE
