@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,3 +102,15 @@ def test_a_library_line_has_its_call_paths():
     wait = use.waits[1]
     assert len(wait.paths) > 1
     assert (sum(path.count for path in wait.paths), sum(path.time for path in wait.paths)) == (wait.count, wait.time)
+
+
+def test_an_upload_that_returns_before_its_copy_ends_still_waited_for_that_copy():
+    program = TimedProgram()
+    for _ in range(10):
+        program.upload(2, 10)
+        program.think(4)
+    recording = program.analyzed()
+    late = recording.table("gpu_times")
+    late = late.set_column(late.column_names.index("end"), "end", [late["end"].to_numpy() + MILLISECOND // 10])
+    [copy] = TimeUse(replace(recording, chunks={**recording.chunks, "gpu_times": (late,)}, memo={})).waits
+    assert copy.awaited == [("H→D copy", 1.0)]

@@ -41,6 +41,9 @@ def _running(recording: Recording, processes: Integers, moments: Integers, wait_
     starts, found, latest = recording.work_times.start, np.full(len(moments), _NOTHING), moments.copy()
     for process, rows, ends in _streams(recording):
         last = np.searchsorted(ends, wait_ends + _CLOCK_SLACK, "right") - 1
+        # A pageable upload returns once its bytes are staged, so the wait's own copy may end later.
+        following = (last + 1).clip(max=len(rows) - 1)
+        last = np.where(recording.work["end"][rows[following]] == wait_ends, following, last)
         is_later = (processes == process) & (last >= 0) & (ends[last] > latest)
         running = rows[np.searchsorted(ends, moments).clip(max=len(rows) - 1)]
         found[is_later] = np.where(starts[running] <= moments, running, _NOTHING)[is_later]
