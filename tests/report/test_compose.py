@@ -71,7 +71,7 @@ def test_every_finding_is_told_and_no_label_is_clipped_or_covered(path):
 def test_the_stamp_names_the_versions():
     recording = sample("pipeline")
     stamp = report_of(replace(recording, manifest=replace(recording.manifest, gpuinspect="0.0.1"))).stamp
-    assert f"NVIDIA H100 80GB HBM3 · driver {recording.manifest.driver} · CUDA 13.0 · gpuinspect " in stamp
+    assert f"NVIDIA H200 · driver {recording.manifest.driver} · CUDA 13.0 · gpuinspect " in stamp
     assert "(recorded by 0.0.1)" in stamp
 
 

@@ -188,7 +188,9 @@ def test_each_rank_has_a_row_and_shares_the_finding(user):
     assert rows[1:] == [("rank 0 · GPU 0", "32 MiB"), ("rank 1 · GPU 0", "64 MiB")]
     assert "In ranks 0, 1" in workspace.details.sheet.toPlainText()
     show_tab(user, "Contexts", "contexts")
-    assert all(workspace.contexts.model.cell(workspace.contexts.model.index(at, at)).current for at in (0, 1))
+    model = workspace.contexts.model
+    current = [[bool(model.cell(model.index(row, column)).current) for column in (0, 1)] for row in (0, 1)]
+    assert sorted(current) == [[False, True], [True, False]]  # either rank may have started first
     user.click_item(tree, tree.topLevelItem(2))
     user.wait(lambda: workspace.details.topic.text() == "process")
     assert workspace.findings.list.count() == 1

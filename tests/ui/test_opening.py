@@ -68,7 +68,7 @@ def test_the_demo_is_a_marked_replay_that_can_be_skipped(user, pipeline, monkeyp
     user.wait(lambda: window.badge.text() == "REPLAY ENDED")
     assert window.workspace.findings.list.count() == len(pipeline.findings)
     assert set(window.workspace.owners.items) == {row.owner for row in window.document.snapshot.owners}
-    assert "H100" in window.status.facts.text()
+    assert "H200" in window.status.facts.text()
     user.press("Ctrl+W")
     assert window.start_page.isVisible() and not window.strip.isVisible()
 
