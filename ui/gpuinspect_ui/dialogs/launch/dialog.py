@@ -91,7 +91,7 @@ class LaunchDialog(QDialog):
         self.rules, self.rule_menu = QPushButton("Rules", autoDefault=False), QMenu(self)
         self.rules.setMenu(self.rule_menu)
         self.rule_menu.aboutToShow.connect(self._list_rules)
-        self.stop_at = _line("FILE:LINE", "Line to stop at", 24)
+        self.stop_at = _line("FILE:LINE", "Line to stop at")
         self.stop_at.setToolTip(
             "Pause the program before that line calls CUDA, or accesses memory that the GPU is using"
         )
@@ -162,7 +162,8 @@ class LaunchDialog(QDialog):
                 "Checks": column(
                     self.host_guard, row(self.deep, self.deep_kernels), first_row, self.native, self.no_pools, spacing=4
                 ),
-                "Break": row(self.breaks, self.break_on, self.rules, label("  At a line"), self.stop_at),
+                "Break": row(self.breaks, self.break_on, self.rules),
+                "Break at": row(self.stop_at),
                 "Stop after": row(*limits),
                 "Keep from": row(self.keep_from, label("  until"), self.keep_until),
             },
