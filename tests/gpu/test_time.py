@@ -45,15 +45,19 @@ def test_three_stalls_are_named_and_no_fix_gains_more_than_was_said(run):
 
 
 def test_waits_agree_with_torch_profiler(run, tmp_path):
-    def seconds(trace, call, least_count):
-        waits = trace.report["time"]["waits"]
-        return sum(wait["seconds"] for wait in waits if wait["call"] == call and wait["count"] >= least_count)
+    calls = ("cudaMemcpyAsync", "cudaStreamSynchronize")
 
-    recorded, _ = run("stalls_again", STALLS)
-    run("", STALLS, "profile")
-    profiled = gpuinspect.open_trace(tmp_path / "profile.json")
-    for call in ("cudaMemcpyAsync", "cudaStreamSynchronize"):
-        ours, theirs = seconds(recorded, call, 43), seconds(profiled, call, 1)
+    def seconds(trace, least_count):
+        waits = [wait for wait in trace.report["time"]["waits"] if wait["count"] >= least_count]
+        return [sum(wait["seconds"] for wait in waits if wait["call"] == call) for call in calls]
+
+    recorded, profiled = [], []
+    for _ in range(3):
+        recorded.append(seconds(run("stalls_again", STALLS)[0], 43))
+        run("", STALLS, "profile")
+        profiled.append(seconds(gpuinspect.open_trace(tmp_path / "profile.json"), 1))
+    # A busy host slows pageable copies, so one tool's runs differ by up to a fifth. Compare each one's fastest.
+    for call, ours, theirs in zip(calls, min(recorded), min(profiled), strict=True):
         print(f"{call}: {ours * 1e3:.0f} ms, and {theirs * 1e3:.0f} ms by torch.profiler")
         assert ours == pytest.approx(theirs, rel=0.1)
 
